@@ -1,0 +1,36 @@
+# gorun's build. Each file in mk/ adds the targets of one part.
+
+GO ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+GO_BUILD = $(GO) build -trimpath -ldflags '-s -w -X github.com/gorun-hpc/gorun/internal/version.Version=$(VERSION)'
+STRICT_CFLAGS = -O2 -Wall -Wextra -Werror
+
+# Programs without cgo are static and need no C library on the nodes.
+PURE_PLUGINS = shm
+CGO_PLUGINS = $(filter-out $(PURE_PLUGINS) pmix,$(patsubst cmd/gorun-plugin-%,%,$(wildcard cmd/gorun-plugin-*)))
+EXAMPLES = $(filter-out plugin,$(patsubst examples/%/main.go,%,$(wildcard examples/*/main.go)))
+CGO_EXAMPLES =
+
+.PHONY: all demo test test-race lint clean FORCE
+all: bin/gorun $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS)) $(addprefix bin/examples/,$(EXAMPLES))
+
+include $(wildcard mk/*.mk)
+
+# go build knows what is out of date, so it is always asked.
+bin/gorun: FORCE
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/gorun
+
+bin/gorun-plugin-%: FORCE
+	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*
+
+bin/examples/%: FORCE
+	CGO_ENABLED=$(if $(filter $*,$(CGO_EXAMPLES)),1,0) $(GO_BUILD) -o $@ ./examples/$*
+
+demo: all
+	bin/gorun -np 8 bin/examples/allreduce
+
+test: all
+	GORUN_TEST_PREBUILT=1 $(GO) test -count=1 -timeout 15m ./...
+
+clean:
+	rm -rf bin dist include lib $(filter-out build/peers,$(wildcard build/*))
