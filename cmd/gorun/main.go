@@ -1,0 +1,25 @@
+// Command gorun starts one process per device, on one machine or on many.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+func main() {
+	err := run(os.Args)
+	if err != nil && err.Error() != "" {
+		fmt.Fprintln(os.Stderr, "gorun:", err)
+	}
+	os.Exit(job.ExitCode(err))
+}
+
+// run takes the very first word as a subcommand if it names one. Anything else is a job.
+func run(args []string) error {
+	if len(args) > 1 && isSubcommand(args[1]) {
+		return runSubcommand(args)
+	}
+	return launch(args)
+}

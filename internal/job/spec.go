@@ -1,0 +1,267 @@
+// Package job describes a job as plain data that survives JSON: what was asked
+// for ([Spec]), what each node has ([Survey]), where the ranks go ([Plan]) and
+// how each one starts ([Launch]).
+package job
+
+import (
+	"time"
+
+	"github.com/gorun-hpc/gorun/env"
+)
+
+// Limits on a job's size.
+const (
+	MaxRanks        = 1 << 20
+	MaxRanksPerNode = 4096
+)
+
+// Style says whose conventions a command follows.
+type Style string
+
+// The styles.
+const (
+	// StyleGorun gives ranks the variables of both peers and no tuning defaults.
+	StyleGorun Style = "gorun"
+	// StyleTorchrun has no MPI wiring, and never starts agents on other nodes.
+	StyleTorchrun Style = "torchrun"
+	// StyleMpirun has none of torchrun's variables.
+	StyleMpirun Style = "mpirun"
+)
+
+// Spec is all that the command line says. [Defaults] returns one to start from.
+type Spec struct {
+	Style Style
+	// Programs take consecutive ranks, in this order.
+	Programs []Program
+	// Environ and Dir are those of the gorun that the user started.
+	Environ Strings
+	Dir     Text
+
+	Nodes       Nodes
+	Rendezvous  Rendezvous
+	Layout      Layout
+	Collectives Collectives
+	Failure     Failure
+	Output      Output
+	Torch       Torch
+
+	// DryRun asks for the plan to be printed, and no rank to start.
+	DryRun bool
+}
+
+// Defaults returns the Spec of a command line without flags or programs.
+func Defaults() Spec {
+	return Spec{
+		Style:      StyleGorun,
+		Rendezvous: Rendezvous{NodeRank: -1},
+		Collectives: Collectives{
+			Backend: BackendAuto, Placement: env.PlacementAuto,
+			StreamPolicy: env.PolicyAuto, Streams: env.DefaultStreams, MPI: MPIAuto,
+		},
+		Failure: Failure{Grace: 30 * time.Second},
+		Torch:   Torch{Role: "default"},
+	}
+}
+
+// Program is one command of a job.
+type Program struct {
+	// Args is the command as typed. With Python it is the interpreter's
+	// arguments: a script, or -m and a module, and what follows.
+	Args   Strings
+	Python bool
+	// Ranks is -np, or 0 if that was not given.
+	Ranks int
+	// Dir is the working directory, relative to Spec.Dir. Empty is Spec.Dir.
+	Dir Text
+	// Env holds NAME=value pairs that are set on top of the inherited ones.
+	Env Strings
+	// Bare withholds Spec.Environ from the ranks.
+	Bare bool
+}
+
+// Nodes says which machines gorun starts agents on, and how.
+type Nodes struct {
+	// Hosts holds the values of -H as typed, such as "a:2,b".
+	Hosts []string
+	// HostFile is --hostfile.
+	HostFile string
+	// DefaultSlots is for hosts that name no slots. 0 leaves that to the plan.
+	DefaultSlots int
+	// Rsh is --rsh as typed: a command with its options. Empty means ssh.
+	Rsh string
+	// RshArgs are further options for it, as typed.
+	RshArgs string
+	// SrunArgs are extra arguments for srun, one a word.
+	SrunArgs []string
+	// Interface names the network interface for links and collectives.
+	Interface string
+}
+
+// Rendezvous holds the flags with which goruns that something else started, one a node, find each other.
+type Rendezvous struct {
+	// MinNodes and MaxNodes are --nnodes, or 0 if that was not given.
+	MinNodes, MaxNodes int
+	// NodeRank is --node-rank, or -1.
+	NodeRank int
+	// MasterAddr and MasterPort are empty and 0 unless given.
+	MasterAddr string
+	MasterPort int
+	// Backend is "static", "c10d" or, unless given, empty.
+	Backend string
+	// Endpoint is --rdzv-endpoint as typed: HOST[:PORT].
+	Endpoint string
+	ID       string
+	// Conf holds the pairs of --rdzv-conf.
+	Conf map[string]string
+	// LocalAddr is the address that this node advertises.
+	LocalAddr string
+	// Standalone means this node alone. The other fields are then unset.
+	Standalone bool
+}
+
+// Layout says how ranks are spread over nodes, CPUs and devices.
+type Layout struct {
+	// PerNode is a number of ranks a node, or 0.
+	PerNode int
+	// PerUnit, if set, makes PerNode count for each such part of a node.
+	PerUnit Unit
+	// MapBy is the unit over which consecutive ranks are dealt. Empty fills each node in turn.
+	MapBy Unit
+	// RankByNode numbers ranks across the nodes in turn, whatever MapBy is.
+	RankByNode bool
+	// BindTo is the unit to which each rank is confined. Empty leaves the inherited mask.
+	BindTo Unit
+	// CPUsPerRank is how many cores (hardware threads, with HardwareThreads) each rank is bound to, or 0.
+	CPUsPerRank int
+	// HardwareThreads counts hardware threads as CPUs, in place of cores.
+	HardwareThreads bool
+	// CPUSet narrows the inherited mask.
+	CPUSet []int
+	// NoOversubscribe refuses more ranks than slots.
+	NoOversubscribe bool
+	// ReportBindings asks for each rank's CPUs on stderr, as Launch.Note.
+	ReportBindings bool
+	// VirtualLocalRank shows each rank its own device alone.
+	VirtualLocalRank bool
+}
+
+// Unit is a part of a cluster.
+type Unit string
+
+// The units.
+const (
+	UnitNode   Unit = "node"
+	UnitSocket Unit = "socket"
+	UnitNUMA   Unit = "numa"
+	UnitL3     Unit = "l3cache"
+	UnitL2     Unit = "l2cache"
+	UnitL1     Unit = "l1cache"
+	UnitCore   Unit = "core"
+	UnitThread Unit = "hwthread"
+	// UnitShare, for binding, is an even share of the cores near the rank's device.
+	UnitShare Unit = "exclusive"
+	// UnitDevice, for counting, is an accelerator.
+	UnitDevice Unit = "gpu"
+	// UnitAuto, for counting, is UnitDevice on a node that has any, else UnitThread.
+	UnitAuto Unit = "auto"
+)
+
+// BackendAuto lets the plan choose the backend.
+const BackendAuto = "auto"
+
+// Collectives holds the settings of backends and MPI.
+type Collectives struct {
+	Backend      string
+	Options      map[string]string
+	Placement    env.Placement
+	StreamPolicy env.StreamPolicy
+	Streams      int
+	ShareDevices bool
+	// MPI is what was asked for; [Plan] has the outcome.
+	MPI MPI
+	// PluginWrapper is a command, with its options, that runs each plugin, such as a debugger.
+	PluginWrapper string
+}
+
+// MPI is a value of --mpi.
+type MPI string
+
+// The values of --mpi.
+const (
+	MPIAuto MPI = "auto"
+	MPIPMI  MPI = "pmi"
+	MPIPMIx MPI = "pmix"
+	MPINone MPI = "none"
+)
+
+// Failure says when a job ends, and how.
+type Failure struct {
+	// Timeout limits the job, and CollectiveTimeout one operation. 0 is no limit.
+	Timeout, CollectiveTimeout time.Duration
+	// Grace is the time between SIGTERM and SIGKILL.
+	Grace       time.Duration
+	MaxRestarts int
+	// StopSignals holds the numbers of --signals-to-handle: signals that are
+	// passed on and end the job, beyond those that always do.
+	StopSignals []int
+}
+
+// StdinNone is the [Output.Stdin] that gives every rank /dev/null.
+const StdinNone = -1
+
+// Output holds the settings of input and output. The plan turns those down to
+// StderrPattern into each rank's [Launch.Stdout] and [Launch.Stderr].
+type Output struct {
+	// Tag is a template for the start of each line on the console, with ${rank},
+	// ${local_rank}, ${role_name}, ${hostname} and ${stream}.
+	Tag string
+	// TeeTag is the template for streams that Tee selects, if Tag is empty.
+	TeeTag string
+	LogDir string
+	// Redirects selects the streams that go to a file alone, and Tee those that go to both.
+	Redirects, Tee Selection
+	// LocalRanks lists the local ranks that reach the console. Nil means all.
+	LocalRanks []int
+	// StdoutFilters and StderrFilters become [Route.Filters].
+	StdoutFilters, StderrFilters []string
+	// StdoutPattern and StderrPattern are templates, like Tag, for files that take the console's place.
+	StdoutPattern, StderrPattern string
+
+	// Timestamp puts the time before each line on the console.
+	Timestamp bool
+	// MergeStderr sends the ranks' stderr wherever their stdout goes.
+	MergeStderr bool
+	// Stdin is the rank that reads gorun's input, or StdinNone.
+	Stdin int
+	// Report and Trace name files to write.
+	Report, Trace string
+	// Verbose asks for the launcher's own log; Quiet drops its notes and warnings.
+	Verbose, Quiet bool
+}
+
+// Streams is a set of a rank's output streams, numbered as by torchrun.
+type Streams int
+
+// The streams.
+const (
+	Stdout Streams = 1
+	Stderr Streams = 2
+)
+
+// Selection picks streams, of all ranks or by local rank.
+type Selection struct {
+	All     Streams
+	ByLocal map[int]Streams
+}
+
+// Of returns the streams selected for a local rank.
+func (s Selection) Of(localRank int) Streams { return s.All | s.ByLocal[localRank] }
+
+// Torch holds what only torchrun's conventions need.
+type Torch struct {
+	Role string
+	// Interpreter runs Python programs. Empty means python3 or python on PATH.
+	Interpreter string
+	// LocalRankArg passes --local-rank=N to the program, as torch.distributed.launch does.
+	LocalRankArg bool
+}
