@@ -1,0 +1,73 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/ipc"
+)
+
+const maxExchange = 1 << 20
+
+// Exchange implements backend.Host. Nil members means every rank.
+func (m *Member) Exchange(ctx context.Context, key string, members []int, data []byte) ([][]byte, error) {
+	if len(data) > maxExchange {
+		return nil, fmt.Errorf("exchange %q: %d bytes is over the limit of %d", key, len(data), maxExchange)
+	}
+	if m.Client == nil || len(members) == 1 {
+		return [][]byte{slices.Clone(data)}, nil
+	}
+	var result control.Exchanged
+	reply, err := m.Client.Call(ctx, control.TypeExchange, control.Exchange{Key: key, Members: members}, data, &result)
+	if err != nil {
+		return nil, err
+	}
+	parts, rest := make([][]byte, len(result.Sizes)), reply.Payload
+	for i, size := range result.Sizes {
+		if size < 0 || size > len(rest) {
+			return nil, fmt.Errorf("exchange %q: the agent's reply is cut short", key)
+		}
+		parts[i], rest = rest[:size:size], rest[size:]
+	}
+	return parts, nil
+}
+
+// Segment implements backend.Host.
+func (m *Member) Segment(ctx context.Context, name string, size int) ([]byte, func(), error) {
+	if size <= 0 {
+		return nil, nil, fmt.Errorf("segment %q: the size must be positive, not %d", name, size)
+	}
+	request := control.Segment{Name: name, Size: size}
+	memory, err := m.mapSegment(ctx, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	return memory, sync.OnceFunc(func() {
+		_ = ipc.Unmap(memory) // fails only for memory that is not mapped
+		m.Tell(control.TypeRelease, request)
+	}), nil
+}
+
+func (m *Member) mapSegment(ctx context.Context, request control.Segment) ([]byte, error) {
+	if m.Client == nil {
+		file, err := ipc.NewSegment(request.Name, request.Size)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		return ipc.Map(file, 0, request.Size)
+	}
+	reply, err := m.Client.Call(ctx, control.TypeSegment, request, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(reply.Files)
+	if len(reply.Files) == 0 {
+		return nil, errors.New("the agent's reply holds no shared memory")
+	}
+	return ipc.Map(reply.Files[0], 0, request.Size)
+}

@@ -1,0 +1,75 @@
+// Package ipc lets the processes of one machine share memory and wait for each other.
+//
+// A segment is an anonymous file, which a [FileConn] hands to other processes:
+// it has no name to leak and does not count against /dev/shm. A [Doorbell] and a
+// [Ring] live inside a mapped segment, and a [Heap] allocates from one.
+// All start from zeroed memory, so no process has to initialise them first.
+package ipc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// NewSegment returns size bytes of zeroed shared memory, which take no room
+// until they are touched. name only labels it in /proc.
+func NewSegment(name string, size int) (*os.File, error) {
+	const maxLabel = 200
+	label := "gorun:" + name[:min(len(name), maxLabel)]
+	fd, err := unix.MemfdCreate(label, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, fmt.Errorf("ipc: create shared memory: %w", withRemedy(err))
+	}
+	file := os.NewFile(uintptr(fd), label)
+	if err := resize(file, int64(size)); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	// A segment that shrank would crash every process that has it mapped.
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK); err != nil {
+		return nil, errors.Join(fmt.Errorf("ipc: seal shared memory: %w", err), file.Close())
+	}
+	return file, nil
+}
+
+func resize(file *os.File, size int64) error {
+	if err := file.Truncate(size); err != nil {
+		return fmt.Errorf("ipc: size shared memory to %d bytes: %w", size, withRemedy(err))
+	}
+	return nil
+}
+
+// Map maps size bytes of a segment from offset, a multiple of the page size.
+// The mapping outlives the file.
+func Map(file *os.File, offset int64, size int) ([]byte, error) {
+	memory, err := unix.Mmap(int(file.Fd()), offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("ipc: map %d bytes of shared memory: %w", size, withRemedy(err))
+	}
+	// A forked child, such as a data loader, can still read it, but a core dump
+	// would touch, and so allocate, every sparse page.
+	_ = unix.Madvise(memory, unix.MADV_DONTDUMP)
+	return memory, nil
+}
+
+// Unmap undoes [Map]. memory must be the very slice that Map returned.
+func Unmap(memory []byte) error {
+	if err := unix.Munmap(memory); err != nil {
+		return fmt.Errorf("ipc: unmap shared memory: %w", err)
+	}
+	return nil
+}
+
+func withRemedy(err error) error {
+	switch {
+	case errors.Is(err, unix.EFBIG):
+		return fmt.Errorf("%w: lift the limit on file size (ulimit -f)", err)
+	case errors.Is(err, unix.ENOMEM):
+		return fmt.Errorf("%w: raise the limit on address space (ulimit -v) or vm.max_map_count", err)
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("%w: raise the limit on open files (ulimit -n)", err)
+	}
+	return err
+}
