@@ -1,0 +1,85 @@
+package devices_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+func find(m *devicestest.Machine, vendor string, variables ...string) devices.Set {
+	return devices.Find(vendor, job.Strings(append(variables, m.Variable())).LookupEnv)
+}
+
+func ids(set devices.Set) string {
+	var ids []string
+	for _, device := range set.List {
+		ids = append(ids, device.ID)
+	}
+	return set.Variable + "=" + strings.Join(ids, ",")
+}
+
+func TestVisibility(t *testing.T) {
+	m := devicestest.New(t).Add(devices.NVIDIA, 4).Add(devices.AMD, 4).Add(devices.Ascend, 4)
+	for _, c := range []struct{ vendor, variables, want string }{
+		{devices.NVIDIA, "", "CUDA_VISIBLE_DEVICES=0,1,2,3"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES="},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=3,0", "CUDA_VISIBLE_DEVICES=3,0"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=0,2,-1,1", "CUDA_VISIBLE_DEVICES=0,2"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=1,4,2", "CUDA_VISIBLE_DEVICES=1"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=GPU-a2,GPU-a0a0,GPU-a", "CUDA_VISIBLE_DEVICES=GPU-a2,GPU-a0a0"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=2,GPU-a2", "CUDA_VISIBLE_DEVICES=2"},
+		{devices.NVIDIA, "CUDA_VISIBLE_DEVICES=MIG-1,MIG-2", "CUDA_VISIBLE_DEVICES=MIG-1,MIG-2"},
+		{devices.AMD, "", "HIP_VISIBLE_DEVICES=0,1,2,3"},
+		{devices.AMD, "ROCR_VISIBLE_DEVICES=GPU-a3a3a3a3a3a3a3a3,1", "HIP_VISIBLE_DEVICES=0,1"},
+		{devices.AMD, "ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1,2", "HIP_VISIBLE_DEVICES=1"},
+		{devices.AMD, "HIP_VISIBLE_DEVICES= CUDA_VISIBLE_DEVICES=2", "CUDA_VISIBLE_DEVICES=2"},
+		{devices.Ascend, "", "ASCEND_RT_VISIBLE_DEVICES=0,1,2,3"},
+		{devices.Ascend, "ASCEND_RT_VISIBLE_DEVICES=1,3", "ASCEND_RT_VISIBLE_DEVICES=1,3"},
+		{devices.Ascend, "ASCEND_RT_VISIBLE_DEVICES=3,1", "ASCEND_RT_VISIBLE_DEVICES="},
+	} {
+		if got := ids(find(m, c.vendor, strings.Fields(c.variables)...)); got != c.want {
+			t.Errorf("%s with %q: got %s, want %s", c.vendor, c.variables, got, c.want)
+		}
+	}
+}
+
+func TestDetailsFollowTheList(t *testing.T) {
+	m := devicestest.New(t).Add(devices.NVIDIA, 4).Add(devices.AMD, 2)
+	want := backend.Device{ID: "3", Model: "Test GPU", UUID: "GPU-a3a3a3a3-0000-0000-0000-000000000000", NUMANode: 1}
+	if got := find(m, devices.NVIDIA, "CUDA_VISIBLE_DEVICES=3,0").List[0]; got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	want = backend.Device{ID: "0", Model: "gfx90a", UUID: "GPU-a1a1a1a1a1a1a1a1", NUMANode: 1}
+	if got := find(m, devices.AMD, "ROCR_VISIBLE_DEVICES=1").List[0]; got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestContainerSeesItsOwnGPUs(t *testing.T) {
+	m := devicestest.New(t).Add(devices.NVIDIA, 3)
+	if err := os.Remove(filepath.Join(m.Root, "dev/nvidia0")); err != nil {
+		t.Fatal(err)
+	}
+	if set := find(m, devices.NVIDIA); len(set.List) != 2 || set.List[0].ID != "0" || !strings.HasPrefix(set.List[0].UUID, "GPU-a1") {
+		t.Errorf("with a GPU missing from /dev: %+v", set)
+	}
+	if err := os.RemoveAll(filepath.Join(m.Root, "proc")); err != nil {
+		t.Fatal(err)
+	}
+	if set := find(m, devices.NVIDIA, "CUDA_VISIBLE_DEVICES=GPU-77"); set.Installed != 2 || len(set.List) != 1 {
+		t.Errorf("without /proc: %+v", set)
+	}
+}
+
+func TestMachineWithoutDevices(t *testing.T) {
+	environ := job.Strings{devicestest.New(t).Variable(), "CUDA_VISIBLE_DEVICES=0,MIG-1"}
+	if sets := devices.All(environ.LookupEnv); len(sets) != 0 {
+		t.Errorf("found %+v", sets)
+	}
+}
