@@ -3,8 +3,10 @@ package procs
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -151,4 +153,11 @@ func hasChildren() bool {
 	var info unix.Siginfo
 	err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
 	return !errors.Is(err, unix.ECHILD)
+}
+
+// Started returns the pids of the children of Start that are still running.
+func Started() []int {
+	children.mu.Lock()
+	defer children.mu.Unlock()
+	return slices.Collect(maps.Keys(children.running))
 }
