@@ -1,3 +1,5 @@
+//go:build !amd64
+
 package reduce
 
 // runVector leaves every element to the plain code.
