@@ -1,0 +1,56 @@
+package gpu
+
+import (
+	"os"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// Detect returns the platform of this node's visible GPUs without loading a
+// driver: HIP if all are AMD's, and otherwise CUDA.
+func Detect() (Platform, devices.Set) {
+	nvidia := devices.Find(devices.NVIDIA, os.LookupEnv)
+	if len(nvidia.List) == 0 {
+		if amd := devices.Find(devices.AMD, os.LookupEnv); len(amd.List) > 0 || amd.Installed > nvidia.Installed {
+			return HIP, amd
+		}
+	}
+	return CUDA, nvidia
+}
+
+// Describe returns what is common to the descriptions of GPU backends: the
+// devices, the stream policy and a copy of [Capabilities] to append to.
+func Describe() backend.Description {
+	platform, set := Detect()
+	description := backend.Description{
+		Vendor: set.Vendor, Devices: set.List, VisibilityVariable: set.Variable,
+		StreamPolicy: env.PolicyDedicated, DeviceMemory: true,
+		Capabilities: append([]backend.Capability(nil), Capabilities...),
+	}
+	if platform == HIP {
+		description.StreamPolicy = env.PolicyDefault
+	}
+	return description
+}
+
+// LoadDetected loads the platform that Detect chooses.
+func LoadDetected() (*Runtime, error) {
+	platform, _ := Detect()
+	return Load(platform)
+}
+
+// OpenSession opens the rank's device. Where gorun saw no device and the driver
+// has some, as under WSL, the node's ranks take them in turn.
+func (r *Runtime) OpenSession(config backend.Config) (*Session, error) {
+	ordinal := config.Device
+	if ordinal == env.NoDevice && r.Devices > 0 {
+		ordinal = config.LocalRank % r.Devices
+	}
+	device, err := r.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	return NewSession(device), nil
+}
