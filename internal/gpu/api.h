@@ -38,6 +38,8 @@ typedef void (*gpu_host_function)(void *);
 	P(X, event_record, cuEventRecord, hipEventRecord, (gpu_handle event, gpu_handle stream), (event, stream)) \
 	P(X, event_query, cuEventQuery, hipEventQuery, (gpu_handle event), (event)) \
 	P(X, capture_status, cuStreamIsCapturing, hipStreamIsCapturing, (gpu_handle stream, int *status), (stream, status)) \
+	P(X, capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2, \
+	  (gpu_handle stream, int *status, unsigned long long *id, gpu_handle *graph, const gpu_handle **last, size_t *count), (stream, status, id, graph, last, count)) \
 	P(X, capture_begin, cuStreamBeginCapture_v2, hipStreamBeginCapture, (gpu_handle stream, int mode), (stream, mode)) \
 	P(X, capture_end, cuStreamEndCapture, hipStreamEndCapture, (gpu_handle stream, gpu_handle *graph), (stream, graph)) \
 	P(X, graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, (gpu_handle *exec, gpu_handle graph, unsigned long long flags), (exec, graph, flags)) \
@@ -108,6 +110,7 @@ typedef void (*gpu_host_function)(void *);
 	K(GPU_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, HIP_POINTER_ATTRIBUTE_BUFFER_ID, 7) \
 	K(GPU_WAIT_AT_LEAST, CU_STREAM_WAIT_VALUE_GEQ, hipStreamWaitValueGte, 0) \
 	K(GPU_WAIT_EQUAL, CU_STREAM_WAIT_VALUE_EQ, hipStreamWaitValueEq, 1) \
+	K(GPU_WAIT_ANY_BIT, CU_STREAM_WAIT_VALUE_AND, hipStreamWaitValueAnd, 2) \
 	K(GPU_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, hipStreamCaptureModeGlobal, 0) \
 	K(GPU_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed, 2)
 
