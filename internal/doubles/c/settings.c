@@ -1,0 +1,84 @@
+// The variables that configure the doubles, and their log.
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "device.h"
+
+long sim_setting(const char *variable, long unset) {
+	const char *text = getenv(variable);
+	return text && *text ? atol(text) : unset;
+}
+
+// Applies the first visibility variable that is set. "GPU-aN..." is device N.
+static int visible(int devices[SIM_MAX_DEVICES]) {
+	int installed = sim_setting("GORUN_DOUBLE_DEVICES", 1), count = 0;
+	const char *list = NULL;
+	for (int i = 0; !list && sim_visibility_variables[i]; i++)
+		list = getenv(sim_visibility_variables[i]);
+	if (!list) {
+		for (; count < installed && count < SIM_MAX_DEVICES; count++)
+			devices[count] = count;
+		return count;
+	}
+	for (unsigned device; list && count < SIM_MAX_DEVICES; list = strchr(list, ','), list += list != NULL) {
+		if ((sscanf(list, "%u", &device) != 1 && sscanf(list, "GPU-a%1x", &device) != 1) || device >= (unsigned)installed)
+			break;
+		devices[count++] = device;
+	}
+	return count;
+}
+
+int sim_visible_count(void) {
+	int devices[SIM_MAX_DEVICES];
+	return visible(devices);
+}
+
+int sim_node_device(int ordinal) {
+	int devices[SIM_MAX_DEVICES];
+	return ordinal >= 0 && ordinal < visible(devices) ? devices[ordinal] : -1;
+}
+
+bool sim_reaches(int device, int peer) { return device == peer || sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1); }
+
+void sim_log(const char *call, uint64_t stream, int priority, size_t bytes) {
+	const char *path = getenv("GORUN_DOUBLE_LOG");
+	int fd = path && *path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
+	if (fd < 0)
+		return;
+	dprintf(fd, "%d %d %s %llu %d %zu\n", getpid(), sim_current_device(), call, (unsigned long long)stream, priority, bytes);
+	close(fd);
+}
+
+static void report(const char *format, va_list arguments) {
+	char text[256];
+	vsnprintf(text, sizeof text, format, arguments);
+	dprintf(STDERR_FILENO, "test double: %s\n", text);
+	sim_log("refused", 0, 0, 0);
+}
+
+int sim_refuse(int code, const char *format, ...) {
+	va_list arguments;
+	va_start(arguments, format);
+	report(format, arguments);
+	va_end(arguments);
+	return code;
+}
+
+void sim_fault(const char *format, ...) {
+	va_list arguments;
+	va_start(arguments, format);
+	report(format, arguments);
+	va_end(arguments);
+	_exit(70);
+}
+
+void *sim_new(size_t size) {
+	void *memory = calloc(1, size ? size : 1);
+	if (!memory)
+		sim_fault("out of host memory");
+	return memory;
+}
