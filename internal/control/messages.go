@@ -61,6 +61,8 @@ type Error struct {
 	Message string
 	// Culprit is the world rank whose departure or abort caused it, or NoRank.
 	Culprit int
+	// TimedOut says that the request's own time-out ended it.
+	TimedOut bool `json:",omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
