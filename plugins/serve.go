@@ -1,0 +1,86 @@
+// Package plugins runs a collective backend in a process of its own.
+//
+// A plugin's main function calls [Serve], and nothing else. gorun finds the
+// binary by its name, gorun-plugin-NAME. The life cycle travels over
+// hashicorp/go-plugin and gRPC, and operations through shared memory.
+package plugins
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/pluginpb"
+	"github.com/gorun-hpc/gorun/internal/pluginproc"
+	"github.com/gorun-hpc/gorun/internal/remote"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// Serve serves b to the gorun that started this process. It does not return:
+// the process ends when gorun stops it, or dies. What the process prints goes
+// to the job's standard error.
+func Serve(b backend.Backend) {
+	pluginproc.Serve(pluginproc.Protocol{Kind: pluginpb.Kind, Version: pluginpb.Version}, func(server *grpc.Server) {
+		pluginpb.RegisterBackendServer(server, &service{backend: b})
+	})
+}
+
+type service struct {
+	pluginpb.UnimplementedBackendServer
+	backend backend.Backend
+
+	mu     sync.Mutex
+	server *remote.Server
+}
+
+func (s *service) Describe(context.Context, *pluginpb.DescribeRequest) (*pluginpb.DescribeReply, error) {
+	text, err := json.Marshal(s.backend.Describe())
+	return &pluginpb.DescribeReply{DescriptionJson: text}, err
+}
+
+func (s *service) Probe(ctx context.Context, request *pluginpb.ProbeRequest) (*pluginpb.ProbeReply, error) {
+	text, err := json.Marshal(s.backend.Probe(ctx, request.GetOptions()))
+	return &pluginpb.ProbeReply{StatusJson: text}, err
+}
+
+func (s *service) Attach(ctx context.Context, request *pluginpb.AttachRequest) (*pluginpb.DescribeReply, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.server != nil {
+		return nil, errors.New("this plugin serves a rank already")
+	}
+	var config backend.Config
+	if err := json.Unmarshal(request.GetConfigJson(), &config); err != nil {
+		return nil, err
+	}
+	place, err := env.Read(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	place.Socket = request.GetSocket()
+	m, err := member.JoinAsPlugin(ctx, place, int(request.GetWorld()))
+	if err != nil {
+		return nil, err
+	}
+	channel := control.Segment{Name: request.GetChannelName(), Size: int(request.GetChannelSize())}
+	if s.server, err = remote.Serve(ctx, m, s.backend, config, channel); err != nil {
+		return nil, err
+	}
+	return s.Describe(ctx, nil)
+}
+
+func (s *service) Detach(context.Context, *pluginpb.DetachRequest) (*pluginpb.DetachReply, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.server == nil {
+		return &pluginpb.DetachReply{}, nil
+	}
+	return &pluginpb.DetachReply{}, s.server.Abandon()
+}
