@@ -1,0 +1,83 @@
+// Package sdma is a backend that moves data between the GPUs of one node with
+// their copy engines, and leaves the compute units to the program. It runs on
+// CUDA and HIP. Import it to run it inside the rank:
+//
+//	import _ "github.com/gorun-hpc/gorun/plugins/sdma"
+package sdma
+
+// Every operation is one or more exchanges, in which each member sends at most
+// one range to each other member. Submit turns an exchange into copies, stores
+// and waits on the operation's stream, and needs nothing from the peers' hosts:
+//
+//   - a link moves one range, through slots that one end lends to the other (link.go);
+//   - a lane holds the links' flags and slots, for one exchange at a time (lane.go);
+//   - a team's ledger tells all members the lane of each exchange (team.go, ledger.go).
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+const name = "sdma"
+
+// maxRanks is the number of bits in a set of ranks.
+const maxRanks = 64
+
+func init() { backend.Register(name, New()) }
+
+// New returns the backend.
+func New() backend.Backend { return sdma{} }
+
+type sdma struct{}
+
+func (sdma) Describe() backend.Description {
+	description := gpu.Describe()
+	description.Name = name
+	description.Summary = "copy engines of NVIDIA and AMD GPUs, within one node"
+	description.Priority = 20
+	description.SingleNode = true
+	description.SharesDevices = true
+	description.Options = slices.Clone(options)
+	for kind := backend.AllReduce; kind <= backend.Batch; kind++ {
+		description.Capabilities = append(description.Capabilities, backend.Capability{Kind: kind})
+	}
+	return description
+}
+
+func (sdma) Probe(_ context.Context, options map[string]string) backend.Status {
+	if _, err := parseSettings(options); err != nil {
+		return backend.Status{Reason: err.Error(), Remedy: "correct the --backend-opt"}
+	}
+	runtime, err := gpu.LoadDetected()
+	if err != nil {
+		return dl.Status(err)
+	}
+	return dl.Status(nil, runtime.Library)
+}
+
+func (sdma) Open(_ context.Context, config backend.Config) (backend.Session, error) {
+	if other := slices.IndexFunc(config.Nodes, func(node int) bool { return node != config.Nodes[0] }); other >= 0 {
+		return nil, fmt.Errorf("sdma: copy engines reach only the GPUs of one node, and ranks 0 and %d are on different nodes: use --backend nccl", other)
+	}
+	if config.Size > maxRanks {
+		return nil, fmt.Errorf("sdma: at most %d ranks are supported, not %d: use --backend nccl", maxRanks, config.Size)
+	}
+	settings, err := parseSettings(config.Options)
+	if err != nil {
+		return nil, fmt.Errorf("sdma: %w", err)
+	}
+	runtime, err := gpu.LoadDetected()
+	if err != nil {
+		return nil, fmt.Errorf("sdma: %w", err)
+	}
+	base, err := runtime.OpenSession(config)
+	if err != nil {
+		return nil, fmt.Errorf("sdma: %w", err)
+	}
+	return newSession(base, config, settings), nil
+}
