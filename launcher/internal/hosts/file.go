@@ -84,8 +84,7 @@ func (s *set) addLine(line string) error {
 }
 
 // apply takes the settings that follow a host's name on its line.
-func (h *Host) apply(settings []string) error {
-	mostSlots := 0
+func apply(h *Host, settings []string) error {
 	for _, setting := range settings {
 		key, value, found := strings.Cut(setting, "=")
 		if !found {
@@ -102,7 +101,7 @@ func (h *Host) apply(settings []string) error {
 			}
 			h.Slots, err = parseCount(key, value, MaxSlots)
 		case "max_slots", "slots_max", "max_cpu", "cpu_max", "max_count", "count_max":
-			mostSlots, err = parseCount(key, value, MaxSlots)
+			h.MaxSlots, err = parseCount(key, value, MaxSlots)
 		case "port":
 			h.Port, err = parseCount(key, value, math.MaxUint16)
 		case "user", "username", "user_name":
@@ -116,9 +115,9 @@ func (h *Host) apply(settings []string) error {
 		}
 	}
 	if h.Slots == 0 {
-		h.Slots = mostSlots
-	} else if mostSlots != 0 && h.Slots > mostSlots {
-		return fmt.Errorf("slots=%d is more than max_slots=%d", h.Slots, mostSlots)
+		h.Slots = h.MaxSlots
+	} else if h.MaxSlots != 0 && h.Slots > h.MaxSlots {
+		return fmt.Errorf("slots=%d is more than max_slots=%d", h.Slots, h.MaxSlots)
 	}
 	return nil
 }

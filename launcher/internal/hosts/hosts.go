@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/job"
 )
 
 // Limits on what is read, so that a slip such as n[1-99999999] is refused at once.
@@ -21,14 +23,7 @@ const (
 var errTooMany = fmt.Errorf("more than %d hosts", MaxHosts)
 
 // Host is one machine.
-type Host struct {
-	Name string
-	// Slots is how many ranks it takes, or 0 if its source does not say.
-	Slots int
-	// User and Port are for ssh; empty and 0 leave them to its configuration.
-	User string
-	Port int
-}
+type Host = job.Host
 
 // ParseList reads the values of -H, each a comma-separated list of
 // [user@]host[:slots], where host may hold Slurm's brackets. Repeats add slots.
@@ -73,7 +68,7 @@ func (s *set) addEntry(entry string, settings []string) error {
 			return err
 		}
 	}
-	if err := h.apply(settings); err != nil {
+	if err := apply(&h, settings); err != nil {
 		return err
 	}
 	names, err := expand(pattern, MaxHosts)
@@ -106,6 +101,11 @@ func (s *set) add(h Host) error {
 		return fmt.Errorf("host %s is repeated with another user or port: give each login its own name in ssh's configuration", h.Name)
 	}
 	first.User, first.Port = max(first.User, h.User), max(first.Port, h.Port)
+	if first.MaxSlots != 0 && h.MaxSlots != 0 {
+		first.MaxSlots = min(first.MaxSlots+h.MaxSlots, MaxSlots)
+	} else {
+		first.MaxSlots = 0
+	}
 	if first.Slots = max(first.Slots, 1) + max(h.Slots, 1); first.Slots > MaxSlots {
 		return fmt.Errorf("host %s has more than %d slots", h.Name, MaxSlots)
 	}

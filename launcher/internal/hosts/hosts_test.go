@@ -23,6 +23,9 @@ func show(found []Host, err error) string {
 		if h.Slots != 0 {
 			line += fmt.Sprint(" slots=", h.Slots)
 		}
+		if h.MaxSlots != 0 {
+			line += fmt.Sprint(" max_slots=", h.MaxSlots)
+		}
 		if h.Port != 0 {
 			line += fmt.Sprint(" port=", h.Port)
 		}
@@ -40,7 +43,7 @@ func expect(t *testing.T, input any, got, want string) {
 }
 
 var fileCases = map[string]string{
-	"a slots=4\nb slots=2 max_slots=8\n":            "a slots=4; b slots=2",
+	"a slots=4\nb slots=2 max_slots=8\n":            "a slots=4; b slots=2 max_slots=8",
 	"a:4\nb:2 binding=user:0,1 user=kim\n":          "a slots=4; kim@b slots=2",
 	"a\na\nb\n":                                     "a slots=2; b slots=1",
 	"a\nb":                                          "a; b",
@@ -51,7 +54,7 @@ var fileCases = map[string]string{
 	"\xff\xfea\x00:\x002\x00\r\x00\n\x00":           "a slots=2",
 	"\xfe\xff\x00a\x00:\x002":                       "a slots=2",
 	"# caf\xe9\nkim@a cpu=2 port=2222\n":            "kim@a slots=2 port=2222",
-	"a max-slots=3":                                 "a slots=3",
+	"a max-slots=3":                                 "a slots=3 max_slots=3",
 	"n[1-2], m slots=2":                             "n1 slots=2; n2 slots=2; m slots=2",
 	"fd00::1 slots=2\n[fd00::2]:3":                  "fd00::1 slots=2; fd00::2 slots=3",
 

@@ -78,6 +78,9 @@ func (k *Key) Dial(ctx context.Context, address string) (net.Conn, error) {
 // get a head start, so one that drops packets costs little time.
 func (k *Key) DialAny(ctx context.Context, addresses []string) (net.Conn, error) {
 	const headStart = 250 * time.Millisecond
+	if len(addresses) == 1 {
+		return k.Dial(ctx, addresses[0])
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conns, failures := make(chan net.Conn), make(chan error, len(addresses))

@@ -1,0 +1,155 @@
+package cluster
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/pluginhost"
+)
+
+// Markers set the script's and the agent's lines apart from a login script's.
+const (
+	markerAgent   = "gorun-bootstrap:agent "
+	markerMachine = "gorun-bootstrap:machine "
+	markerSend    = "gorun-bootstrap:send "
+)
+
+// ownExecutable is this very program, even if another has been installed since.
+const ownExecutable = "/proc/self/exe"
+
+//go:embed bootstrap.sh
+var bootstrapScript string
+
+// BuildID identifies this executable's contents.
+var BuildID = sync.OnceValues(func() (string, error) {
+	file, err := os.Open(ownExecutable)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	// The linker's note holds a hash of the whole file, and is far quicker to read.
+	var identity io.Reader = file
+	if image, err := elf.NewFile(file); err == nil && image.Section(".note.go.buildid") != nil {
+		identity = image.Section(".note.go.buildid").Open()
+	}
+	hash := sha256.New()
+	_, err = io.Copy(hash, identity)
+	return fmt.Sprintf("%x", hash.Sum(nil)[:12]), err
+})
+
+// bundle is what a node without this gorun is sent: gorun and its plugins.
+type bundle struct {
+	// paths maps a file's name in the copy to its path here.
+	paths  map[string]string
+	script string
+}
+
+func newBundle(getenv func(string) string) (*bundle, error) {
+	id, err := BuildID()
+	if err != nil {
+		return nil, fmt.Errorf("identify this gorun: %w", err)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this gorun: %w", err)
+	}
+	b := &bundle{paths: map[string]string{}}
+	var plugins []string
+	contents := sha256.New()
+	for _, dir := range pluginhost.Dirs(getenv) {
+		entries, _ := os.ReadDir(dir) // a folder on the search path need not exist
+		for _, entry := range entries {
+			name := entry.Name()
+			if !strings.HasPrefix(name, "gorun-plugin-") || strings.ContainsAny(name, " \t\n*?[") || b.paths[name] != "" {
+				continue
+			}
+			if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+				b.paths[name], plugins = filepath.Join(dir, name), append(plugins, name)
+				fmt.Fprintln(contents, name, info.Size(), info.ModTime().UnixNano())
+			}
+		}
+	}
+	b.paths["gorun"] = ownExecutable
+	// gorun goes last: a copy that has it is whole.
+	arguments := shellquote.Join(append(append([]string{self, id, fmt.Sprintf("%s-%x", id, contents.Sum(nil)[:4])}, plugins...), "gorun")...)
+	// The braces make the shell read all of the script before it runs any.
+	b.script = "{ set -- " + arguments + "\n" + bootstrapScript + "}\n"
+	return b, nil
+}
+
+// bootstrap talks to /bin/sh on another node until an agent greets. Neither side
+// speaks out of turn, so nothing is lost to a shell that reads ahead.
+func (b *bundle) bootstrap(conn *stream, interfaces string, chatter *tail) (greeting, error) {
+	var g greeting
+	_, writeErr := io.WriteString(conn, b.script)
+	for {
+		// After a failed write, what remains to be read has the reason.
+		line, err := conn.readLine()
+		if err != nil && !errors.Is(err, errLongLine) {
+			chatter.add(string(line))
+			return g, err
+		}
+		if _, machine, found := bytes.Cut(line, []byte(markerMachine)); found {
+			if err := checkMachine(strings.TrimSpace(string(machine))); err != nil {
+				return g, err
+			}
+			_, writeErr = io.WriteString(conn, "\n")
+		} else if _, name, found := bytes.Cut(line, []byte(markerSend)); found {
+			if err := b.send(conn, strings.TrimSpace(string(name))); err != nil {
+				return g, err
+			}
+		} else if bytes.Contains(line, []byte(markerAgent)) && writeErr == nil {
+			if err := conn.send(orders{Interfaces: interfaces}); err != nil {
+				return g, err
+			}
+			if line, err = conn.readLine(); err != nil {
+				return g, err
+			}
+			return g, json.Unmarshal(line, &g)
+		} else {
+			chatter.add(string(line))
+		}
+	}
+}
+
+// checkMachine takes what uname -sm printed.
+func checkMachine(machine string) error {
+	names := map[string][]string{"amd64": {"Linux x86_64"}, "arm64": {"Linux aarch64", "Linux arm64"}}
+	if !slices.Contains(names[runtime.GOARCH], machine) {
+		return job.Errorf(job.ExitInternal, "it is %s, where this gorun for %s cannot run: "+
+			"start one gorun a node there instead (see --nnodes)", machine, runtime.GOARCH)
+	}
+	return nil
+}
+
+// send writes a file's size on a line, and then the file.
+func (b *bundle) send(conn *stream, name string) error {
+	file, err := os.Open(b.paths[name])
+	if err != nil {
+		return job.Errorf(job.ExitInternal, "copy %s: %w", name, err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err == nil {
+		_, err = fmt.Fprintln(conn, info.Size())
+	}
+	if err == nil {
+		_, err = io.CopyN(conn, file, info.Size())
+	}
+	return err
+}
