@@ -1,0 +1,92 @@
+package shm
+
+import (
+	"errors"
+
+	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
+)
+
+// collective runs any operation but a Batch.
+func (k *call) collective() (err error) {
+	k.steps.Begin(k.op.Seq, signature(k.op), k.op.Cancel)
+	if k.op.Kind == backend.AllToAllV {
+		err = k.checkBalance()
+	}
+	if err == nil && k.mesh == nil {
+		err = k.onOneNode()
+	} else if err == nil {
+		err = k.acrossNodes()
+	}
+	if err != nil && errors.Is(err, node.ErrDisagree) {
+		return k.explainDisagreement()
+	}
+	return err
+}
+
+// onOneNode runs a collective as one step, whose first barrier also compares the ranks' arguments.
+func (k *call) onOneNode() error {
+	op, steps := k.op, k.steps
+	dst, src := node.BufferOf(&op.Dst), node.BufferOf(&op.Src)
+	switch op.Kind {
+	case backend.AllReduce, backend.Reduce:
+		return steps.Reduce(k.kernel(), dst, src)
+	case backend.Broadcast:
+		return k.broadcastNear(dst, op.Root)
+	case backend.AllGather, backend.AllGatherV:
+		return steps.Share(dst, src, k.layOut(k.shares, op.Counts), node.Everyone)
+	case backend.Gather, backend.GatherV:
+		return steps.Share(dst, src, k.layOut(k.shares, op.Counts), op.Root)
+	case backend.ReduceScatter, backend.ReduceScatterV:
+		return steps.Combine(k.kernel(), dst.Data, src, k.layOut(k.shares, op.Counts))
+	case backend.Barrier:
+		return steps.Meet()
+	}
+	k.layOutDeal()
+	return steps.Deal(dst, src, k.shares, k.sends)
+}
+
+func (k *call) kernel() reduce.Kernel { return reduce.Whole(k.op.Type, k.op.Reduction, len(k.seats)) }
+
+// broadcastNear copies data from the neighbour at an index to the others.
+func (k *call) broadcastNear(data node.Buffer, index int) error {
+	spans, src := k.sends[:len(k.neighbours)], node.Buffer{}
+	clear(spans)
+	spans[index].Size = len(data.Data)
+	if k.neighbours[index] == k.rank {
+		src = data
+	}
+	return k.steps.Share(data, src, spans, node.Everyone)
+}
+
+// layOut sets spans to the ranks' shares, end to end. The even kinds ignore counts.
+func (k *call) layOut(spans []node.Span, counts []int) []node.Span {
+	offset, element, even := 0, k.op.Type.Size(), !uneven(k.op.Kind)
+	for rank := range spans {
+		count := k.op.Count
+		if !even {
+			count = counts[rank]
+		}
+		spans[rank] = node.Span{Offset: offset, Size: count * element}
+		offset += count * element
+	}
+	return spans
+}
+
+func uneven(kind backend.Kind) bool { return kind >= backend.AllGatherV && kind <= backend.AllToAllV }
+
+// layOutDeal sets k.sends to what each rank gets from this one, and k.shares to the reverse, for a scatter or an all-to-all.
+func (k *call) layOutDeal() {
+	op := k.op
+	if op.Kind == backend.AllToAll || op.Kind == backend.AllToAllV {
+		k.layOut(k.sends, op.SrcCounts)
+		k.layOut(k.shares, op.Counts)
+		return
+	}
+	clear(k.shares)
+	k.shares[op.Root].Size = len(op.Dst.Host)
+	if k.layOut(k.sends, op.Counts); k.rank != op.Root {
+		clear(k.sends)
+	}
+}
