@@ -62,6 +62,7 @@ type Center struct {
 	warned  map[string]bool
 	watch   watchdog
 	polls   polls
+	mpi     mpiRoll
 }
 
 // ticket identifies a request.
@@ -129,7 +130,9 @@ func (c *Center) dispatch(t ticket, f wire.Frame) error {
 	case linkDeparted:
 		return handle(f, func(d departure) error { return c.ifRank(d.Rank, func() { c.depart(d) }) })
 	case linkExited:
-		return handle(f, func(d departure) error { return c.ifRank(d.Rank, func() { c.exit(d.Rank, d.Message) }) })
+		return handle(f, func(d departure) error { return c.ifRank(d.Rank, func() { c.exit(d) }) })
+	case linkMPI:
+		return handle(f, func(event control.MPIEvent) error { return c.ifRank(event.Rank, func() { c.mpiEvent(event) }) })
 	case linkBlame:
 		return handle(f, func(b blame) error { return c.ifRank(b.Rank, func() { c.blame(b.Rank, b.Culprit) }) })
 	case linkWarn:
@@ -163,7 +166,7 @@ func (c *Center) NodeLost(node int, why string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, rank := range c.job.ranksOn(node) {
-		c.exit(rank, c.job.nameRank(rank, 0)+" was lost: "+why)
+		c.exit(departure{Rank: rank, Message: c.job.nameRank(rank, 0) + " was lost: " + why})
 	}
 }
 
@@ -273,16 +276,19 @@ func asControlError(err error) *control.Error {
 }
 
 // exit records the end of a rank and fails all that waits for it.
-func (c *Center) exit(rank int, message string) {
-	if _, known := c.exits[rank]; known || c.closed {
+func (c *Center) exit(d departure) {
+	if _, known := c.exits[d.Rank]; known || c.closed {
 		return
 	}
-	c.exits[rank] = message
-	for number := range c.worlds {
-		c.depart(departure{World: number, Rank: rank, Message: message})
+	c.exits[d.Rank] = d.Message
+	for d.World = range c.worlds {
+		c.depart(d)
 	}
-	c.shellRankExited(rank)
+	c.shellRankExited(d.Rank)
 	c.failHopelessGets()
+	if d.Clean {
+		c.mpiRankFinished(d.Rank)
+	}
 }
 
 func (c *Center) blame(rank, culprit int) {

@@ -45,7 +45,7 @@ func (c *Center) newWorld(number int, members []int) *centerWorld {
 	for _, rank := range members {
 		if message, exited := c.exits[rank]; exited {
 			w.departed[rank] = message
-			w.history = append(w.history, departure{number, rank, message}.notice())
+			w.history = append(w.history, departure{World: number, Rank: rank, Message: message}.notice())
 		}
 	}
 	return w

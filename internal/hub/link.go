@@ -27,6 +27,7 @@ const (
 	linkBlame    = "hub.blame"    // blame
 	linkWarn     = "hub.warn"     // control.Warning
 	linkFail     = "hub.fail"     // Failure
+	linkMPI      = "hub.mpi"      // control.MPIEvent
 	linkTrace    = "hub.trace"    // spans
 	linkStalled  = "hub.stalled"  // stall
 	linkReport   = "hub.report"   // nodeReport, for the linkPoll with the same ID
@@ -73,6 +74,8 @@ type departure struct {
 	World, Rank int
 	// Message is a clause that names the rank.
 	Message string
+	// Clean says that the rank exited with status 0.
+	Clean bool
 }
 
 type worldNotice struct {

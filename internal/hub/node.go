@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -68,7 +67,8 @@ type rankState struct {
 	localRank int
 	pid       int
 	// exit is a predicate that says how the rank ended, or empty.
-	exit string
+	exit  string
+	ended chan struct{}
 	// joins counts the worlds that the rank has entered.
 	joins   int
 	culprit int
@@ -94,7 +94,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 	}
 	n.out.send = config.Send
 	for i, rank := range n.local {
-		n.ranks[rank] = &rankState{localRank: i, culprit: control.NoRank, inputs: map[*input]bool{}}
+		n.ranks[rank] = &rankState{localRank: i, culprit: control.NoRank, ended: make(chan struct{}), inputs: map[*input]bool{}}
 	}
 	var err error
 	if n.listener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: n.Socket()}); err != nil {
@@ -106,12 +106,6 @@ func NewNode(config NodeConfig) (*Node, error) {
 
 // Socket returns the value of env.VarSocket.
 func (n *Node) Socket() string { return SocketName(n.job.ID, n.job.Attempt, n.config.Node) }
-
-// Prepare returns what a rank needs for MPI: NAME=value pairs to set, and files
-// for descriptors 3 and up, where nil leaves one closed. The caller closes the files.
-func (n *Node) Prepare(rank int) (environ []string, files []*os.File, err error) {
-	return n.wireMPI(rank)
-}
 
 // RankStarted records a rank's process.
 func (n *Node) RankStarted(rank, pid int) {
@@ -126,7 +120,12 @@ func (n *Node) RankStarted(rank, pid int) {
 func (n *Node) RankExited(rank int, how string) {
 	n.mu.Lock()
 	state := n.ranks[rank]
+	if state.exit != "" {
+		n.mu.Unlock()
+		return
+	}
 	state.exit = how
+	close(state.ended)
 	var inputs []*input
 	for in := range state.inputs {
 		inputs = append(inputs, in)
@@ -136,10 +135,9 @@ func (n *Node) RankExited(rank int, how string) {
 		_ = in.conn.CloseRead() // a child may hold the other end; fails only if it is closed already
 		await(in.read, flushLimit)
 	}
-	n.mpiRankExited(rank, how)
 
 	n.mu.Lock()
-	n.tell(linkExited, departure{Rank: rank, Message: n.nameRank(rank) + " " + how})
+	n.tell(linkExited, departure{Rank: rank, Message: n.nameRank(rank) + " " + how, Clean: how == cleanExit})
 	for _, w := range n.worlds {
 		n.freeIfUnused(w)
 	}
@@ -198,7 +196,8 @@ func (n *Node) Close() {
 		}
 	}
 	n.mu.Unlock()
-	n.closeMPI()
+	n.mpi.pmixOnce.Do(func() {}) // waits for a start in progress
+	n.mpi.pmix.stop()
 	n.tasks.Wait()
 
 	n.mu.Lock()

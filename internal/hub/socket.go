@@ -131,6 +131,16 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 			n.relay(c, f, linkKV, request, nil)
 			return nil
 		})
+	case control.TypeMPI:
+		return handle(f, func(event control.MPIEvent) error {
+			err := n.mpiEvent(event)
+			if err == nil {
+				c.reply(f.ID, nil)
+			}
+			return err
+		})
+	case control.TypeFence:
+		return handle(f, func(request control.Fence) error { return n.fence(c, f, request) })
 	case control.TypeDescribe:
 		c.reply(f.ID, n.describe())
 	case control.TypeStatus:
@@ -199,7 +209,7 @@ func (n *Node) meet(c *client, f wire.Frame, request control.Meet) error {
 
 func (n *Node) leaveShellWorld(c *client) {
 	if c.shellWorld != 0 {
-		n.tell(linkDeparted, departure{c.shellWorld, c.rank, n.nameRank(c.rank) + " broke off " + c.operation})
+		n.tell(linkDeparted, departure{World: c.shellWorld, Rank: c.rank, Message: n.nameRank(c.rank) + " broke off " + c.operation})
 		c.shellWorld = 0
 	}
 }

@@ -147,7 +147,7 @@ func (n *Node) leave(c *client) {
 			n.mu.Lock()
 			defer n.mu.Unlock()
 			if !n.closed && n.ranks[c.rank].exit == "" {
-				n.tell(linkDeparted, departure{w.number, c.rank, n.nameRank(c.rank) + " has left the world"})
+				n.tell(linkDeparted, departure{World: w.number, Rank: c.rank, Message: n.nameRank(c.rank) + " has left the world"})
 			}
 		})
 	}

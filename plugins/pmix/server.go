@@ -1,0 +1,124 @@
+//go:build pmix
+
+package pmix
+
+/*
+#cgo pkg-config: pmix
+#cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+#include "server.h"
+*/
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/pmixrpc"
+)
+
+// Serve runs the plugin. It does not return.
+func Serve() { pmixrpc.Serve(server{}) }
+
+// agent is set before the library starts, which a process can do once.
+var agent *control.Client
+
+type server struct{}
+
+func (server) Start(ctx context.Context, job pmixrpc.Job) (map[int][]string, error) {
+	var err error
+	if agent, err = control.Dial(ctx, job.Socket, nil); err != nil {
+		return nil, err
+	}
+	l := newLayout(job)
+	info, err := l.serverInfo().array()
+	if err != nil {
+		return nil, err
+	}
+	if err := check("start the PMIx library", C.start_server(info)); err != nil {
+		return nil, err
+	}
+	if info, err = l.jobInfo().array(); err != nil {
+		return nil, err
+	}
+	namespace := C.CString(job.Namespace)
+	defer C.free(unsafe.Pointer(namespace))
+	local := l.ranksOn[job.Node]
+	if err := check("register the job", C.register_job(namespace, C.int(len(local)), info)); err != nil {
+		return nil, err
+	}
+	environs := map[int][]string{}
+	for _, rank := range local {
+		var variables **C.char
+		if err := check("register a rank", C.register_rank(namespace, C.pmix_rank_t(rank), &variables)); err != nil {
+			return nil, err
+		}
+		environs[rank] = takeStrings(variables)
+	}
+	return environs, nil
+}
+
+func (server) Stop() { C.PMIx_server_finalize() }
+
+func check(step string, status C.pmix_status_t) error {
+	if status != C.PMIX_SUCCESS {
+		return fmt.Errorf("%s: %s", step, C.GoString(C.PMIx_Error_string(status)))
+	}
+	return nil
+}
+
+// takeStrings copies and frees a list that ends in NULL.
+func takeStrings(list **C.char) []string {
+	var texts []string
+	for at := list; at != nil && *at != nil; at = (**C.char)(unsafe.Add(unsafe.Pointer(at), unsafe.Sizeof(*at))) {
+		texts = append(texts, C.GoString(*at))
+		C.free(unsafe.Pointer(*at))
+	}
+	C.free(unsafe.Pointer(list))
+	return texts
+}
+
+func statusOf(err error) C.pmix_status_t {
+	if err != nil {
+		return C.PMIX_ERR_UNREACH
+	}
+	return C.PMIX_SUCCESS
+}
+
+var eventKinds = map[C.int]string{C.EVENT_INIT: control.MPIInit, C.EVENT_FINALIZE: control.MPIFinalize, C.EVENT_ABORT: control.MPIAbort}
+
+// reportEvent lets the rank go on only once the agent knows, so that the news
+// comes before the rank's exit. Like startFence, it must not block the library's thread.
+//
+//export reportEvent
+func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
+	go func() {
+		event := control.MPIEvent{Rank: int(rank), Kind: eventKinds[kind], Code: int(code)}
+		_, err := agent.Call(context.Background(), control.TypeMPI, event, nil, nil)
+		C.finish_event(done, state, statusOf(err))
+	}()
+}
+
+//export startFence
+func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.size_t, done C.pmix_modex_cbfunc_t, state unsafe.Pointer) {
+	var fence control.Fence
+	for _, member := range unsafe.Slice(members, count) {
+		if member.rank == C.PMIX_RANK_WILDCARD {
+			fence.Members = nil
+			break
+		}
+		fence.Members = append(fence.Members, int(member.rank))
+	}
+	slices.Sort(fence.Members)
+	part := C.GoBytes(unsafe.Pointer(data), C.int(size))
+	go func() {
+		reply, err := agent.Call(context.Background(), control.TypeFence, fence, part, nil)
+		var gathered unsafe.Pointer
+		if len(reply.Payload) > 0 {
+			gathered = C.CBytes(reply.Payload)
+		}
+		C.finish_fence(done, state, statusOf(err), gathered, C.size_t(len(reply.Payload)))
+	}()
+}
