@@ -20,9 +20,13 @@ type Host struct {
 // Survey is what an agent finds on its node.
 type Survey struct {
 	Hostname string
-	// CPUs lists the hardware threads that ranks may use, and Cores counts their cores.
-	CPUs  []int
-	Cores int
+	// CPUs lists the hardware threads that ranks may use.
+	CPUs []int
+	// Parts divides CPUs by each unit that the job's layout refers to.
+	Parts map[Unit][]Part
+	// MaxRanks is how many ranks the node can run, and Limit says why. 0 is MaxRanksPerNode.
+	MaxRanks int
+	Limit    string
 	// Backends lists the installed backends that have devices here, best first,
 	// or the one that --backend names.
 	Backends []Backend
@@ -40,14 +44,19 @@ type Survey struct {
 	Notes []string
 }
 
+// Part is a socket, core or the like, without the CPUs that ranks may not use.
+type Part struct {
+	// ID is a NUMA node's number, and otherwise the part's position.
+	ID   int
+	CPUs []int
+}
+
 // Backend is an installed backend, as the planner needs it.
 type Backend struct {
 	Name                      string
 	Priority                  int
 	SingleNode, SharesDevices bool
-	// StreamPolicy is what auto means for it.
-	StreamPolicy string
-	Devices      Devices
+	Devices                   Devices
 }
 
 // Devices is one vendor's visible accelerators.
@@ -83,6 +92,8 @@ type Plan struct {
 	Backend string
 	// Fallbacks follow Backend under auto, and end in shm.
 	Fallbacks []string
+	// Unused says why auto passed over backends that have devices.
+	Unused string
 	// PMI and PMIx say which MPI wiring the ranks get.
 	PMI, PMIx bool
 

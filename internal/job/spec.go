@@ -36,6 +36,8 @@ type Spec struct {
 	// Environ and Dir are those of the gorun that the user started.
 	Environ Strings
 	Dir     Text
+	// Origin is the name of that gorun's host.
+	Origin string
 
 	Nodes       Nodes
 	Rendezvous  Rendezvous
@@ -65,19 +67,32 @@ func Defaults() Spec {
 
 // Program is one command of a job.
 type Program struct {
-	// Args is the command as typed. With Python it is the interpreter's
-	// arguments: a script, or -m and a module, and what follows.
-	Args   Strings
-	Python bool
+	// Args is the command as typed, and Kind says what its first word is.
+	Args Strings
+	Kind Kind
 	// Ranks is -np, or 0 if that was not given.
 	Ranks int
 	// Dir is the working directory, relative to Spec.Dir. Empty is Spec.Dir.
 	Dir Text
 	// Env holds NAME=value pairs that are set on top of the inherited ones.
 	Env Strings
+	// Path holds folders that are searched for the program before PATH.
+	Path Text
 	// Bare withholds Spec.Environ from the ranks.
 	Bare bool
 }
+
+// Kind says how a program is run.
+type Kind string
+
+// The kinds of program.
+const (
+	// KindAuto leaves it to the file's name and first bytes.
+	KindAuto   Kind = ""
+	KindDirect Kind = "direct"
+	KindScript Kind = "python script"
+	KindModule Kind = "python module"
+)
 
 // Nodes says which machines gorun starts agents on, and how.
 type Nodes struct {
@@ -210,10 +225,10 @@ type Failure struct {
 const StdinNone = -1
 
 // Output holds the settings of input and output. The plan turns those down to
-// StderrPattern into each rank's [Launch.Stdout] and [Launch.Stderr].
+// PatternsCopy into each rank's [Launch.Stdout] and [Launch.Stderr].
 type Output struct {
 	// Tag is a template for the start of each line on the console, with ${rank},
-	// ${local_rank}, ${role_name}, ${hostname} and ${stream}.
+	// ${padded_rank}, ${local_rank}, ${node_rank}, ${role_name}, ${hostname} and ${stream}.
 	Tag string
 	// TeeTag is the template for streams that Tee selects, if Tag is empty.
 	TeeTag string
@@ -226,6 +241,8 @@ type Output struct {
 	StdoutFilters, StderrFilters []string
 	// StdoutPattern and StderrPattern are templates, like Tag, for files that take the console's place.
 	StdoutPattern, StderrPattern string
+	// PatternsCopy keeps the console beside those files.
+	PatternsCopy bool
 
 	// Timestamp puts the time before each line on the console.
 	Timestamp bool

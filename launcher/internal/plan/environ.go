@@ -1,0 +1,155 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// setVariables adds a rank's own variables to the environment of its program.
+func (r *rank) setVariables(v variables) error {
+	device := r.device()
+	if r.spec.Layout.VirtualLocalRank {
+		if err := r.showOwnDevice(v); err != nil {
+			return err
+		}
+		device = min(device, 0)
+	}
+	c := &r.spec.Collectives
+	v.setPairs(env.Rank{
+		Rank: r.rank, Size: r.plan.Size, LocalRank: r.local, LocalSize: r.localSize(), NodeRank: r.site.Node,
+		JobID: r.attempt.JobID, Socket: r.site.Socket, Device: device, ShareDevices: c.ShareDevices,
+		Backend: r.plan.Backend, BackendFallbacks: r.plan.Fallbacks, BackendOptions: c.Options,
+		Placement: c.Placement, StreamPolicy: c.StreamPolicy, Streams: c.Streams,
+	}.Environ())
+	if r.spec.Style != job.StyleMpirun {
+		r.setTorchVariables(v)
+	}
+	if r.spec.Style == job.StyleTorchrun {
+		r.setTorchDefaults(v)
+	}
+	if c.MPI != job.MPINone && (r.spec.Style != job.StyleTorchrun || c.MPI != job.MPIAuto) {
+		r.setMPIVariables(v)
+	}
+	if v["SLURM_JOB_ID"] != "" {
+		r.setSlurmVariables(v)
+	}
+	return nil
+}
+
+func (r *rank) setTorchVariables(v variables) {
+	v.setInt("RANK", r.rank)
+	v.setInt("WORLD_SIZE", r.plan.Size)
+	v.setInt("LOCAL_RANK", r.deviceRank())
+	v.setInt("LOCAL_WORLD_SIZE", r.localSize())
+	v.setInt("GROUP_RANK", r.site.Node)
+	v.setInt("GROUP_WORLD_SIZE", len(r.plan.Nodes))
+	v["ROLE_NAME"] = r.spec.Torch.Role
+	v.setInt("ROLE_RANK", r.rank)
+	v.setInt("ROLE_WORLD_SIZE", r.plan.Size)
+	// Scripts written for mpirun pass these two with -x, and mean them.
+	asked := r.spec.Programs[r.program].Env
+	v["MASTER_ADDR"] = cmp.Or(asked.Getenv("MASTER_ADDR"), r.attempt.MasterAddr)
+	v["MASTER_PORT"] = cmp.Or(asked.Getenv("MASTER_PORT"), strconv.Itoa(r.attempt.MasterPort))
+	v["TORCHELASTIC_RUN_ID"] = r.runID()
+	v.setInt("TORCHELASTIC_RESTART_COUNT", r.attempt.Restarts)
+	v.setInt("TORCHELASTIC_MAX_RESTARTS", r.spec.Failure.MaxRestarts)
+	// Rank 0 hosts the store, so no attempt can read the keys of an earlier one.
+	v["TORCHELASTIC_USE_AGENT_STORE"] = "False"
+	if path := r.errorFile(); path != "" {
+		v["TORCHELASTIC_ERROR_FILE"] = path
+	}
+}
+
+// runID is the same for a job's attempts. torchrun calls a job without --rdzv-id "none".
+func (r *rank) runID() string {
+	if r.spec.Style == job.StyleTorchrun && !r.spec.Rendezvous.Standalone && r.spec.Rendezvous.ID == "" {
+		return "none"
+	}
+	return cmp.Or(r.spec.Rendezvous.ID, r.attempt.JobID)
+}
+
+func (r *rank) setTorchDefaults(v variables) {
+	v.setDefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+	if r.localSize() > 1 {
+		v.setDefault("OMP_NUM_THREADS", "1")
+	}
+	signals := "SIGTERM,SIGINT,SIGHUP,SIGQUIT"
+	if numbers := r.spec.Failure.StopSignals; len(numbers) > 0 {
+		names := make([]string, len(numbers))
+		for i, number := range numbers {
+			names[i] = unix.SignalName(syscall.Signal(number))
+		}
+		signals = strings.Join(names, ",")
+	}
+	v["TORCHELASTIC_SIGNALS_TO_HANDLE"] = signals
+}
+
+func (r *rank) setMPIVariables(v variables) {
+	v.setInt("OMPI_COMM_WORLD_RANK", r.rank)
+	v.setInt("OMPI_COMM_WORLD_SIZE", r.plan.Size)
+	v.setInt("OMPI_COMM_WORLD_LOCAL_RANK", r.local)
+	v.setInt("OMPI_COMM_WORLD_LOCAL_SIZE", r.localSize())
+	v.setInt("OMPI_COMM_WORLD_NODE_RANK", r.local) // not the node's index: the rank's, among the node's
+	v.setInt("OMPI_UNIVERSE_SIZE", r.plan.Size)
+	v.setInt("MPI_LOCALRANKID", r.local)
+	v.setInt("MPI_LOCALNRANKS", r.localSize())
+	if r.plan.PMI {
+		v.setInt("PMI_RANK", r.rank)
+		v.setInt("PMI_SIZE", r.plan.Size)
+		v["PMI_HOSTNAME"] = r.site.Survey.Hostname
+	}
+	if r.spec.Style == job.StyleMpirun {
+		v.setDefault("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")
+	}
+}
+
+// setSlurmVariables describes the rank in place of the task that Slurm started.
+func (r *rank) setSlurmVariables(v variables) {
+	v.setInt("SLURM_PROCID", r.rank)
+	v.setInt("SLURM_LOCALID", r.local)
+	v.setInt("SLURM_NTASKS", r.plan.Size)
+	for _, name := range []string{"SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"} {
+		if v[name] != "" {
+			v.setInt(name, r.plan.Size)
+		}
+	}
+}
+
+// deviceRank is the local rank by which a program picks its device.
+func (r *rank) deviceRank() int {
+	if r.spec.Layout.VirtualLocalRank {
+		return 0
+	}
+	return r.local
+}
+
+// showOwnDevice cuts the visibility variable down to this rank's entry. Where
+// no device was found, it goes by the text of CUDA's variable, as torchrun does.
+func (r *rank) showOwnDevice(v variables) error {
+	found := r.devices()
+	name, entries := cmp.Or(found.Variable, devices.VarCUDA), []string(nil)
+	for _, device := range found.List {
+		entries = append(entries, device.ID)
+	}
+	if list, set := v[name]; entries == nil && !set {
+		v.setInt(name, r.local)
+		return nil
+	} else if entries == nil {
+		entries = slices.DeleteFunc(strings.Split(list, ","), func(entry string) bool { return entry == "" })
+	}
+	if len(entries) == 0 || r.localSize() > len(entries) && !r.spec.Collectives.ShareDevices {
+		return job.Usagef("--virtual-local-rank needs a device for each of the %d ranks on %s, which shows %d: run fewer ranks, or add --share-devices",
+			r.localSize(), r.host(), len(entries))
+	}
+	v[name] = strings.TrimSpace(entries[r.local%len(entries)])
+	return nil
+}

@@ -1,0 +1,191 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// Place spreads the job's ranks over nodes, and chooses the backend and the MPI wiring.
+func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
+	if len(nodes) == 0 {
+		return job.Plan{}, job.Usagef("the job has no node")
+	}
+	rooms := make([]room, len(nodes))
+	for i := range nodes {
+		rooms[i] = roomOf(spec, &nodes[i])
+	}
+	p := job.Plan{ProgramSizes: programSizes(spec, rooms)}
+	for _, size := range p.ProgramSizes {
+		p.Size += size
+	}
+	counts, err := share(spec, rooms, p.Size)
+	if err != nil {
+		return job.Plan{}, err
+	}
+	if spec.Rendezvous.MaxNodes > 1 && len(counts) < len(nodes) {
+		return job.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: use --nproc-per-node", p.Size, len(nodes))
+	}
+	nodes = nodes[:len(counts)]
+	for i, ranks := range number(counts, spec.Layout.MapBy == job.UnitNode || spec.Layout.RankByNode) {
+		p.Nodes = append(p.Nodes, job.PlacedNode{Name: rooms[i].name, Ranks: ranks})
+		for _, note := range nodes[i].Survey.Notes {
+			if !slices.Contains(p.Notes, note) {
+				p.Notes = append(p.Notes, note)
+			}
+		}
+	}
+	if err := chooseBackend(spec, nodes, &p); err != nil {
+		return job.Plan{}, err
+	}
+	chooseMPI(spec, nodes, &p)
+	return p, check(spec, nodes, &p)
+}
+
+// room is how many ranks a node takes.
+type room struct {
+	name string
+	// slots is its share without -np. stated says that the user or the scheduler gave the number.
+	slots  int
+	stated bool
+	// limit may not be passed, for the given reason.
+	limit  int
+	reason string
+}
+
+func roomOf(spec *job.Spec, node *job.Node) room {
+	s := &node.Survey
+	r := room{name: cmp.Or(node.Host.Name, s.Hostname), limit: cmp.Or(s.MaxRanks, job.MaxRanksPerNode), reason: cmp.Or(s.Limit, "gorun's limit for one node")}
+	lower := func(limit int, reason string) {
+		if limit > 0 && limit < r.limit {
+			r.limit, r.reason = limit, reason
+		}
+	}
+	hostSlots := cmp.Or(node.Host.Slots, spec.Nodes.DefaultSlots)
+	r.slots = cmp.Or(s.PerNode, hostSlots)
+	if r.stated = r.slots > 0; !r.stated {
+		r.slots = max(len(s.Devices.List), 1)
+	}
+	lower(s.PerNode, "the number of ranks a node that was asked for")
+	lower(node.Host.MaxSlots, "its max_slots")
+	if spec.Layout.NoOversubscribe {
+		cpus := len(s.Parts[job.UnitCore])
+		if spec.Layout.HardwareThreads {
+			cpus = len(s.CPUs)
+		}
+		lower(cmp.Or(hostSlots, cpus), "its slots, under --nooversubscribe")
+	}
+	return r
+}
+
+// programSizes gives a lone program without -np every slot, and one of several a single rank.
+func programSizes(spec *job.Spec, rooms []room) []int {
+	sizes := make([]int, len(spec.Programs))
+	for i, program := range spec.Programs {
+		sizes[i] = max(program.Ranks, 1)
+	}
+	if len(sizes) == 1 && spec.Programs[0].Ranks == 0 {
+		sizes[0] = 0
+		for _, r := range rooms {
+			sizes[0] += r.slots
+		}
+	}
+	return sizes
+}
+
+// share returns how many ranks each node runs, without the nodes at the end that run none.
+// Stated slots are filled in order. Other ranks are dealt to the nodes in turn: first as far
+// as each node's slots, then beyond.
+func share(spec *job.Spec, rooms []room, size int) ([]int, error) {
+	if err := checkSize(rooms, size); err != nil {
+		return nil, err
+	}
+	counts := make([]int, len(rooms))
+	deal := func(bound func(room) int) {
+		for dealt := true; dealt && size > 0; {
+			dealt = false
+			for i := 0; i < len(rooms) && size > 0; i++ {
+				if counts[i] < bound(rooms[i]) {
+					counts[i], size, dealt = counts[i]+1, size-1, true
+				}
+			}
+		}
+	}
+	slots := func(r room) int { return min(r.slots, r.limit) }
+	if spec.Layout.MapBy != job.UnitNode && slices.ContainsFunc(rooms, func(r room) bool { return r.stated }) {
+		for i, r := range rooms {
+			counts[i] = min(slots(r), size)
+			size -= counts[i]
+		}
+	}
+	deal(slots)
+	deal(func(r room) int { return r.limit })
+	if end := slices.Index(counts, 0); end >= 0 {
+		counts = counts[:end]
+	}
+	return counts, nil
+}
+
+func checkSize(rooms []room, size int) error {
+	if size > job.MaxRanks {
+		return job.Usagef("%d ranks are too many: the limit is %d", size, job.MaxRanks)
+	}
+	total := 0
+	for _, r := range rooms {
+		total += r.limit
+	}
+	first := rooms[0]
+	switch {
+	case size <= total:
+		return nil
+	case len(rooms) == 1:
+		return job.Usagef("%d ranks are too many: the limit on %s is %d (%s)", size, first.name, first.limit, first.reason)
+	}
+	return job.Usagef("%d ranks are too many: the limit on these %d nodes is %d, of which %s takes %d (%s)",
+		size, len(rooms), total, first.name, first.limit, first.reason)
+}
+
+// number gives out ranks, node after node or to the nodes in turn.
+func number(counts []int, inTurn bool) [][]int {
+	ranks := make([][]int, len(counts))
+	for next, before := 0, -1; next != before; {
+		before = next
+		for i, count := range counts {
+			for len(ranks[i]) < count {
+				ranks[i] = append(ranks[i], next)
+				if next++; inTurn {
+					break
+				}
+			}
+		}
+	}
+	return ranks
+}
+
+func chooseMPI(spec *job.Spec, nodes []job.Node, p *job.Plan) {
+	asked := spec.Collectives.MPI
+	p.PMI, p.PMIx = asked == job.MPIPMI, asked == job.MPIPMIx
+	if asked == job.MPIAuto && spec.Style != job.StyleTorchrun {
+		p.PMI = true
+		p.PMIx = spec.Style == job.StyleMpirun || slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.OpenMPI })
+	}
+}
+
+// check finds what would fail on one node, before any other starts its ranks.
+func check(spec *job.Spec, nodes []job.Node, p *job.Plan) error {
+	if problem := nodes[0].Survey.PortError; problem != "" {
+		return job.Errorf(job.ExitInternal, "on %s, %s", p.Nodes[0].Name, problem)
+	}
+	if spec.Output.Stdin >= p.Size {
+		return job.Usagef("--stdin %d: the job's last rank is %d", spec.Output.Stdin, p.Size-1)
+	}
+	for i, placed := range p.Nodes {
+		s := &nodes[i].Survey
+		if _, err := bind(&spec.Layout, s, devicesFor(p.Backend, s), len(placed.Ranks)); err != nil {
+			return fmt.Errorf("on %s, %w", placed.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// shippedVendors says whose devices gorun's own plugins drive, so that none is
+// started in vain. Any other plugin has to be asked.
+var shippedVendors = map[string][]string{
+	hostBackend: nil,
+	"nccl":      {devices.NVIDIA, devices.AMD},
+	"sdma":      {devices.NVIDIA, devices.AMD},
+	"hccl":      {devices.Ascend},
+}
+
+// surveyBackends finds the node's devices, and the backends that could drive them.
+func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *job.Survey) error {
+	visible := slices.DeleteFunc(devices.All(environ.lookup), func(set devices.Set) bool { return len(set.List) == 0 })
+	if len(visible) > 0 {
+		s.Devices = devicesOf(visible[0].Vendor, visible[0].Variable, visible[0].List)
+	}
+	if spec.Collectives.Backend == job.BackendAuto {
+		describePlugins(ctx, visible, environ, s)
+	} else if err := probePlugin(ctx, &spec.Collectives, environ, s); err != nil {
+		return err
+	}
+	if len(s.Backends) > 0 && len(s.Backends[0].Devices.List) > 0 {
+		s.Devices = s.Backends[0].Devices
+	}
+	return nil
+}
+
+// describePlugins lists the backends with devices, best first. It loads no vendor library.
+func describePlugins(ctx context.Context, visible []devices.Set, environ variables, s *job.Survey) {
+	plugins := slices.DeleteFunc(pluginhost.List(environ.get), func(p pluginhost.Plugin) bool {
+		vendors, shipped := shippedVendors[p.Name]
+		return shipped && !slices.ContainsFunc(visible, func(set devices.Set) bool { return slices.Contains(vendors, set.Vendor) })
+	})
+	if len(plugins) == 0 {
+		return
+	}
+	for _, report := range pluginhost.InspectAll(ctx, plugins, pluginhost.Query{Environ: environ.pairs()}) {
+		if report.Err != nil {
+			s.Notes = append(s.Notes, fmt.Sprintf("--backend auto leaves out %s: %v", report.Name, report.Err))
+		} else if len(report.Description.Devices) > 0 {
+			s.Backends = append(s.Backends, backendOf(report.Name, &report.Description))
+		}
+	}
+	slices.SortStableFunc(s.Backends, func(a, b job.Backend) int { return cmp.Compare(b.Priority, a.Priority) })
+}
+
+// probePlugin has the backend that --backend names load its libraries.
+func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *job.Survey) error {
+	if c.Backend == hostBackend && c.Placement != env.PlacementPlugin {
+		return nil
+	}
+	path, err := pluginhost.Find(c.Backend, environ.get)
+	switch {
+	case errors.Is(err, pluginhost.ErrNotFound) && c.Placement == env.PlacementRank:
+		return nil
+	case errors.Is(err, pluginhost.ErrNotFound) && c.Placement == env.PlacementAuto:
+		return job.Usagef("--backend: %w; if the program links this backend, add --placement rank", err)
+	case err != nil:
+		return job.Usagef("--backend: %w", err)
+	}
+	report, _ := pluginhost.Inspect(ctx, path, pluginhost.Query{Environ: environ.pairs(), Probe: true, Options: c.Options})
+	if err := report.Unusable(); err != nil {
+		return err
+	}
+	s.Backends = []job.Backend{backendOf(c.Backend, &report.Description)}
+	return nil
+}
+
+func backendOf(name string, d *backend.Description) job.Backend {
+	return job.Backend{
+		Name: name, Priority: d.Priority, SingleNode: d.SingleNode, SharesDevices: d.SharesDevices,
+		Devices: devicesOf(d.Vendor, d.VisibilityVariable, d.Devices),
+	}
+}
+
+func devicesOf(vendor, variable string, list []backend.Device) job.Devices {
+	found := job.Devices{Vendor: vendor, Variable: variable}
+	for _, device := range list {
+		found.List = append(found.List, job.Device{ID: device.ID, Model: device.Model, NUMANode: device.NUMANode})
+	}
+	return found
+}

@@ -1,0 +1,254 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// defaultPath is searched if PATH is not set, as by execvp.
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
+// command is a program as found on this node. Its argument vector is head and then rest.
+type command struct {
+	path, dir  string
+	head, rest []string
+}
+
+// finder looks for files as a rank would: from its directory, with its PATH.
+type finder struct {
+	dir     string
+	folders []string
+}
+
+// resolve finds a program, and the interpreter that it needs, if any.
+func resolve(spec *job.Spec, program *job.Program, environ variables) (command, error) {
+	f := finder{dir: cmp.Or(string(spec.Dir), ".")}
+	f.dir = f.abs(string(program.Dir))
+	if info, err := os.Stat(f.dir); err != nil || !info.IsDir() {
+		return command{}, job.Usagef("the working directory %s: %w: create it, or choose another with --wdir", f.dir, reason(err, unix.ENOTDIR))
+	}
+	path, ok := environ.lookup("PATH")
+	if !ok {
+		path = cmp.Or(spec.Environ.Getenv("PATH"), defaultPath)
+	}
+	// MPI's launchers also take a bare name from the working directory.
+	f.folders = slices.Concat(filepath.SplitList(string(program.Path)), filepath.SplitList(path), []string{"."})
+
+	name := program.Args[0]
+	c := command{dir: f.dir, rest: program.Args[1:]}
+	var err error
+	switch kind := cmp.Or(program.Kind, f.guessKind(spec.Style, name)); kind {
+	case job.KindModule:
+		c.path, err = f.python(spec.Torch.Interpreter)
+		c.head = []string{c.path, "-u", "-m", name}
+	case job.KindScript:
+		if name, err = f.script(name); err == nil {
+			c.path, err = f.python(spec.Torch.Interpreter)
+		}
+		c.head = []string{c.path, "-u", name}
+	default:
+		if c.path, err = f.executable(name); err == nil {
+			c.head = []string{name}
+			err = c.checkFormat(f)
+		}
+	}
+	return c, err
+}
+
+// guessKind takes a .py file for a script, unless mpirun would execute it. Like
+// torchrun, that style also gives Python whatever cannot run by itself.
+func (f finder) guessKind(style job.Style, name string) job.Kind {
+	path := f.abs(name)
+	line, hasShebang := shebang(firstBytes(path))
+	runs := hasShebang && checkExecutable(path) == nil
+	switch {
+	case strings.HasSuffix(name, ".py") && (style != job.StyleMpirun || !runs):
+		return job.KindScript
+	case style != job.StyleTorchrun:
+	case hasShebang && strings.Contains(line, "python"), exists(filepath.Join(path, "__main__.py")):
+		return job.KindScript
+	case !hasShebang && strings.Contains(name, "/") && errors.Is(checkExecutable(path), unix.EACCES) && !bytes.HasPrefix(firstBytes(path), []byte(elf.ELFMAG)):
+		return job.KindScript
+	}
+	return job.KindDirect
+}
+
+// abs does not clean the path, which would change the meaning of link/..
+func (f finder) abs(path string) string {
+	path = strings.TrimPrefix(path, "./")
+	switch {
+	case filepath.IsAbs(path):
+		return path
+	case path == "" || path == ".":
+		return f.dir
+	}
+	return strings.TrimSuffix(f.dir, "/") + "/" + path
+}
+
+func (f finder) candidates(name string) []string {
+	if strings.Contains(name, "/") {
+		return []string{f.abs(name)}
+	}
+	paths := make([]string, len(f.folders))
+	for i, folder := range f.folders {
+		paths[i] = strings.TrimSuffix(f.abs(folder), "/") + "/" + name
+	}
+	return paths
+}
+
+// executable follows the shell: 127 for a missing program, 126 for one that cannot run.
+func (f finder) executable(name string) (string, error) {
+	var refused error
+	for _, path := range f.candidates(name) {
+		switch err := checkExecutable(path); {
+		case err == nil:
+			return path, nil
+		case refused != nil || name == "" || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR):
+		case errors.Is(err, unix.EACCES) && exists(path):
+			refused = job.Errorf(job.ExitNotExecutable, "%s is not executable: run chmod +x on it, or name its interpreter first", path)
+		case strings.Contains(name, "/"):
+			refused = job.Errorf(job.ExitNotExecutable, "%s is not executable: %w", path, err)
+		}
+	}
+	switch {
+	case refused != nil:
+		return "", refused
+	case strings.Contains(name, "/"):
+		return "", job.Errorf(job.ExitNotFound, "%s: not found (no such file from %s): check the path", name, f.dir)
+	case strings.Contains(name, "="):
+		return "", job.Errorf(job.ExitNotFound, "%s: not found: to set a variable, write -x %[1]s", name)
+	}
+	return "", job.Errorf(job.ExitNotFound, "%s: not found on PATH or in %s: check the name, or give its path", cmp.Or(name, `""`), f.dir)
+}
+
+func (f finder) script(name string) (string, error) {
+	if exists(f.abs(name)) {
+		return name, nil
+	}
+	for _, path := range f.candidates(name) {
+		if exists(path) {
+			return path, nil
+		}
+	}
+	return "", job.Errorf(job.ExitNotFound, "%s: not found (no such file from %s): check the path", name, f.dir)
+}
+
+func (f finder) python(chosen string) (string, error) {
+	if chosen != "" {
+		path, err := f.executable(chosen)
+		if err != nil {
+			err = job.Errorf(job.ExitCode(err), "PYTHON_EXEC: %w", err)
+		}
+		return path, err
+	}
+	// The first folder with either name is the active environment.
+	for _, folder := range f.folders[:len(f.folders)-1] {
+		for _, name := range []string{"python3", "python"} {
+			if path := f.abs(folder) + "/" + name; checkExecutable(path) == nil {
+				return path, nil
+			}
+		}
+	}
+	return "", job.Errorf(job.ExitNotFound, "python3: not found on PATH: activate an environment, or name the interpreter in PYTHON_EXEC")
+}
+
+// checkFormat finds now what execve would report as a puzzling "no such file",
+// and gives a text file without #! to the shell, as execvp does.
+func (c *command) checkFormat(f finder) error {
+	start := firstBytes(c.path)
+	line, hasShebang := shebang(start)
+	if !hasShebang {
+		if start != nil && !bytes.ContainsRune(start, 0) {
+			c.path, c.head = "/bin/sh", []string{"sh", c.path}
+		}
+		return nil
+	}
+	interpreter, _, _ := strings.Cut(strings.ReplaceAll(line, "\t", " "), " ")
+	switch {
+	case interpreter == "" || exists(f.abs(interpreter)):
+		return nil
+	case strings.HasSuffix(interpreter, "\r"):
+		return job.Errorf(job.ExitNotExecutable, "%s has Windows line endings: convert it with dos2unix", c.path)
+	}
+	return job.Errorf(job.ExitNotExecutable, "%s needs the interpreter %s, which is not there: correct its first line", c.path, interpreter)
+}
+
+// usesOpenMPI also looks at the first arguments, for commands such as valgrind ./program.
+func (c *command) usesOpenMPI() bool {
+	if linksOpenMPI(c.path) {
+		return true
+	}
+	return slices.ContainsFunc(c.rest[:min(len(c.rest), 16)], func(arg string) bool {
+		path := finder{dir: c.dir}.abs(arg)
+		return checkExecutable(path) == nil && linksOpenMPI(path)
+	})
+}
+
+// linksOpenMPI goes by library versions: Open MPI's are 20 (release 2) and 40 and up, MPICH's 12.
+func linksOpenMPI(path string) bool {
+	file, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	libraries, _ := file.ImportedLibraries() // none, for a static program
+	return slices.ContainsFunc(libraries, func(library string) bool {
+		name, version, _ := strings.Cut(library, ".so.")
+		return (name == "libmpi" || strings.HasPrefix(name, "libmpi_") || name == "liboshmem") && len(version) == 2 && version >= "20"
+	})
+}
+
+func checkExecutable(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return reason(err, nil)
+	case info.IsDir():
+		return unix.EISDIR
+	case !info.Mode().IsRegular():
+		return unix.EACCES
+	}
+	return unix.Access(path, unix.X_OK)
+}
+
+// firstBytes returns what the kernel reads of a program, or nil if that is not a readable file.
+func firstBytes(path string) []byte {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	start := make([]byte, 256)
+	n, _ := file.Read(start) // an empty file gives nothing
+	return start[:n]
+}
+
+func shebang(start []byte) (string, bool) {
+	line, _, _ := strings.Cut(string(start), "\n")
+	line, found := strings.CutPrefix(line, "#!")
+	return strings.TrimLeft(line, " \t"), found
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// reason strips the operation and the path from an error of package os.
+func reason(err, otherwise error) error {
+	return cmp.Or(errors.Unwrap(err), err, otherwise)
+}

@@ -1,0 +1,141 @@
+// Package plan turns a [job.Spec] into the commands that start its ranks. Each
+// agent takes a [Survey] of its node, the coordinator has [Place] spread the
+// ranks over the nodes, and each agent asks [Launches] how to start its own.
+package plan
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// Survey looks at this node, once for each attempt. Errors carry an exit code.
+func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
+	var s job.Survey
+	var err error
+	if s.Hostname, err = os.Hostname(); err != nil {
+		return s, fmt.Errorf("read the host's name: %w", err)
+	}
+	if err := surveyPrograms(spec, &s); err != nil {
+		return s, err
+	}
+	// Devices are the node's: no program can have a list of its own.
+	environ := inherited(spec, s.Hostname, false)
+	environ.setPairs(spec.Programs[0].Env)
+	if err := surveyCPUs(spec, devices.SysrootOf(environ.lookup), &s); err != nil {
+		return s, err
+	}
+	if err := surveyBackends(ctx, spec, environ, &s); err != nil {
+		return s, err
+	}
+	if s.PerNode, err = ranksPerNode(&spec.Layout, &s); err != nil {
+		return s, err
+	}
+	s.MaxRanks, s.Limit = rankLimit()
+	if spec.Style != job.StyleMpirun {
+		if s.Port, err = masterPort(&spec.Rendezvous); err != nil {
+			s.PortError = err.Error()
+		}
+	}
+	return s, nil
+}
+
+// surveyPrograms fails if no program can run here. One of several may be meant
+// for other nodes, so that is left to [Launches].
+func surveyPrograms(spec *job.Spec, s *job.Survey) error {
+	if len(spec.Programs) == 0 {
+		return job.Usagef("no program to run")
+	}
+	var failures []error
+	for i := range spec.Programs {
+		program := &spec.Programs[i]
+		found, err := resolve(spec, program, programEnviron(spec, program, s.Hostname))
+		if err != nil {
+			failures = append(failures, err)
+		} else if spec.Style == job.StyleGorun && spec.Collectives.MPI == job.MPIAuto {
+			s.OpenMPI = s.OpenMPI || found.usesOpenMPI()
+		}
+	}
+	if len(failures) == len(spec.Programs) {
+		return failures[0]
+	}
+	return nil
+}
+
+// surveyCPUs reads only the topology that the layout needs: it takes a file for each core.
+func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
+	allowed, err := root.AllowedCPUs()
+	if err != nil {
+		return err
+	}
+	layout := &spec.Layout
+	s.CPUs = allowed
+	if layout.CPUSet != nil {
+		if s.CPUs = intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
+			return job.Usagef("--cpu-set %s has none of the CPUs that this job may use on %s (%s)",
+				devices.FormatCPUList(layout.CPUSet), s.Hostname, devices.FormatCPUList(allowed))
+		}
+	}
+	units := []job.Unit{layout.PerUnit}
+	if binds(layout) {
+		units = append(units, layout.MapBy, layout.BindTo, job.UnitNUMA, job.UnitCore)
+	} else if layout.NoOversubscribe {
+		units = append(units, job.UnitCore)
+	}
+	for _, unit := range units {
+		if isPart(unit) && s.Parts[unit] == nil {
+			if s.Parts == nil {
+				s.Parts = map[job.Unit][]job.Part{}
+			}
+			s.Parts[unit] = root.Parts(unit, s.CPUs)
+		}
+	}
+	return nil
+}
+
+// isPart reports whether a unit divides a node's CPUs.
+func isPart(unit job.Unit) bool {
+	return slices.Contains([]job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitL2, job.UnitL1, job.UnitCore, job.UnitThread}, unit)
+}
+
+func ranksPerNode(layout *job.Layout, s *job.Survey) (int, error) {
+	units := 1
+	switch unit := layout.PerUnit; {
+	case isPart(unit):
+		units = len(s.Parts[unit])
+	case unit == job.UnitAuto && len(s.Devices.List) == 0:
+		units = len(s.CPUs)
+	case unit == job.UnitAuto || unit == job.UnitDevice:
+		if units = len(s.Devices.List); units == 0 {
+			return 0, job.Usagef("one rank a device was asked for, but %s shows none (see gorun doctor): give a number", s.Hostname)
+		}
+	}
+	return layout.PerNode * units, nil
+}
+
+// What an agent needs: two output pipes, a PMI socket, a control socket and a process handle for each rank.
+const (
+	descriptorsPerRank = 5
+	descriptorsSpare   = 32
+)
+
+// rankLimit returns how many ranks the agent has the means to run, and what sets that limit.
+func rankLimit() (int, string) {
+	limit, reason := uint64(job.MaxRanksPerNode), ""
+	var files, processes unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
+		if n := max((max(files.Cur, descriptorsSpare)-descriptorsSpare)/descriptorsPerRank, 1); n < limit {
+			limit, reason = n, fmt.Sprintf("ulimit -Hn allows %d open files", files.Max)
+		}
+	}
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &processes) == nil && os.Geteuid() != 0 && processes.Cur < limit {
+		limit, reason = max(processes.Cur, 1), fmt.Sprintf("ulimit -u allows %d processes", processes.Cur)
+	}
+	return int(limit), reason
+}
