@@ -3,3 +3,9 @@
 .PHONY: proto
 proto:
 	protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. internal/pluginpb/backend.proto
+
+# The example is a module of its own. It stays out of bin/, where its
+# imaginary devices would win --backend auto.
+all: bin/examples/gorun-plugin-toy
+bin/examples/gorun-plugin-toy: FORCE
+	cd examples/plugin && CGO_ENABLED=0 $(GO_BUILD) -o $(abspath $@) .
