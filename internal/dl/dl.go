@@ -66,9 +66,8 @@ func (l *Library) Symbol(name string) unsafe.Pointer {
 
 // Bind fills table, a C struct of function pointers, with the symbols that
 // names lists in the same order, separated by spaces. A name that starts with
-// "?" may be absent, and "-" leaves its pointer alone. Each symbol is taken
-// from the first library that has it.
-func Bind(table unsafe.Pointer, names string, libraries ...*Library) error {
+// "?" may be absent, and "-" leaves its pointer alone.
+func Bind(table unsafe.Pointer, names string, library *Library) error {
 	list := strings.Fields(names)
 	pointers := unsafe.Slice((*unsafe.Pointer)(table), len(list))
 	var missing []string
@@ -77,12 +76,7 @@ func Bind(table unsafe.Pointer, names string, libraries ...*Library) error {
 			continue
 		}
 		name, optional := strings.CutPrefix(name, "?")
-		for _, library := range libraries {
-			if pointers[i] = library.Symbol(name); pointers[i] != nil {
-				break
-			}
-		}
-		if pointers[i] == nil && !optional {
+		if pointers[i] = library.Symbol(name); pointers[i] == nil && !optional {
 			missing = append(missing, name)
 		}
 	}
@@ -91,7 +85,7 @@ func Bind(table unsafe.Pointer, names string, libraries ...*Library) error {
 		missing = append(missing[:shown], fmt.Sprintf("%d more", more))
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("%s lacks %s", libraries[0].Path, strings.Join(missing, ", "))
+		return fmt.Errorf("%s lacks %s", library.Path, strings.Join(missing, ", "))
 	}
 	return nil
 }

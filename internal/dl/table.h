@@ -17,4 +17,9 @@
 #define DL_CONSTANT(name, value) k_##name = value,
 #define DL_UNWRAP(...) __VA_ARGS__
 
+// Defines a C function that calls a field of a table, which Go cannot do itself.
+#define DL_CALL(table, name, result, field, parameters, arguments) \
+	static inline result name(const table *f DL_AFTER_TABLE parameters) { return f->field arguments; }
+#define DL_AFTER_TABLE(...) __VA_OPT__(, ) __VA_ARGS__
+
 #endif

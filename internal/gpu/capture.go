@@ -20,10 +20,3 @@ func (d *Device) CaptureID(stream Stream) (uint64, error) {
 	}
 	return uint64(id) + 1, nil
 }
-
-// Idle reports whether all streams from NewStream are empty and outside any capture.
-func (s *Session) Idle() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.idle()
-}

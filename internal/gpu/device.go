@@ -12,6 +12,9 @@ import (
 	"fmt"
 	"runtime"
 	"unsafe"
+
+	"github.com/gorun-hpc/gorun/internal/accel"
+	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // Device is one GPU.
@@ -126,9 +129,7 @@ func (d *Device) Unimport(base uint64) error {
 
 // HostAddress returns the address by which [Device.Copy] takes host memory.
 // The memory must not be on a goroutine's stack.
-func HostAddress(memory []byte) uint64 {
-	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory))))
-}
+func HostAddress(memory []byte) uint64 { return accel.Address(backend.Buffer{Host: memory}) }
 
 // Register pins mapped host memory, so that copies to and from it run on a copy
 // engine. It returns the address by which kernels, WriteValue and WaitValue reach it.

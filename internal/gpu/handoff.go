@@ -17,7 +17,7 @@ import (
 // This file passes a program's own memory and streams between two processes.
 
 // wordSet holds the words of Signal and Await. Their pages stay pinned until
-// Close, so the heap must not give them back or put buffers on them before then.
+// Close, so they come from a segment and not from the heap.
 type wordSet struct {
 	mu      sync.Mutex
 	pages   map[*byte]pinnedPage
@@ -63,6 +63,13 @@ func (w *wordSet) release() {
 			word.Store(value)
 		}
 	}
+}
+
+// forget stops release from touching words whose memory is about to go.
+func (w *wordSet) forget() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.awaited)
 }
 
 func (w *wordSet) close(d *Device) (err error) {

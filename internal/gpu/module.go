@@ -93,7 +93,7 @@ func (d *Device) Launch(stream Stream, kernel Kernel, grid Grid, arguments ...ui
 func (d *Device) CompileHIP(source string) ([]byte, error) {
 	search := dl.Search{
 		Name: "hiprtc", Variable: "GORUN_HIPRTC_LIBRARY", Install: "install ROCm's hiprtc",
-		Sonames: []string{"libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5"},
+		Sonames: []string{"libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6"},
 		Dirs:    append([]string{filepath.Dir(d.Runtime.Library.Path)}, ROCmDirs()...),
 	}
 	library, err := search.Open()

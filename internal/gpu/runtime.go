@@ -28,10 +28,10 @@ const (
 	HIP  Platform = "HIP"
 )
 
-// The oldest runtimes with every function that we bind, as they number themselves.
+// The oldest runtimes with every function and value that we use, as they number themselves.
 const (
 	oldestCUDA = 11_07_0
-	oldestHIP  = 5_04_00000
+	oldestHIP  = 6_00_00000
 )
 
 // ROCmDirs lists the folders in which ROCm keeps its libraries.
@@ -45,8 +45,8 @@ func ROCmDirs() []string {
 func (p Platform) search() dl.Search {
 	if p == HIP {
 		return dl.Search{
-			Name: "HIP", Variable: "GORUN_HIP_LIBRARY", Install: "install ROCm 5.4 or later",
-			Sonames: []string{"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"},
+			Name: "HIP", Variable: "GORUN_HIP_LIBRARY", Install: "install ROCm 6.0 or later",
+			Sonames: []string{"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"},
 			PipDirs: []string{"torch/lib"}, Dirs: ROCmDirs(),
 		}
 	}

@@ -70,7 +70,7 @@ bool sim_wait(sim_stream *stream, sim_event *event, const char *call); // false 
 bool sim_event_captured(sim_event *event);
 bool sim_event_reached(sim_event *event);
 
-bool sim_capturing(sim_stream *stream);
+sim_graph *sim_capturing(sim_stream *stream); // NULL outside a capture
 bool sim_any_capture(void);
 void sim_spoil_captures(void);
 void sim_capture_begin(sim_stream *stream);

@@ -304,7 +304,9 @@ static void run_wait(void *data) {
 	store *w = data;
 	for (unsigned nap = 20;; nap += nap < 500 ? 20 : 0) {
 		uint32_t word = atomic_load((_Atomic uint32_t *)sim_memory(w->addr, 4));
-		if (w->detail == GPU_WAIT_EQUAL ? word == w->value : PICK((int32_t)(word - w->value) >= 0, word >= w->value))
+		if (w->detail == GPU_WAIT_ANY_BIT ? (word & w->value) != 0
+		    : w->detail == GPU_WAIT_EQUAL ? word == w->value
+		                                  : PICK((int32_t)(word - w->value) >= 0, word >= w->value))
 			return;
 		usleep(nap);
 	}
@@ -314,7 +316,7 @@ static int enqueue_word(const char *call, sim_work *work, gpu_handle stream, sto
 	NEED_STREAM();
 	sim_space space = sim_find(w.addr, 4).space;
 	REQUIRE(w.addr % 4 == 0 && space != SIM_PAGEABLE && space != SIM_STRADDLING, GPU_INVALID_VALUE);
-	REQUIRE(w.detail <= (work == run_wait ? GPU_WAIT_EQUAL : 0), GPU_INVALID_VALUE);
+	REQUIRE(w.detail <= (work == run_wait ? GPU_WAIT_ANY_BIT : 0), GPU_INVALID_VALUE);
 	sim_enqueue(s, call, 4, work, &w, sizeof w);
 	return 0;
 }
@@ -366,7 +368,16 @@ int PICK(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode)(
 
 int PICK(cuStreamIsCapturing, hipStreamIsCapturing)(gpu_handle stream, int *status) {
 	NEED_STREAM();
-	*status = sim_capturing(s);
+	*status = sim_capturing(s) != NULL;
+	return 0;
+}
+
+int PICK(cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2)(gpu_handle stream, int *status, unsigned long long *id, gpu_handle *graph,
+                                                                const gpu_handle **nodes, size_t *count) {
+	NEED_STREAM();
+	REQUIRE(!graph && !nodes && !count, GPU_INVALID_VALUE);
+	*id = (uintptr_t)sim_capturing(s);
+	*status = *id != 0;
 	return 0;
 }
 
@@ -417,7 +428,7 @@ int PICK(cuModuleUnload, hipModuleUnload)(gpu_handle module) {
 int PICK(cuModuleGetFunction, hipModuleGetFunction)(gpu_handle *function, gpu_handle module, const char *name) {
 	NEED_CONTEXT();
 	const char *path = getenv("GORUN_DOUBLE_KERNELS");
-	void *kernels = path && *path ? dlopen(path, RTLD_NOW) : NULL;
+	void *kernels = dlopen(path && *path ? path : "sdma-kernels.so", RTLD_NOW);
 	REQUIRE(module == MODULE && kernels != NULL, NOT_FOUND);
 	return (*function = (uintptr_t)dlsym(kernels, name)) ? 0 : NOT_FOUND;
 }

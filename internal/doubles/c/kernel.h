@@ -1,5 +1,6 @@
 // How a test gives the CUDA and HIP doubles a host version of a kernel: the
-// library that GORUN_DOUBLE_KERNELS names exports one of these under the kernel's name.
+// library that GORUN_DOUBLE_KERNELS names, or else sdma-kernels.so beside the
+// doubles, exports one of these under the kernel's name.
 #ifndef GORUN_DOUBLE_KERNEL_H
 #define GORUN_DOUBLE_KERNEL_H
 

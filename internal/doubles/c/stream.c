@@ -309,7 +309,7 @@ bool sim_event_reached(sim_event *e) {
 	return !e->at.stream || e->at.stream->finished >= e->at.count;
 }
 
-bool sim_capturing(sim_stream *s) {
+sim_graph *sim_capturing(sim_stream *s) {
 	LOCK_SCOPE();
 	return s->capture;
 }

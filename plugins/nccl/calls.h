@@ -1,0 +1,31 @@
+// The table of NCCL's functions, and a C function for each.
+#ifndef GORUN_NCCL_CALLS_H
+#define GORUN_NCCL_CALLS_H
+
+#include <limits.h>
+
+#include "api.h"
+
+typedef struct {
+	NCCL_FUNCTIONS(DL_FIELD)
+} nccl_table;
+
+static inline const char *nccl_symbols(void) { return NCCL_FUNCTIONS(DL_NAME); }
+
+#define NCCL_CALL(result, field, symbol, parameters, arguments) DL_CALL(nccl_table, nccl_##field, result, field, parameters, arguments)
+NCCL_FUNCTIONS(NCCL_CALL)
+
+// The first release with non-blocking communicators, 2.14.
+enum { NCCL_OLDEST = 21400 };
+
+static inline int nccl_init_nonblocking(const nccl_table *f, nccl_handle *comm, int size, const nccl_id *id, int rank) {
+	nccl_config config = {sizeof config, NCCL_CONFIG_MAGIC, NCCL_OLDEST, 0, INT_MIN};
+	return f->init(comm, size, *id, rank, &config);
+}
+
+static inline int nccl_state(const nccl_table *f, nccl_handle comm) {
+	int state = 0;
+	return f->async_error(comm, &state) ?: state;
+}
+
+#endif

@@ -1,0 +1,89 @@
+// Package nccl is the backend for NVIDIA's NCCL and AMD's RCCL, which it opens
+// with dlopen. It runs in gorun-plugin-nccl, or inside a rank that imports it:
+//
+//	import _ "github.com/gorun-hpc/gorun/plugins/nccl"
+package nccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+func init() { backend.Register("nccl", New()) }
+
+// New returns the backend.
+func New() backend.Backend { return ncclBackend{} }
+
+type ncclBackend struct{}
+
+// The other kinds come by gorun's fallback, as one group of sends and receives,
+// which is how NCCL builds them too.
+var kinds = []backend.Kind{
+	backend.AllReduce, backend.Reduce, backend.Broadcast, backend.AllGather, backend.ReduceScatter,
+	backend.AllGatherV, backend.ReduceScatterV, backend.Barrier, backend.Batch,
+}
+
+func (ncclBackend) Describe() backend.Description {
+	d := gpu.Describe()
+	d.Name, d.Summary, d.Priority = "nccl", "NVIDIA GPUs through NCCL, AMD GPUs through RCCL", 50
+	d.Ordered, d.SharesDevices = true, true
+	for _, kind := range kinds {
+		d.Capabilities = append(d.Capabilities, backend.Capability{Kind: kind})
+	}
+	return d
+}
+
+func (ncclBackend) Probe(context.Context, map[string]string) backend.Status {
+	runtime, err := gpu.LoadDetected()
+	if err != nil {
+		return dl.Status(err)
+	}
+	lib, err := load(runtime.Platform)
+	if err != nil {
+		return dl.Status(err, runtime.Library)
+	}
+	return dl.Status(nil, runtime.Library, lib.info)
+}
+
+func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Session, error) {
+	runtime, err := gpu.LoadDetected()
+	if err != nil {
+		return nil, err
+	}
+	if config.ShareDevices && config.LocalSize > runtime.Devices {
+		if err := poseAsOwnHost(config); err != nil {
+			return nil, err
+		}
+	}
+	lib, err := load(runtime.Platform)
+	if err != nil {
+		return nil, err
+	}
+	device, err := runtime.OpenSession(config)
+	if err != nil {
+		return nil, err
+	}
+	return &session{Session: device, lib: lib, host: config.Host, comms: map[backend.Comm]*communicator{}}, nil
+}
+
+// poseAsOwnHost gets past NCCL's refusal of two ranks on one GPU of one host.
+// The ranks then talk over the network. NCCL reads these variables once a process.
+func poseAsOwnHost(config backend.Config) error {
+	err := os.Setenv("NCCL_HOSTID", fmt.Sprint("gorun-rank-", config.Rank))
+	if len(slices.Compact(slices.Clone(config.Nodes))) > 1 {
+		return err
+	}
+	for name, value := range map[string]string{"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"} {
+		if _, set := os.LookupEnv(name); !set {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
+}

@@ -1,0 +1,48 @@
+// Package headers compiles the backends' declarations against the vendors' own headers.
+package headers
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+func compile(t *testing.T, check string, includes ...string) {
+	t.Parallel()
+	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-DCHECK_" + check, "-I" + testenv.Root(t), "testdata/abi.cc"}
+	for _, dir := range includes {
+		args = append(args, "-I"+dir)
+	}
+	if output, err := exec.Command(testenv.Program(t, "g++"), args...).CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, output)
+	}
+}
+
+func cudaInclude(t *testing.T) string {
+	return filepath.Dir(testenv.Peer(t, "cuda-headers/targets/x86_64-linux/include/cuda.h"))
+}
+
+func TestCUDA(t *testing.T) { compile(t, "CUDA", cudaInclude(t)) }
+
+func TestNCCL(t *testing.T) {
+	compile(t, "NCCL", cudaInclude(t), filepath.Dir(testenv.Peer(t, "cuda-headers/include/nccl.h")))
+}
+
+func TestHIP(t *testing.T) {
+	if _, err := os.Stat("/usr/include/hip/hip_runtime_api.h"); err != nil {
+		testenv.Missing(t, "libamdhip64-dev")
+	}
+	compile(t, "HIP")
+}
+
+// No distribution packages CANN's headers, so this one runs only where CANN is installed.
+func TestCANN(t *testing.T) {
+	home := os.Getenv("ASCEND_HOME_PATH")
+	if home == "" {
+		t.Skip("CANN is missing: ASCEND_HOME_PATH is not set")
+	}
+	compile(t, "CANN", filepath.Join(home, "include"))
+}
