@@ -135,3 +135,15 @@ func (c *Client) Close() error {
 	<-c.done
 	return err
 }
+
+// SplitParts cuts the payload of an Exchanged or a Met into the members' parts.
+func SplitParts(joined []byte, sizes []int) ([][]byte, error) {
+	parts := make([][]byte, len(sizes))
+	for i, size := range sizes {
+		if size < 0 || size > len(joined) {
+			return nil, errors.New("the agent's reply is cut short")
+		}
+		parts[i], joined = joined[:size:size], joined[size:]
+	}
+	return parts, nil
+}

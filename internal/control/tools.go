@@ -8,7 +8,7 @@ const (
 	// rank's part in its next shell collective. A part whose connection closes
 	// before the others arrive is withdrawn.
 	TypeMeet = "meet"
-	// TypeContinue (Exchange and a payload, Exchanged and the payloads) is a
+	// TypeContinue (Continue and a payload, Exchanged and the payloads) is a
 	// further round of a collective whose Met had More set. Closing the
 	// connection fails the rounds that the rank has not taken part in.
 	TypeContinue = "continue"
@@ -23,7 +23,7 @@ const (
 // Limits of the key-value store, in bytes.
 const (
 	MaxKey   = 1 << 10
-	MaxValue = 16 << 20
+	MaxValue = 1 << 20
 	MaxStore = 256 << 20
 )
 
@@ -46,6 +46,13 @@ type Met struct {
 	Sizes   []int
 	// More lists the ranks that set Meet.More.
 	More []int
+}
+
+// Continue describes a further round of a shell collective.
+type Continue struct {
+	Round int
+	// Timeout, if positive, bounds the wait for the other members.
+	Timeout time.Duration
 }
 
 // Actions on the key-value store.

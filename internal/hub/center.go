@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -49,6 +50,9 @@ type Center struct {
 	job      *Job
 	everyone []int
 	out      []outbox // by node
+	started  time.Time
+	// listener serves gorun ps and gorun status. It may be nil.
+	listener *net.UnixListener
 
 	mu      sync.Mutex
 	closed  bool
@@ -88,12 +92,13 @@ type waiter struct {
 func NewCenter(config CenterConfig) *Center {
 	c := &Center{
 		config: config, job: &config.Job, everyone: config.Job.allRanks(), out: make([]outbox, len(config.Job.Hosts)),
-		clock: newJobClock(), waiting: map[ticket]*waiter{}, exits: map[int]string{},
+		started: time.Now(), clock: newJobClock(), waiting: map[ticket]*waiter{}, exits: map[int]string{},
 		worlds: map[int]*centerWorld{}, warned: map[string]bool{},
 	}
 	for node := range c.out {
 		c.out[node].send = func(f wire.Frame) { config.Send(node, f) }
 	}
+	c.serveStatus()
 	return c
 }
 
@@ -182,6 +187,9 @@ func (c *Center) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
+	if c.listener != nil {
+		_ = c.listener.Close() // nothing is left to do about a socket that will not close
+	}
 	for t := range c.waiting {
 		c.forget(t)
 	}
@@ -224,7 +232,9 @@ func (c *Center) wait(w *waiter, timeout time.Duration) {
 		}
 		failure.TimedOut = true
 		c.refuse([]*waiter{w}, failure)
-		w.withdraw()
+		if w.withdraw != nil {
+			w.withdraw()
+		}
 	})
 }
 

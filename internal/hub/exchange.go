@@ -168,7 +168,7 @@ func (c *Center) exchange(t ticket, part exchangePart, data []byte) error {
 	e.parts[i], e.arrived[i], e.waiters = data, true, append(e.waiters, me)
 	if len(e.waiters) < len(members) {
 		me.missing = e.missing
-		c.wait(me, 0)
+		c.wait(me, part.Timeout)
 		return nil
 	}
 	sizes, joined, failure := joinParts(e.parts)

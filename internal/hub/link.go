@@ -59,6 +59,8 @@ type exchangePart struct {
 	World, Rank int
 	// Operation names the wait for the user.
 	Operation string
+	// Timeout, if positive, ends the wait. The part stays in the exchange.
+	Timeout time.Duration
 }
 
 // answer settles requests of one node with Error, or else with Body.

@@ -97,7 +97,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 		n.ranks[rank] = &rankState{localRank: i, culprit: control.NoRank, ended: make(chan struct{}), inputs: map[*input]bool{}}
 	}
 	var err error
-	if n.listener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: n.Socket()}); err != nil {
+	if n.listener, err = listen(n.Socket()); err != nil {
 		return nil, fmt.Errorf("open the agent's socket: %w", err)
 	}
 	n.tasks.Go(n.accept)

@@ -196,10 +196,6 @@ func agree(a, b record) bool {
 	return a.Kind == b.Kind && a.Count == b.Count && a.Type == b.Type && a.Peer == b.Peer && (!a.Kind.Reduces() || a.Reduction == b.Reduction)
 }
 
-func (c *Center) status(t ticket) {
-	c.takePicture(func(p *picture) { c.answer([]ticket{t}, replyWith(p.ranks), nil) })
-}
-
 // longest returns the rank that has waited longest, and for how long.
 func (p *picture) longest() (rank int, age time.Duration) {
 	for _, status := range p.ranks {

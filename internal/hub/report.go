@@ -8,7 +8,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/wire"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -197,26 +196,4 @@ func isStopped(pid int) bool {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // a process that has just ended is not stopped
 	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
 	return bytes.HasPrefix(afterName, []byte(" T")) || bytes.HasPrefix(afterName, []byte(" t"))
-}
-
-func (n *Node) describe() control.JobInfo {
-	return control.JobInfo{
-		ID: n.job.ID, Attempt: n.job.Attempt, Ranks: n.job.size(), Nodes: len(n.job.Hosts),
-		Started: n.started, Command: n.job.Command, Suspended: n.clock.suspended(),
-	}
-}
-
-func (n *Node) status(c *client, request wire.Frame) {
-	if n.clock.suspended() { // and so is the coordinator
-		c.reply(request.ID, control.Status{Job: n.describe(), Ranks: n.report().Ranks})
-		return
-	}
-	n.ask(control.NoRank, linkStatus, nil, nil, func(a answer, _ []byte) {
-		status := control.Status{Job: n.describe()}
-		if err := (wire.Frame{Body: a.Body}).Decode(&status.Ranks); err != nil {
-			c.refuse(request.ID, err)
-			return
-		}
-		c.reply(request.ID, status)
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/control"
@@ -32,28 +33,41 @@ type client struct {
 	operation  string
 }
 
-func (n *Node) accept() {
+func listen(name string) (*net.UnixListener, error) {
+	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
+}
+
+// acceptOwner passes on the connections of this process's user until the listener closes.
+func acceptOwner(listener *net.UnixListener, accepted func(*net.UnixConn, *wire.Conn), failed func(error)) {
 	for {
-		conn, err := n.listener.AcceptUnix()
+		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
-			n.tell(linkWarn, control.Warning{Text: "the agent cannot accept a connection (see ulimit -n): " + err.Error()})
-			await(n.done, 100*time.Millisecond)
+			failed(err)
+			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		n.tasks.Go(func() { n.serve(conn) })
+		stream := ipc.NewFileConn(conn)
+		if _, uid, err := stream.Peer(); err != nil || uid != os.Geteuid() {
+			_ = stream.Close() // nothing was written
+			continue
+		}
+		accepted(conn, wire.NewConn(stream))
 	}
 }
 
-func (n *Node) serve(conn *net.UnixConn) {
-	stream := ipc.NewFileConn(conn)
-	defer stream.Close()
-	if _, uid, err := stream.Peer(); err != nil || uid != os.Geteuid() {
-		return
-	}
-	frames := wire.NewConn(stream)
+func (n *Node) accept() {
+	acceptOwner(n.listener, func(conn *net.UnixConn, frames *wire.Conn) {
+		n.tasks.Go(func() { n.serve(conn, frames) })
+	}, func(err error) {
+		n.tell(linkWarn, control.Warning{Text: "the agent cannot accept a connection (see ulimit -n): " + err.Error()})
+	})
+}
+
+func (n *Node) serve(conn *net.UnixConn, frames *wire.Conn) {
+	defer frames.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	c := &client{input: input{conn, make(chan struct{})}, ctx: ctx, tickets: map[uint32]bool{}, rank: control.NoRank}
@@ -113,11 +127,13 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 	case control.TypeMeet:
 		return handle(f, func(request control.Meet) error { return n.meet(c, f, request) })
 	case control.TypeContinue:
-		return handle(f, func(request control.Exchange) error {
+		return handle(f, func(request control.Continue) error {
 			if c.shellWorld == 0 {
 				return refusal("this connection has no collective to continue")
 			}
-			n.relay(c, f, linkExchange, exchangePart{Exchange: request, World: c.shellWorld, Rank: c.rank, Operation: c.operation}, nil)
+			part := exchangePart{World: c.shellWorld, Rank: c.rank, Operation: c.operation, Timeout: request.Timeout}
+			part.Key = strconv.Itoa(request.Round)
+			n.relay(c, f, linkExchange, part, nil)
 			return nil
 		})
 	case control.TypeKV:
@@ -142,7 +158,7 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 	case control.TypeFence:
 		return handle(f, func(request control.Fence) error { return n.fence(c, f, request) })
 	case control.TypeDescribe:
-		c.reply(f.ID, n.describe())
+		c.reply(f.ID, n.job.describe(n.started, &n.clock))
 	case control.TypeStatus:
 		n.status(c, f)
 	case control.TypeWarn:

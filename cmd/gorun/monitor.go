@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/monitor"
+)
+
+func init() {
+	asJSON := func() []cli.Flag {
+		return []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON in place of a table", DisableDefaultText: true}}
+	}
+	register(&cli.Command{
+		Name: "ps", Usage: "list your jobs on this machine", Flags: asJSON(),
+		Action: func(c *cli.Context) error {
+			if c.NArg() > 0 {
+				return job.Usagef("ps takes no arguments (to run the program ps in every rank, put a flag such as -np first)")
+			}
+			jobs, err := monitor.List(c.Context)
+			if err != nil {
+				return err
+			}
+			return printTableOrJSON(c, jobs, monitor.PrintJobs)
+		},
+	}, &cli.Command{
+		Name: "status", Usage: "show each rank's state and current operation", ArgsUsage: "[JOB]", Flags: asJSON(),
+		Description: "JOB is an ID from gorun ps, or its beginning. It may be left out inside a rank, or if there is one job.",
+		Action: func(c *cli.Context) error {
+			if c.NArg() > 1 {
+				return job.Usagef("usage: gorun status [--json] [JOB]")
+			}
+			status, err := monitor.Status(c.Context, cmp.Or(c.Args().First(), os.Getenv(env.VarJobID)))
+			if err != nil {
+				return err
+			}
+			return printTableOrJSON(c, status, monitor.PrintStatus)
+		},
+	})
+}
+
+func printTableOrJSON[T any](c *cli.Context, value T, printTable func(io.Writer, T) error) error {
+	if !c.Bool("json") {
+		return printTable(os.Stdout, value)
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

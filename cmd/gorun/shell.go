@@ -1,0 +1,133 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/shell"
+)
+
+// rankCommand is a subcommand that runs inside a rank.
+type rankCommand struct {
+	name, args, usage string
+	minArgs, maxArgs  int
+	// waits says that it takes --timeout.
+	waits  bool
+	flags  []cli.Flag
+	action func(*cli.Context, *shell.Rank) error
+}
+
+func init() {
+	register(
+		rankCommand{
+			name: "barrier", usage: "inside a rank: wait for every rank", waits: true,
+			action: func(c *cli.Context, rank *shell.Rank) error { return rank.Barrier(c.Context) },
+		}.command(),
+		rankCommand{
+			name: "bcast", usage: "inside a rank: copy the root's stdin to every rank's stdout", waits: true,
+			flags: []cli.Flag{&cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that sends; with --local, a local rank"}},
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				signal.Ignore(syscall.SIGPIPE) // the others still need this rank
+				return rank.Broadcast(c.Context, c.Int("root"), os.Stdin, os.Stdout)
+			},
+		}.command(),
+		rankCommand{
+			name: "allgather", usage: "inside a rank: copy every rank's stdin, in rank order, to every rank's stdout", waits: true,
+			flags: []cli.Flag{&cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}},
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				signal.Ignore(syscall.SIGPIPE)
+				return rank.AllGather(c.Context, c.String("separator"), os.Stdin, os.Stdout)
+			},
+		}.command(),
+		rankCommand{
+			name: "allreduce", args: strings.Join(shell.Reductions, "|") + " NUMBER...", usage: "inside a rank: reduce numbers over all ranks",
+			minArgs: 2, maxArgs: math.MaxInt, waits: true,
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				results, err := rank.AllReduce(c.Context, c.Args().First(), c.Args().Tail())
+				return printResult(strings.Join(results, " "), err)
+			},
+		}.command(),
+		&cli.Command{Name: "kv", Usage: "inside a rank: use the job's key-value store", Subcommands: kvCommands()},
+	)
+}
+
+func kvCommands() []*cli.Command {
+	return []*cli.Command{
+		rankCommand{
+			name: "put", args: "KEY VALUE", usage: "store a value", minArgs: 2, maxArgs: 2,
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				_, err := rank.KV(c.Context, control.KVPut, c.Args().Get(0), c.Args().Get(1))
+				return err
+			},
+		}.command(),
+		rankCommand{
+			name: "add", args: "KEY [INTEGER]", usage: "add to a counter (1 by default) and print the sum", minArgs: 1, maxArgs: 2,
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				step := "1"
+				if c.NArg() == 2 {
+					step = c.Args().Get(1)
+				}
+				return printResult(rank.KV(c.Context, control.KVAdd, c.Args().First(), step))
+			},
+		}.command(),
+		rankCommand{
+			name: "get", args: "KEY", usage: "print a value, once there is one", minArgs: 1, maxArgs: 1, waits: true,
+			flags: []cli.Flag{&cli.BoolFlag{Name: "no-wait", Usage: "exit with 1 if the key has no value yet", DisableDefaultText: true}},
+			action: func(c *cli.Context, rank *shell.Rank) error {
+				action := control.KVWait
+				if c.Bool("no-wait") {
+					action = control.KVGet
+				}
+				return printResult(rank.KV(c.Context, action, c.Args().First(), ""))
+			},
+		}.command(),
+	}
+}
+
+func printResult[Text string | []byte](result Text, err error) error {
+	if err == nil {
+		_, err = fmt.Printf("%s\n", result)
+	}
+	return err
+}
+
+func (r rankCommand) command() *cli.Command {
+	flags := append(r.flags, &cli.BoolFlag{Name: "local", Usage: "involve this node's ranks only", DisableDefaultText: true})
+	if r.waits {
+		flags = append(flags, &cli.StringFlag{Name: "timeout", Usage: "exit with 124 after waiting this `DURATION` (30s, or bare seconds)"})
+	}
+	return &cli.Command{Name: r.name, Usage: r.usage, ArgsUsage: r.args, Flags: flags, Action: func(c *cli.Context) error {
+		err := r.run(c)
+		if err == nil || err.Error() == "" {
+			return err
+		}
+		return fmt.Errorf("%s: %w", strings.TrimPrefix(c.Command.HelpName, "gorun "), err)
+	}}
+}
+
+func (r rankCommand) run(c *cli.Context) error {
+	if c.NArg() < r.minArgs || c.NArg() > r.maxArgs {
+		return job.Usagef("usage: %s", strings.TrimSpace(c.Command.HelpName+" [flags] "+r.args))
+	}
+	options := shell.Options{Local: c.Bool("local")}
+	if c.IsSet("timeout") {
+		var err error
+		if options.Timeout, err = job.ParseDuration(c.String("timeout")); err != nil {
+			return job.Usagef("--timeout: %w", err)
+		}
+	}
+	rank, err := shell.Connect(c.Context, os.Getenv, options)
+	if err != nil {
+		return err
+	}
+	defer rank.Close()
+	return r.action(c, rank)
+}
