@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/ipc"
 )
@@ -70,4 +71,18 @@ func (m *Member) mapSegment(ctx context.Context, request control.Segment) ([]byt
 		return nil, errors.New("the agent's reply holds no shared memory")
 	}
 	return ipc.Map(reply.Files[0], 0, request.Size)
+}
+
+// Recent returns a world rank's records on the board, oldest first, or nil if it is on another node.
+func (m *Member) Recent(rank int) []board.Entry {
+	node, localRank := m.Nodes[m.Env.Rank], 0
+	if m.Nodes[rank] != node {
+		return nil
+	}
+	for _, other := range m.Nodes[:rank] {
+		if other == node {
+			localRank++
+		}
+	}
+	return append([]board.Entry{}, m.board.Snapshot(localRank)...)
 }

@@ -1,0 +1,251 @@
+package ccl
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// execute waits for the work's dependencies, then runs it on the host or hands it to the device.
+func (k *Work) execute() {
+	t, w := k.task, k.comm.world
+	if k.previousCommunication != nil {
+		k.previousCommunication.await(communicated, nil, nil)
+		k.previousCommunication = nil
+	}
+	for i, earlier := range t.after {
+		earlier.await(k.needs(earlier), nil, nil)
+		if err := earlier.Err(); err != nil && i < t.inherited {
+			k.fail(err)
+		}
+	}
+	k.began = w.timeline.now()
+	k.started.Store(true)
+	if !k.onDevice {
+		if err := t.perform(k.comm.failed); err != nil {
+			k.fail(err)
+		}
+		k.finish(k.Err() == nil)
+		return
+	}
+
+	err := k.enqueue()
+	switch {
+	case errors.Is(err, backend.ErrCapturing):
+		k.finish(false)
+	case err != nil:
+		k.fail(w.failDevice(k.name, err))
+		k.finish(false)
+	default:
+		s := k.stream
+		s.flightMu.Lock()
+		s.inFlight = append(s.inFlight, k)
+		k.advance(submitted)
+		s.flightMu.Unlock()
+	}
+}
+
+// fail gives the work an error and aborts its communicator.
+func (k *Work) fail(err error) {
+	if k.Err() == nil {
+		k.setErr(k.comm.world.describe(k.name, k.comm.fail(k.name, err)))
+	}
+}
+
+// enqueue puts the work in the device's stream, behind its dependencies, and
+// records its event. A work that has failed or is refused still gets its event,
+// so that it is done no sooner than those before it. An error is the session's.
+func (k *Work) enqueue() error {
+	e := k.task.engine
+	e.submitMu.Lock()
+	defer e.submitMu.Unlock()
+	if err := e.err(); err != nil {
+		return err
+	}
+	if s := k.stream; !s.hasHandle {
+		handle, err := e.session.NewStream(backend.StreamConfig{Default: s.key == streamKey{}, HighPriority: s.key.kind > byPolicy})
+		if err != nil {
+			return err
+		}
+		s.handle, s.hasHandle = handle, true
+	}
+	err := k.enqueueWaits()
+	if failure := k.comm.Err(); err == nil && failure != nil {
+		k.fail(failure)
+	} else if err == nil {
+		err = k.enqueueSteps()
+	}
+	if err == nil || errors.Is(err, ErrRefused) {
+		k.refuse(err)
+		err = k.recordEvent()
+	}
+	if errors.Is(err, ErrRefused) { // the stream itself is unusable, as under capture through a plugin
+		k.refuse(err)
+		return backend.ErrCapturing
+	}
+	return err
+}
+
+func (k *Work) refuse(err error) {
+	if err != nil {
+		k.setErr(k.comm.world.describe(k.name, err))
+	}
+}
+
+func (k *Work) enqueueWaits() error {
+	for _, earlier := range k.task.after {
+		// Only this lock's holder records events, so an unfinished work's event is still its own.
+		if earlier.stream != k.stream && !earlier.reached(done) {
+			if err := k.submitEvent(backend.Wait, earlier.event); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (k *Work) enqueueSteps() error {
+	t := k.task
+	if k.stream.key.kind == callers && slices.ContainsFunc(t.steps, func(s step) bool { return s.host != nil }) {
+		if err := k.drainStream(); errors.Is(err, backend.ErrCapturing) {
+			return refusedf("this operation needs a step on the host, which a graph cannot hold: " +
+				"use device memory, and a type and reduction that gorun plugin list shows the backend to have")
+		} else if err != nil {
+			return err
+		}
+	}
+	communicating := false
+	for i, s := range t.steps {
+		var err error
+		switch {
+		case s.op != nil:
+			err = k.submitStep(s)
+		case s.launch != nil:
+			k.unlocked(func() error { return s.launch(uintptr(k.stream.handle)) })
+		default:
+			if !slices.ContainsFunc(t.steps[i:], func(s step) bool { return s.channel != nil }) {
+				k.advance(communicated)
+			}
+			if i == 0 || t.steps[i-1].host == nil {
+				err = k.drainStream()
+			}
+			if err == nil {
+				k.unlocked(s.host)
+			}
+		}
+		if errors.Is(err, ErrRefused) && communicating {
+			k.fail(err) // half an operation cannot be taken back
+		}
+		if err != nil || k.Err() != nil {
+			return err
+		}
+		communicating = communicating || s.channel != nil
+	}
+	return nil
+}
+
+// unlocked runs fn while other streams may submit.
+func (k *Work) unlocked(fn func() error) {
+	k.task.engine.submitMu.Unlock()
+	defer k.task.engine.submitMu.Lock()
+	if err := fn(); err != nil {
+		k.fail(err)
+	}
+}
+
+func (k *Work) submitStep(s step) error {
+	if s.channel == nil {
+		return k.submit(s.op)
+	}
+	s.channel.number(s.op)
+	err := k.submit(s.op)
+	if errors.Is(err, ErrRefused) {
+		s.channel.unnumber(s.op)
+	}
+	return err
+}
+
+func (k *Work) submit(op *backend.Op) error {
+	op.Stream, op.CallerStream = k.stream.handle, k.stream.key.kind == callers
+	return k.task.engine.session.Submit(op)
+}
+
+func (k *Work) submitEvent(kind backend.Kind, event backend.Event) error {
+	op := &k.task.engine.eventOp
+	op.Kind, op.Event = kind, event
+	return k.submit(op)
+}
+
+// recordEvent marks the stream's present end with k.event.
+func (k *Work) recordEvent() (err error) {
+	e := k.task.engine
+	if k.event, err = e.takeEvent(); err != nil {
+		return err
+	}
+	if err = k.submitEvent(backend.Record, k.event); err != nil {
+		e.giveEvent(k.event)
+	}
+	return err
+}
+
+// drainStream waits on the host until the stream has reached its present end.
+func (k *Work) drainStream() error {
+	e := k.task.engine
+	if err := k.recordEvent(); err != nil {
+		return err
+	}
+	e.submitMu.Unlock()
+	defer e.submitMu.Lock()
+	var pause backoff
+	for {
+		if reached, err := e.poll(k.event); reached || err != nil {
+			e.giveEvent(k.event)
+			return err
+		}
+		pause.wait(k.comm.world)
+	}
+}
+
+// reap finishes a submitted work, and those before it in its stream, if the device has.
+func (k *Work) reap() {
+	w, s := k.comm.world, k.stream
+	reached, err := w.chosen.poll(k.event)
+	if !reached && err == nil || k.reached(done) {
+		return
+	}
+	if err != nil {
+		err = w.failDevice(k.name, err)
+	}
+	s.flightMu.Lock()
+	defer s.flightMu.Unlock()
+	for !k.reached(done) {
+		oldest := s.inFlight[0]
+		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
+		if err != nil {
+			oldest.fail(err)
+		}
+		oldest.began, s.lastEnd = max(oldest.began, s.lastEnd), w.timeline.now()
+		oldest.finish(err == nil)
+		w.chosen.giveEvent(oldest.event)
+	}
+}
+
+// finish ends the work. quiet is as for task.finish.
+func (k *Work) finish(quiet bool) {
+	w, t := k.comm.world, k.task
+	if w.member.Trace {
+		k.finishedAt.Store(w.timeline.now())
+		for _, earlier := range t.after {
+			k.began = max(k.began, min(earlier.finishedAt.Load(), k.finishedAt.Load()))
+		}
+		w.timeline.add(t, k.stream.key.String(), k.began)
+	}
+	w.mu.Lock()
+	delete(w.supervised, k)
+	k.task = nil
+	w.mu.Unlock()
+	// The communicator is released first, so that a Close after Wait finds it idle.
+	t.finish(quiet)
+	k.advance(done)
+}

@@ -1,0 +1,239 @@
+package ccl
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+type streamKind uint8
+
+const (
+	numbered streamKind = iota
+	// callers is a stream of the program's own. Its number is the vendor's handle.
+	callers
+	// byPolicy is resolved on each call, to stream 0 or to one of the kinds below.
+	byPolicy
+	forCollectives
+	forSends
+	forReceives
+)
+
+type streamKey struct {
+	kind   streamKind
+	number uint64
+}
+
+func (k streamKey) String() string {
+	switch k.kind {
+	case callers:
+		return fmt.Sprintf("device stream %#x", k.number)
+	case forCollectives:
+		return fmt.Sprint("communication ", k.number)
+	case forSends:
+		return "sends"
+	case forReceives:
+		return "receives"
+	}
+	return fmt.Sprint("stream ", k.number)
+}
+
+// stream is the state of one of the rank's streams.
+type stream struct {
+	key      streamKey
+	firstErr atomic.Pointer[error]
+
+	// Guarded by world.mu:
+	tail *Work
+	// backlog holds the works that could not go straight to the device. A goroutine runs them while draining.
+	backlog  []*Work
+	draining bool
+
+	// Guarded by engine.submitMu:
+	handle    backend.Stream
+	hasHandle bool
+
+	// flightMu guards the works that are in the device's stream, oldest first.
+	flightMu sync.Mutex
+	inFlight []*Work
+	lastEnd  int64
+}
+
+// idleCallerStreams is how many of the program's streams are remembered before the idle ones are dropped.
+const idleCallerStreams = 2 * MaxStream
+
+// stream returns the stream with that key. The caller holds world.mu.
+func (w *world) stream(key streamKey) *stream {
+	s := w.streams[key]
+	if s != nil {
+		return s
+	}
+	if len(w.streams) > idleCallerStreams {
+		maps.DeleteFunc(w.streams, func(key streamKey, s *stream) bool { return key.kind == callers && s.tail.reached(done) })
+	}
+	s = &stream{key: key}
+	if key.kind == callers {
+		s.handle, s.hasHandle = backend.Stream(key.number), true
+	} else if key.kind != numbered {
+		w.policyStreams = append(w.policyStreams, s)
+	}
+	w.streams[key] = s
+	return s
+}
+
+// byPolicy returns the stream for a task that names none. The caller holds world.mu.
+func (w *world) byPolicy(t *task) *stream {
+	key := streamKey{kind: forCollectives}
+	switch {
+	case w.policy == env.PolicyDefault:
+		return w.compute
+	case w.policy == env.PolicyDedicated, t.op.Kind == backend.Copy:
+	case t.op.Kind != backend.Batch:
+		key.number = uint64(t.comm.turn)
+		t.comm.turn = (t.comm.turn + 1) % w.member.Env.Streams
+	case slices.ContainsFunc(t.op.Transfers, func(x backend.Transfer) bool { return x.Send }):
+		key.kind = forSends
+	default:
+		key.kind = forReceives
+	}
+	return w.stream(key)
+}
+
+// addPolicyDependencies orders a task that names no stream after stream 0, and
+// after what the policy put before it. The caller holds world.mu.
+func (w *world) addPolicyDependencies(t *task) {
+	t.follow(w.compute.tail)
+	if w.policy != env.PolicyMulti || t.op.Kind == backend.Barrier {
+		for _, s := range w.policyStreams {
+			if s.key.kind == forCollectives {
+				t.follow(s.tail)
+			}
+		}
+	}
+	if len(w.hazards) == 0 {
+		return
+	}
+	mine := t.extents()
+	var covered []*stream
+	for _, earlier := range slices.Backward(w.hazards) {
+		conflicts := func(e extent) bool { return slices.ContainsFunc(earlier.extents, e.conflicts) }
+		if !earlier.reached(done) && !slices.Contains(covered, earlier.stream) && slices.ContainsFunc(mine, conflicts) {
+			t.follow(earlier)
+			covered = append(covered, earlier.stream)
+		}
+	}
+}
+
+func (t *task) follow(earlier *Work) {
+	if !earlier.reached(done) {
+		t.after = append(t.after, earlier)
+	}
+}
+
+// start puts t in the stream. A task for a device whose dependencies are all in
+// the device's streams goes there at once; any other joins the stream's backlog.
+func (s Stream) start(t *task) *Work {
+	w := s.comm.world
+	work := &Work{comm: s.comm, name: t.name, onDevice: t.onDevice(), blocking: t.blocking}
+	switch {
+	case t.err != nil:
+	case s.err != nil:
+		t.err = s.err
+	case s.key.kind == callers && !work.onDevice:
+		t.err = refusedf("a device stream cannot order work on the host: use a numbered stream, or device memory")
+	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && work.onDevice && !t.engine.inPlugin:
+		s.compute().mark() // the program may have launched kernels on the default stream
+	}
+
+	w.mu.Lock()
+	err := t.err
+	if err == nil {
+		err = t.admit()
+	}
+	if err != nil {
+		work.stream = w.stream(s.compute().key)
+		w.mu.Unlock()
+		t.discard()
+		work.setErr(w.describe(work.name, err))
+		work.advance(done)
+		return work
+	}
+	direct := w.order(work, t, s.key)
+	w.mu.Unlock()
+
+	if direct {
+		work.execute()
+	} else if s.key.kind == callers {
+		work.await(submitted, nil, s.comm.failed)
+	}
+	return work
+}
+
+// order gives work its stream and dependencies, and reports whether the caller
+// is to execute it. The caller holds world.mu.
+func (w *world) order(work *Work, t *task, key streamKey) (direct bool) {
+	work.task, t.inherited = t, len(t.after)
+	recordStream := int32(policyRecordStream)
+	if key.kind == byPolicy {
+		work.stream = w.byPolicy(t)
+		w.addPolicyDependencies(t)
+	} else if work.stream = w.stream(key); key.kind == numbered {
+		recordStream = int32(key.number)
+	}
+	s := work.stream
+	t.follow(s.tail)
+	s.tail = work
+	t.record(recordStream)
+	t.holdsBlocks = true
+	for _, b := range t.blocks {
+		b.holds.Add(1)
+	}
+	if w.policy == env.PolicyMulti && t.op.Kind != 0 {
+		work.extents = slices.Clone(t.extents())
+		w.hazards = append(slices.DeleteFunc(w.hazards, func(k *Work) bool { return k.reached(done) }), work)
+	}
+	if t.engine != nil && t.engine != w.host {
+		w.supervise(work)
+	}
+	if work.onDevice && t.communicates() {
+		if t.engine.Ordered {
+			t.follow(w.lastCommunication)
+		} else if !w.lastCommunication.reached(communicated) {
+			work.previousCommunication = w.lastCommunication
+		}
+		w.lastCommunication = work
+	}
+
+	direct = work.onDevice && work.previousCommunication == nil &&
+		!slices.ContainsFunc(t.after, func(earlier *Work) bool { return !earlier.reached(work.needs(earlier)) }) &&
+		!slices.ContainsFunc(t.steps, func(s step) bool { return s.host != nil })
+	if !direct {
+		s.backlog = append(s.backlog, work)
+		if !s.draining {
+			s.draining = true
+			go w.drain(s)
+		}
+	}
+	return direct
+}
+
+func (w *world) drain(s *stream) {
+	for {
+		w.mu.Lock()
+		works := s.backlog
+		s.backlog, s.draining = nil, len(works) > 0
+		w.mu.Unlock()
+		if len(works) == 0 {
+			return
+		}
+		for i, work := range works {
+			work.execute()
+			works[i] = nil
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package ccl
+
+import (
+	"sync"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+const (
+	// policyRecordStream is board.Record.Stream for a stream without a number.
+	policyRecordStream = -1
+	// publishedTransfers is how many transfers of one batch go on the board.
+	publishedTransfers = 16
+)
+
+// record numbers the task's communication and publishes it on the board. The caller holds world.mu.
+func (t *task) record(stream int32) {
+	if !t.communicates() {
+		return
+	}
+	c, op := t.comm, &t.op
+	r := board.Record{Comm: c.group.ID, Peer: -1, Stream: stream, Kind: op.Kind, Device: t.engine != c.world.host}
+	if op.Kind != backend.Batch {
+		r.Seq, r.Count, r.Type, r.Reduction = c.issued.collectives, int64(op.Count), op.Type, op.Reduction
+		c.issued.collectives++
+		if op.Kind != backend.AllToAllV {
+			r.Count += int64(sum(op.Counts))
+		}
+		if shapes[op.Kind].rooted {
+			r.Peer = int32(c.group.Members[op.Root])
+		}
+		t.records = append(t.records, r)
+	}
+	for i := range op.Transfers {
+		if x := &op.Transfers[i]; x.Peer != c.Rank() {
+			next := c.issued.of(x)
+			r.Seq, r.Count, r.Type = *next, int64(x.Buffer.Size/x.Type.Size()), x.Type
+			r.Peer, r.Send = int32(c.group.Members[x.Peer]), x.Send
+			*next++
+			t.records = append(t.records, r)
+		}
+	}
+	for i := range min(len(t.records), publishedTransfers) {
+		t.tickets = append(t.tickets, c.world.member.Board.Begin(&t.records[i]))
+	}
+}
+
+const spansPerMessage = 4096
+
+// timeline collects the spans for --trace.
+type timeline struct {
+	member *member.Member
+
+	mu    sync.Mutex
+	spans []control.Span
+}
+
+// now reads the clock only if there is a trace.
+func (l *timeline) now() int64 {
+	if !l.member.Trace {
+		return 0
+	}
+	return time.Now().UnixNano()
+}
+
+// add notes that t ran from began until now.
+func (l *timeline) add(t *task, stream string, began int64) {
+	if !l.member.Trace || t.name == "" || t.op.Kind == 0 && len(t.steps) == 0 {
+		return
+	}
+	span := control.Span{Name: t.name, Stream: stream, Start: began, End: l.now(), Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
+	for _, x := range t.op.Transfers {
+		span.Bytes += x.Buffer.Size
+	}
+	l.mu.Lock()
+	l.spans = append(l.spans, span)
+	full := len(l.spans) >= spansPerMessage
+	l.mu.Unlock()
+	if full {
+		l.flush()
+	}
+}
+
+func (l *timeline) flush() {
+	l.mu.Lock()
+	spans := l.spans
+	l.spans = nil
+	l.mu.Unlock()
+	if len(spans) > 0 {
+		l.member.Tell(control.TypeTrace, spans)
+	}
+}

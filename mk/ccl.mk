@@ -1,0 +1,3 @@
+# The operation suite. It links no vendor backend, so those run as plugins.
+build/opsuite: FORCE
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./test/opsuite
