@@ -18,4 +18,16 @@ build/doubles/sdma-kernels.so: $(SDMA_KERNEL)/double.c $(SDMA_KERNEL)/reduce.cu 
 	$(CC) $(STRICT_CFLAGS) -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error \
 		-Iinternal/doubles/c -shared -fPIC -o $@ $<
 
-build/doubles/built: build/doubles/sdma-kernels.so
+build/doubles/libcublas.so.12: internal/gemm/testdata/cublas.c internal/gemm/cublas.h build/doubles/libcuda.so.1
+	$(DOUBLES_LINK)
+
+build/doubles/built: build/doubles/sdma-kernels.so build/doubles/libcublas.so.12
+
+build/sdma-scenarios: FORCE
+	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./test/sdma
+
+build/sdma-bench: FORCE
+	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./bench/sdma
+
+test test-race: build/sdma-scenarios
+GPU_CHECK_FILES += build/sdma-scenarios build/sdma-bench
