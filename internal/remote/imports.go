@@ -43,8 +43,8 @@ func (h *handOff) translate(b backend.Buffer) (uint64, error) {
 		}); err != nil {
 			return 0, err
 		}
-		addr, err := h.callSubmit(&backend.Op{Kind: backend.Import, Handle: export.Handle, Dst: backend.Buffer{Space: backend.DeviceMemory, Size: whole.Size}})
-		if err != nil && h.session.failed() {
+		mapped := backend.Op{Kind: backend.Import, Handle: export.Handle, Dst: backend.Buffer{Space: backend.DeviceMemory, Size: whole.Size}}
+		if err := h.session.submitAtOnce(&mapped); err != nil && h.session.failed() {
 			return 0, err
 		} else if err != nil {
 			return 0, h.refuse(fmt.Sprintf("cannot map this device memory (%v)", err))
@@ -52,15 +52,11 @@ func (h *handOff) translate(b backend.Buffer) (uint64, error) {
 		if h.imports.byID == nil {
 			h.imports.byID, h.imports.lastUse = map[uint64]*mapping{}, map[backend.Stream]backend.Event{}
 		}
-		m = &mapping{own: whole, remote: addr}
+		m = &mapping{own: whole, remote: mapped.Dst.Addr}
 		h.imports.byID[export.Value] = m
 	}
 	m.used = h.imports.clock
 	return m.remote + (b.Addr - whole.Addr), nil
-}
-
-func (h *handOff) callSubmit(op *backend.Op) (uint64, error) {
-	return h.session.call(verbSubmit, nil, func(w *writer) { w.op(op) })
 }
 
 func (h *handOff) unimport(wanted func(*mapping) bool) error {
@@ -68,7 +64,7 @@ func (h *handOff) unimport(wanted func(*mapping) bool) error {
 		if wanted(m) {
 			delete(h.imports.byID, id)
 			dst := backend.Buffer{Space: backend.DeviceMemory, Addr: m.remote, Size: m.own.Size}
-			if _, err := h.callSubmit(&backend.Op{Kind: backend.Unimport, Dst: dst}); err != nil {
+			if err := h.session.submitAtOnce(&backend.Op{Kind: backend.Unimport, Dst: dst}); err != nil {
 				return err
 			}
 		}

@@ -17,6 +17,7 @@ type lane struct {
 	index          int
 	calls, replies *pipe
 	message        writer
+	reply          reader
 	// epoch counts cancellations, so that one never meets a later call.
 	epoch uint64
 }
@@ -47,30 +48,37 @@ func (s *session) begin(v verb) (*lane, error) {
 	return l, nil
 }
 
-// call runs one method in the plugin. When cancel closes, the plugin is asked to return early.
-func (s *session) call(v verb, cancel <-chan struct{}, arguments func(*writer)) (uint64, error) {
+// call runs one method in the plugin. results may be nil. When cancel closes,
+// the plugin is asked to return early.
+func (s *session) call(v verb, cancel <-chan struct{}, arguments func(*writer), results func(*reader)) error {
 	if err := s.enter(); err != nil {
-		return 0, err
+		return err
 	}
 	defer s.exit()
 	l, err := s.begin(v)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	arguments(&l.message)
 	if !l.calls.send(l.message, s.patience, s.failed) {
-		return 0, s.err()
+		return s.err()
 	}
-	reply, err := s.await(l, cancel)
-	if err != nil {
-		return 0, err // the lane is still busy, and is never used again
+	if l.reply.data, err = s.await(l, cancel); err != nil {
+		return err // the lane is still busy, and is never used again
 	}
-	r := reader{data: reply}
-	err, result := r.error(), r.uint()
+	if err = l.reply.error(); err == nil && results != nil {
+		results(&l.reply)
+	}
 	s.lanes.mu.Lock()
+	defer s.lanes.mu.Unlock()
 	s.lanes.idle = append(s.lanes.idle, l)
-	s.lanes.mu.Unlock()
-	return result, err
+	return err
+}
+
+// create is call for a method that returns a handle.
+func (s *session) create(v verb, cancel <-chan struct{}, arguments func(*writer)) (handle uint64, err error) {
+	err = s.call(v, cancel, arguments, func(r *reader) { handle = r.uint() })
+	return handle, err
 }
 
 func (s *session) await(l *lane, cancel <-chan struct{}) ([]byte, error) {
@@ -88,7 +96,7 @@ func (s *session) await(l *lane, cancel <-chan struct{}) ([]byte, error) {
 		}
 		select {
 		case <-cancel:
-			if _, err := s.call(verbCancel, nil, func(w *writer) { w.int(l.index); w.uint(l.epoch) }); err != nil {
+			if err := s.call(verbCancel, nil, func(w *writer) { w.int(l.index); w.uint(l.epoch) }, nil); err != nil {
 				s.Abort(err)
 			}
 			l.epoch++

@@ -23,7 +23,7 @@ const (
 	verbNewEvent                  // -> event
 	verbJoin                      // ID, rank, members -> communicator
 	verbLeave                     // communicator
-	verbSubmit                    // operation -> Dst.Addr
+	verbSubmit                    // operation -> Dst, Value, Handle
 	verbCancel                    // lane, its epoch
 	verbClose
 )

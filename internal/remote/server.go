@@ -150,7 +150,7 @@ func (e *epoch) get(number uint64) (context.Context, context.CancelFunc) {
 func (s *Server) serveLane(index int) {
 	calls, replies := newPipe(s.channel.lanes[index].calls[:]), newPipe(s.channel.lanes[index].replies[:])
 	var ops opReader
-	var reply writer
+	var reply, results writer
 	for patience, first := (ipc.Patience{}), true; ; patience = s.patience {
 		calls.ring.Readable().Wait(patience, 0, calls.ready)
 		if first && index+1 < maxLanes {
@@ -163,56 +163,63 @@ func (s *Server) serveLane(index int) {
 			return
 		}
 		if message != nil {
-			result, err := s.answer(index, &reader{data: message}, &ops)
-			reply = reply[:0]
-			reply.error(err)
-			reply.uint(result)
+			reply, results = reply[:0], results[:0]
+			reply.error(s.answer(index, &reader{data: message}, &results, &ops))
+			reply = append(reply, results...)
 			replies.send(reply, s.patience, s.channel.failed.written)
 		}
 	}
 }
 
-func (s *Server) answer(index int, r *reader, ops *opReader) (uint64, error) {
+func (s *Server) answer(index int, r *reader, results *writer, ops *opReader) error {
 	v := verb(r.uint())
 	ctx, _ := s.epochs[index].get(r.uint())
 	switch v {
 	case verbClose:
-		return 0, s.close()
+		return s.close()
 	case verbCancel:
 		_, cancel := s.epochs[r.uint()%maxLanes].get(r.uint())
 		cancel()
-		return 0, nil
+		return nil
 	}
 	s.open.RLock()
 	defer s.open.RUnlock()
 	if s.closed {
-		return 0, errClosed
+		return errClosed
 	}
 	switch v {
 	case verbAlloc:
-		return s.session.Alloc(r.int())
+		addr, err := s.session.Alloc(r.int())
+		results.uint(addr)
+		return err
 	case verbFree:
-		return 0, s.session.Free(r.uint())
+		return s.session.Free(r.uint())
 	case verbNewStream:
 		stream, err := s.session.NewStream(backend.StreamConfig{Default: r.bool(), HighPriority: r.bool()})
-		return uint64(stream), err
+		results.uint(uint64(stream))
+		return err
 	case verbNewEvent:
 		event, err := s.session.NewEvent()
-		return uint64(event), err
+		results.uint(uint64(event))
+		return err
 	case verbJoin:
 		comm, err := s.session.Join(ctx, backend.Group{ID: r.uint(), Rank: r.int(), Members: r.ints(nil)})
-		return uint64(comm), err
+		results.uint(uint64(comm))
+		return err
 	case verbLeave:
-		return 0, s.session.Leave(backend.Comm(r.uint()))
+		return s.session.Leave(backend.Comm(r.uint()))
 	case verbSubmit:
 		op := ops.read(r)
 		if s.synchronous {
 			op.Cancel = ctx.Done()
 		}
 		err := s.submit(op)
-		return op.Dst.Addr, err
+		results.buffer(&op.Dst)
+		results.uint(op.Value)
+		results.bytes(op.Handle)
+		return err
 	}
-	return 0, fmt.Errorf("%w: this plugin does not know call %d: build it against a newer gorun", backend.ErrRefused, v)
+	return fmt.Errorf("%w: this plugin does not know call %d: build it against a newer gorun", backend.ErrRefused, v)
 }
 
 // submit finds the operation's host memory in this process, and submits it.

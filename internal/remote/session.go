@@ -24,7 +24,7 @@ const (
 	// After a failure the plugin may be dead, so Close waits for it only if it
 	// has answered the abort within answerTimeout, and then not for long.
 	answerTimeout      = 200 * time.Millisecond
-	failedCloseTimeout = 5 * time.Second
+	failedCloseTimeout = 10 * time.Second
 )
 
 var errClosed = errors.New("the session with the plugin is closed")
@@ -222,18 +222,17 @@ func (s *session) closePlugin() error {
 
 // Alloc implements backend.Session.
 func (s *session) Alloc(size int) (uint64, error) {
-	return s.call(verbAlloc, nil, func(w *writer) { w.int(size) })
+	return s.create(verbAlloc, nil, func(w *writer) { w.int(size) })
 }
 
 // Free implements backend.Session.
 func (s *session) Free(addr uint64) error {
-	_, err := s.call(verbFree, nil, func(w *writer) { w.uint(addr) })
-	return err
+	return s.call(verbFree, nil, func(w *writer) { w.uint(addr) }, nil)
 }
 
 // NewStream implements backend.Session.
 func (s *session) NewStream(config backend.StreamConfig) (backend.Stream, error) {
-	stream, err := s.call(verbNewStream, nil, func(w *writer) {
+	stream, err := s.create(verbNewStream, nil, func(w *writer) {
 		w.bool(config.Default)
 		w.bool(config.HighPriority)
 	})
@@ -250,7 +249,7 @@ func (s *session) NewEvent() (backend.Event, error) {
 	if slot >= maxEvents {
 		return 0, fmt.Errorf("a plugin serves at most %d events: wait for some operations before starting more", maxEvents-1)
 	}
-	handle, err := s.call(verbNewEvent, nil, func(*writer) {})
+	handle, err := s.create(verbNewEvent, nil, func(*writer) {})
 	s.channel.events[slot].handle = handle
 	return backend.Event(slot), err
 }
@@ -267,7 +266,7 @@ func (s *session) Poll(event backend.Event) (bool, error) {
 
 // Join implements backend.Session.
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
-	comm, err := s.call(verbJoin, ctx.Done(), func(w *writer) {
+	comm, err := s.create(verbJoin, ctx.Done(), func(w *writer) {
 		w.uint(group.ID)
 		w.int(group.Rank)
 		w.ints(group.Members)
@@ -280,8 +279,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 
 // Leave implements backend.Session.
 func (s *session) Leave(comm backend.Comm) error {
-	_, err := s.call(verbLeave, nil, func(w *writer) { w.uint(uint64(comm)) })
-	return err
+	return s.call(verbLeave, nil, func(w *writer) { w.uint(uint64(comm)) }, nil)
 }
 
 // Submit implements backend.Session.
@@ -290,6 +288,9 @@ func (s *session) Submit(op *backend.Op) error {
 		return err
 	}
 	defer s.exit()
+	if op.Kind == backend.Export || op.Kind == backend.Import || op.Kind == backend.Unimport {
+		return s.submitAtOnce(op)
+	}
 	foreign := op.CallerStream
 	for b := range buffers(op) {
 		if b.Size > 0 && b.Space == backend.PrivateMemory {
@@ -306,8 +307,7 @@ func (s *session) Submit(op *backend.Op) error {
 // forward passes on an operation whose memory and stream are the plugin's.
 func (s *session) forward(op *backend.Op) error {
 	if s.description.Synchronous {
-		_, err := s.call(verbSubmit, op.Cancel, func(w *writer) { w.op(op) })
-		return err
+		return s.call(verbSubmit, op.Cancel, func(w *writer) { w.op(op) }, nil)
 	}
 	var count uint64
 	if op.Kind == backend.Record {
@@ -320,6 +320,13 @@ func (s *session) forward(op *backend.Op) error {
 		return s.err()
 	}
 	return nil
+}
+
+// submitAtOnce runs an operation that is on no stream, and sets its results.
+func (s *session) submitAtOnce(op *backend.Op) error {
+	return s.call(verbSubmit, nil, func(w *writer) { w.op(op) }, func(r *reader) {
+		op.Dst, op.Value, op.Handle = r.buffer(), r.uint(), slices.Clone(r.bytes())
+	})
 }
 
 // buffers yields each buffer of op.
