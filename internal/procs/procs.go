@@ -24,8 +24,8 @@ type Command struct {
 	// Env is the whole environment. Nil means this process's.
 	Env []string
 	Dir string
-	// Files become descriptors 0, 1, 2 and so on, in blocking mode. Missing or
-	// nil entries are /dev/null up to 2, and closed above. The caller still closes its copies.
+	// Files become descriptors 0, 1, 2 and so on. Missing or nil entries are
+	// /dev/null up to 2, and closed above. The caller still closes its copies.
 	Files []*os.File
 	// CPUs, if not empty, is the child's affinity.
 	CPUs []int

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Info is a process as /proc shows it.
@@ -17,9 +20,20 @@ type Info struct {
 	// Dying is true once the process has begun to exit or to dump core.
 	Dying bool
 
-	ended   bool   // a zombie with no thread left
-	handled uint64 // the mask of caught signals
+	ended            bool   // a zombie with no thread left
+	handled, ignored uint64 // masks of signals
+	born             time.Duration
 }
+
+// Age returns the time since the process was forked, to within 10 ms.
+func (i Info) Age() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every kernel that runs Go has this clock
+	return time.Duration(now.Nano()) - i.born
+}
+
+// Ignores reports whether the process ignores signal.
+func (i Info) Ignores(signal syscall.Signal) bool { return i.ignored>>(signal-1)&1 == 1 }
 
 // Handles reports whether the process has a handler for signal.
 func (i Info) Handles(signal syscall.Signal) bool { return i.handled>>(signal-1)&1 == 1 }
@@ -39,8 +53,11 @@ func Inspect(pid int) (Info, bool) {
 // parseStat reads the fields of proc_pid_stat(5). The name may hold any byte.
 func parseStat(pid int, stat []byte) (Info, bool) {
 	const (
-		state, parent, group, flags, threads, caught = 0, 1, 2, 6, 17, 31 // counted after the name
-		exiting, dumping                             = 0x4, 0x200         // PF_EXITING, PF_DUMPCORE
+		// Fields are counted after the name.
+		state, parent, group, flags, threads, born, ignored, caught = 0, 1, 2, 6, 17, 19, 30, 31
+
+		dying = 0x4 | 0x8 | 0x200 // PF_EXITING, PF_POSTCOREDUMP, PF_DUMPCORE
+		tick  = 10 * time.Millisecond
 	)
 	open, end := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[end+1:]))
@@ -53,8 +70,9 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	}
 	return Info{
 		PID: pid, Parent: int(number(parent)), Group: int(number(group)), Name: string(stat[open+1 : end]),
-		Dying: number(flags)&(exiting|dumping) != 0,
-		ended: fields[state] == "Z" && number(threads) <= 1, handled: number(caught),
+		Dying: number(flags)&dying != 0,
+		ended: fields[state] == "Z" && number(threads) <= 1, handled: number(caught), ignored: number(ignored),
+		born: time.Duration(number(born)) * tick,
 	}, true
 }
 
@@ -64,30 +82,69 @@ func Descendants(spare ...int) []Info {
 	if !hasChildren() {
 		return nil
 	}
-	var names []string
-	if dir, err := os.Open("/proc"); err == nil {
-		names, _ = dir.Readdirnames(0) // a part of the list is still of use
-		_ = dir.Close()
+	childrenOf := listedChildren
+	if !kernelListsChildren() {
+		childrenOf = scanChildren()
 	}
-	below := map[int][]Info{}
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil && !slices.Contains(spare, pid) {
-			if info, ok := Inspect(pid); ok {
-				below[info.Parent] = append(below[info.Parent], info)
+	seen := map[int]bool{} // a process may move, or its pid be reused, during the walk
+	for _, pid := range spare {
+		seen[pid] = true
+	}
+	found := []Info{{PID: os.Getpid(), ended: true}}
+	for i := 0; i < len(found); i++ {
+		for _, child := range childrenOf(found[i].PID) {
+			if !seen[child.PID] {
+				seen[child.PID] = true
+				found = append(found, child)
 			}
 		}
-	}
-	found := below[os.Getpid()]
-	for i := 0; i < len(found); i++ {
-		found = append(found, below[found[i].PID]...)
-		delete(below, found[i].PID) // a pid reused during the walk could make a cycle
 	}
 	return slices.DeleteFunc(found, func(info Info) bool { return info.ended })
 }
 
-// Childless reports whether this process has no child at all. After [ReapAll]
-// it then has no descendant either, which a walk through /proc cannot prove.
-func Childless() bool { return !hasChildren() }
+var kernelListsChildren = sync.OnceValue(func() bool { return unix.Access("/proc/thread-self/children", unix.R_OK) == nil })
+
+// listedChildren costs nothing for the machine's other processes, which may be thousands.
+func listedChildren(pid int) []Info {
+	var pids []string
+	tasks := "/proc/" + strconv.Itoa(pid) + "/task/"
+	for _, task := range folderNames(tasks) {
+		list, _ := os.ReadFile(tasks + task + "/children") // the thread may have ended
+		pids = append(pids, strings.Fields(string(list))...)
+	}
+	return inspectAll(pids)
+}
+
+// scanChildren reads every process once, and returns a look-up by parent.
+func scanChildren() func(pid int) []Info {
+	below := map[int][]Info{}
+	for _, info := range inspectAll(folderNames("/proc")) {
+		below[info.Parent] = append(below[info.Parent], info)
+	}
+	return func(pid int) []Info { return below[pid] }
+}
+
+func inspectAll(pids []string) []Info {
+	var found []Info
+	for _, text := range pids {
+		if pid, err := strconv.Atoi(text); err == nil {
+			if info, ok := Inspect(pid); ok {
+				found = append(found, info)
+			}
+		}
+	}
+	return found
+}
+
+func folderNames(path string) []string {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0) // a part of the list is still of use
+	return names
+}
 
 // Sweep kills the processes that Descendants lists until none is left. It
 // returns those that outlast patience, as in an uninterruptible sleep.

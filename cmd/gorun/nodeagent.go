@@ -1,0 +1,14 @@
+package main
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+func init() {
+	register(&cli.Command{
+		Name: launcher.NodeAgentCommand, Hidden: true, Usage: "run this node's ranks for the gorun that started it",
+		Action: func(c *cli.Context) error { return launcher.RunNodeAgent(c.Context) },
+	})
+}

@@ -1,0 +1,145 @@
+// Package agent runs a node's ranks for a coordinator.
+//
+// [Serve] is the agent itself. Its parent, the coordinator or a [Guard], is a
+// subreaper in another session, and each kills all descendants when the other dies.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+)
+
+// killPatience is how long killed processes get to vanish.
+const killPatience = 2 * time.Second
+
+// agent is the state that outlasts an attempt.
+type agent struct {
+	peer    *relay.Peer
+	windows [2]output.Window
+	// attempt belongs to the goroutine that receives frames.
+	attempt *attempt
+
+	// surveying is held from a request until its answer is on its way, and guards the rest.
+	surveying sync.Mutex
+	spec      *job.Spec
+	found     job.Survey
+}
+
+// Serve is the life of a process that [fleet.StartLocal] has started.
+func Serve(ctx context.Context) error {
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(fleet.AgentFD, &stat); err != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
+		return job.Usagef("%s is started by gorun itself", fleet.AgentCommand)
+	}
+	syscall.CloseOnExec(fleet.AgentFD)
+	if err := procs.ReapAll(); err != nil {
+		return err
+	}
+	a := &agent{peer: relay.NewPeer(os.NewFile(fleet.AgentFD, "guardian"))}
+	go a.reportSignals()
+	var malformed error
+	_ = a.peer.Serve(relay.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
+		malformed = a.handle(ctx, f)
+		return malformed
+	})
+	if a.attempt != nil {
+		a.attempt.abandon()
+	}
+	if left := procs.Sweep(killPatience); len(left) > 0 {
+		return errors.Join(malformed, errors.New(describeUnkillable(left)))
+	}
+	return malformed
+}
+
+// reportSignals leaves a signal to the agent's parent, since schedulers send it to both.
+func (a *agent) reportSignals() {
+	_ = os.WriteFile("/proc/self/comm", []byte("gorun"), 0) // else ps would show "exe"
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, signals.Stops()...)
+	for number := range received {
+		a.peer.Send(relay.TypeLeaving, number)
+	}
+}
+
+func (a *agent) handle(ctx context.Context, f wire.Frame) error {
+	switch f.Type {
+	case relay.TypeSurvey:
+		return relay.Handle(f, func(request relay.Survey) { go a.survey(ctx, request) })
+	case relay.TypeStart:
+		var start relay.Start
+		if err := f.Decode(&start); err != nil {
+			return err
+		}
+		a.surveying.Lock()
+		defer a.surveying.Unlock()
+		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) {
+			return errors.New("the coordinator's start message does not fit this node")
+		}
+		a.attempt = startAttempt(a, &start)
+	case relay.TypeOutputTaken:
+		return relay.Handle(f, a.windows[f.ID%2].Return)
+	default:
+		if a.attempt != nil {
+			return a.attempt.handle(f)
+		}
+	}
+	return nil
+}
+
+// survey may take long, as it can start plugins, so it runs beside the receiving of frames.
+func (a *agent) survey(ctx context.Context, request relay.Survey) {
+	a.surveying.Lock()
+	defer a.surveying.Unlock()
+	var err error
+	if request.Version != relay.Version || request.Spec == nil {
+		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: install the same version on all nodes", relay.Version, request.Version)
+	} else if a.found, err = plan.Survey(ctx, request.Spec); err == nil {
+		a.spec = request.Spec
+	}
+	a.peer.Send(relay.TypeSurveyed, relay.Surveyed{Survey: a.found, Error: relay.AsError(err)})
+}
+
+func (a *agent) sendOutput(chunk output.Chunk) {
+	a.windows[chunk.Channel].Take(len(chunk.Data))
+	a.peer.SendNow(relay.OutputFrame(chunk))
+}
+
+func (t *attempt) handle(f wire.Frame) error {
+	switch f.Type {
+	case relay.TypeStop:
+		return relay.Handle(f, t.stop)
+	case relay.TypeKill:
+		t.kill()
+	case relay.TypeForward:
+		return relay.Handle(f, t.forward)
+	case relay.TypeSuspend:
+		return relay.Handle(f, t.suspend)
+	case relay.TypeResize:
+		return relay.Handle(f, t.resize)
+	case relay.TypeInput:
+		t.input.Put(f.Payload)
+	case relay.TypeWrapUp:
+		t.wrappingUp.Do(func() { go t.wrapUp() })
+	default:
+		if hub.Owns(f) && t.hub != nil {
+			t.hub.Deliver(f)
+		}
+	}
+	return nil
+}

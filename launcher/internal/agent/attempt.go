@@ -1,0 +1,204 @@
+package agent
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/pluginhost/starter"
+	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+)
+
+// maxStarters bounds the ranks that start at once. A start mostly waits for the child's exec.
+const maxStarters = 8
+
+// attempt is one start of the node's ranks.
+type attempt struct {
+	agent *agent
+	spec  *job.Spec
+	start *relay.Start
+	ranks []*rank
+
+	// hub and collector are nil if they could not be made, and no rank starts then.
+	hub       *hub.Node
+	collector *output.Collector
+	// stdin is what the reading rank gets, and input feeds it if it is relayed.
+	stdin *os.File
+	input *queue.Queue[[]byte]
+	exits *queue.Queue[*rank]
+
+	starting   sync.WaitGroup
+	wrappingUp sync.Once
+	closingHub sync.Once
+	failed     atomic.Bool // a rank could not start, so the rest need not
+	suspended  atomic.Bool
+	killed     chan struct{}
+
+	mu         sync.Mutex
+	stopSignal syscall.Signal // 0 until the ranks are told to end
+	stopTime   time.Time
+}
+
+// rank is one rank's life. The attempt's lock guards process, stopped and signalled.
+type rank struct {
+	number int
+	launch *job.Launch
+	output *output.Rank
+	// errorFile is where torch's @record writes. It is scratch unless launch names it.
+	errorFile string
+
+	began   time.Time
+	settled chan struct{} // closed once the rank has started, or never will
+	process *procs.Process
+	// stopped says that the rank's end is gorun's doing, and signalled that its group got the stop signal.
+	stopped, signalled bool
+	exit               procs.Exit
+}
+
+// startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
+func startAttempt(a *agent, start *relay.Start) *attempt {
+	t := &attempt{agent: a, spec: a.spec, start: start, killed: make(chan struct{})}
+	t.exits = queue.New(t.reportExit)
+	t.input = queue.New(func([]byte) {})
+	for _, number := range start.Plan.Nodes[start.Node].Ranks {
+		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})
+	}
+	if err := t.prepare(a.found); err != nil {
+		t.fail(err)
+	}
+	var next atomic.Int32
+	for range min(len(t.ranks), runtime.GOMAXPROCS(0), maxStarters) {
+		t.starting.Go(func() {
+			for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
+				t.startRank(t.ranks[i])
+			}
+		})
+	}
+	return t
+}
+
+func (t *attempt) prepare(survey job.Survey) error {
+	start, settings := t.start, t.spec.Output
+	var err error
+	t.hub, err = hub.NewNode(hub.NodeConfig{
+		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
+		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, Environ: t.spec.Environ,
+		Send:        func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
+		StartPlugin: starter.Starter{Output: t.pluginOutput, Suspended: t.suspended.Load}.Start,
+	})
+	if err != nil {
+		return err
+	}
+	launches, err := plan.Launches(t.spec, &start.Plan, start.Attempt, plan.Site{Node: start.Node, Survey: survey, Socket: t.hub.Socket()})
+	if err != nil {
+		return err
+	}
+	scratch := filepath.Join(os.TempDir(), "gorun-"+rand.Text())
+	for i, r := range t.ranks {
+		r.launch = &launches[i]
+		if r.errorFile = r.launch.ErrorFile; r.errorFile == "" && t.spec.Style != job.StyleMpirun {
+			r.errorFile = fmt.Sprintf("%s-%d.json", scratch, r.number)
+			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)
+		}
+		if r.launch.Note != "" {
+			t.agent.peer.Send(relay.TypeNote, r.launch.Note)
+		}
+	}
+	t.collector, err = output.NewCollector(output.Settings{
+		Display: start.Display, Timestamp: settings.Timestamp, MergeStderr: settings.MergeStderr,
+		Alone: start.Plan.Size == 1, Send: t.agent.sendOutput, Fail: t.fail,
+	})
+	if err != nil {
+		return err
+	}
+	return t.openInput()
+}
+
+// openInput makes the input of the rank that reads.
+func (t *attempt) openInput() error {
+	switch t.start.Input {
+	case relay.InputInherited:
+		t.stdin = os.Stdin
+	case relay.InputRelayed:
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		t.stdin = reader
+		t.input = queue.New(func(data []byte) {
+			if len(data) == 0 {
+				_ = writer.Close() // again at the attempt's end
+			} else if _, err := writer.Write(data); err == nil {
+				t.agent.peer.Send(relay.TypeInputTaken, len(data))
+			}
+		})
+	}
+	return nil
+}
+
+// fail ends the job for a reason of gorun's own.
+func (t *attempt) fail(err error) {
+	if !t.failed.Swap(true) {
+		t.agent.peer.Send(relay.TypeFailed, relay.AsError(err))
+	}
+}
+
+func (t *attempt) startRank(r *rank) {
+	t.mu.Lock()
+	wanted := t.stopSignal == 0 && !t.failed.Load()
+	t.mu.Unlock()
+	var process *procs.Process
+	if wanted {
+		var err error
+		if process, err = t.spawn(r); err != nil {
+			t.fail(explainStart(r, err))
+		}
+	}
+	if r.number == t.spec.Output.Stdin && t.start.Input == relay.InputRelayed && t.stdin != nil {
+		_ = t.stdin.Close() // so that writing fails when the rank is gone
+	}
+
+	t.mu.Lock()
+	if r.process = process; process == nil {
+		r.stopped = true
+	} else if t.stopSignal != 0 {
+		r.signalled = process.SignalGroup(t.stopSignal)
+		r.stopped = r.signalled
+	}
+	t.mu.Unlock()
+	if process == nil {
+		t.exits.Put(r)
+	} else {
+		t.hub.RankStarted(r.number, process.PID)
+	}
+	close(r.settled)
+}
+
+// reportExit runs in the order of the exits.
+func (t *attempt) reportExit(r *rank) {
+	<-r.settled
+	t.mu.Lock()
+	exited := relay.Exited{Rank: r.number, Exit: r.exit, Stopped: r.stopped}
+	t.mu.Unlock()
+	how := "was not started"
+	if r.process != nil {
+		how, exited.Elapsed = r.exit.String(), r.exit.Time.Sub(r.began)
+	}
+	if t.hub != nil {
+		t.hub.RankExited(r.number, how)
+	}
+	t.agent.peer.Send(relay.TypeExited, exited)
+}

@@ -1,0 +1,250 @@
+package agent
+
+import (
+	"context"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+)
+
+// Own is what a gorun with a command line of its own brings to a job that another coordinates.
+type Own struct {
+	Spec    *job.Spec
+	Console *output.Console
+	Log     zerolog.Logger
+}
+
+// guardian stands between a coordinator on another node and this node's agent.
+// Only the goroutine of Guard uses its fields.
+type guardian struct {
+	own                *Own // nil if the coordinator has started this gorun
+	coordinator, agent *relay.Peer
+	feed               *output.Feed
+
+	grace time.Duration
+	// running is true from a Start to its Done, and ranksLeft counts down within that time.
+	running   bool
+	ranksLeft int
+	// orphaned says that the coordinator is lost, and leaving that this node ends with the attempt.
+	orphaned, leaving bool
+	graceOver         <-chan time.Time
+
+	result error
+	over   bool
+}
+
+// Guard starts this node's agent and joins it to the coordinator behind stream.
+// With own, the node runs that Spec whatever the coordinator sends, prints its
+// ranks' output, and returns the job's result. Without, it returns only an
+// error that the coordinator could not be told.
+func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watcher, own *Own) error {
+	g := &guardian{own: own, coordinator: relay.NewPeer(stream), grace: job.Defaults().Failure.Grace}
+	defer g.coordinator.Close()
+	node, err := fleet.StartLocal(job.Host{})
+	if err != nil {
+		return err
+	}
+	g.agent = relay.NewPeer(node.Stream)
+	var consoleFailed <-chan error
+	if own != nil {
+		g.feed, consoleFailed, g.grace = g.agent.Feed(own.Console), own.Console.Failed(), own.Spec.Failure.Grace
+	}
+
+	events := make(chan func())
+	mailbox := queue.New(func(event func()) { events <- event })
+	serve := func(peer *relay.Peer, timing relay.Timing, handle func(wire.Frame) error, lost func(error)) {
+		err := peer.Serve(timing, func(f wire.Frame) error {
+			mailbox.Put(func() {
+				if err := handle(f); err != nil {
+					lost(err)
+				}
+			})
+			return nil
+		})
+		mailbox.Put(func() { lost(err) })
+	}
+	go serve(g.coordinator, relay.TimedOnceHeard, g.fromCoordinator, g.coordinatorLost)
+	go serve(g.agent, relay.Timed, g.fromAgent, g.agentLost)
+
+	for cancelled := ctx.Done(); !g.over; {
+		select {
+		case event := <-events:
+			event()
+		case received := <-watcher.C:
+			g.signalled(watcher.Classify(received))
+		case <-cancelled:
+			cancelled = nil
+			g.leave(syscall.SIGTERM)
+		case err := <-consoleFailed:
+			g.coordinator.Send(relay.TypeFailed, relay.AsError(err))
+		case <-g.graceOver:
+			g.over = true // the agent kills what is left when its stream closes
+		}
+	}
+	g.agent.Close()
+	if g.orphaned {
+		return g.result
+	}
+	if g.coordinator.Flush(); own == nil {
+		return nil
+	}
+	return g.result
+}
+
+// end closes down at once.
+func (g *guardian) end(result error) {
+	if g.over = true; g.result == nil {
+		g.result = result
+	}
+}
+
+func (g *guardian) fromCoordinator(f wire.Frame) error {
+	switch {
+	case g.orphaned:
+	case f.Type == relay.TypeSurvey:
+		return relay.Handle(f, func(request relay.Survey) {
+			if g.own != nil {
+				request.Spec = g.own.Spec
+			} else if request.Spec != nil {
+				g.grace = request.Spec.Failure.Grace
+			}
+			g.agent.Send(f.Type, request)
+		})
+	case f.Type == relay.TypeStart:
+		return relay.Handle(f, g.start)
+	case f.Type == relay.TypeFinish:
+		return relay.Handle(f, func(result job.Error) {
+			if result.Code != 0 {
+				g.result = &result
+			}
+			g.over = true
+		})
+	case g.own == nil:
+		g.agent.Pass(f, nil)
+	case f.Type == relay.TypeNote:
+		return relay.Handle(f, func(note string) { g.own.Log.Warn().Msg(note) })
+	case f.Type != relay.TypeResize && f.Type != relay.TypeInput:
+		g.agent.Pass(f, nil)
+	}
+	return nil
+}
+
+func (g *guardian) start(start relay.Start) {
+	if g.own != nil {
+		start.Display, start.Input = g.own.Console.Display(), relay.InputNone
+		if output.StdinUsable() {
+			start.Input = relay.InputInherited
+		}
+	}
+	if start.Node >= 0 && start.Node < len(start.Plan.Nodes) { // otherwise the agent refuses it
+		g.running, g.ranksLeft = true, len(start.Plan.Nodes[start.Node].Ranks)
+	}
+	g.agent.Send(relay.TypeStart, start)
+}
+
+func (g *guardian) fromAgent(f wire.Frame) error {
+	switch {
+	case f.Type == relay.TypeLeaving:
+		return relay.Handle(f, g.leave)
+	case f.Type == relay.TypeOutput && g.own != nil:
+		return relay.Print(g.feed, f)
+	case f.Type == relay.TypeNote && g.own != nil:
+		return relay.Handle(f, func(note string) { g.own.Log.Log().Msg(note) })
+	case f.Type == relay.TypeExited:
+		g.ranksLeft--
+		g.wrapUpAlone()
+	case f.Type == relay.TypeDone:
+		g.running, g.over = false, g.leaving
+		if g.feed != nil {
+			g.feed.End()
+		}
+	}
+	g.coordinator.Pass(f, nil)
+	return nil
+}
+
+func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
+	switch action {
+	case signals.Stop:
+		g.leave(number)
+	case signals.Kill:
+		g.end(signals.Error(number))
+	case signals.Forward:
+		g.coordinator.Send(relay.TypeForward, number)
+	case signals.Resize:
+		if g.own != nil {
+			g.agent.Send(relay.TypeResize, g.own.Console.Display())
+		}
+	case signals.Suspend:
+		g.setSuspended(true)
+		signals.Sleep()
+		g.setSuspended(false)
+	}
+}
+
+func (g *guardian) setSuspended(on bool) {
+	g.agent.Send(relay.TypeSuspend, on)
+	for _, peer := range []*relay.Peer{g.agent, g.coordinator} {
+		peer.Asleep(on)
+		peer.Flush()
+	}
+}
+
+// leave takes this node out of the job, as a signal has asked.
+func (g *guardian) leave(number syscall.Signal) {
+	if !g.leaving {
+		g.coordinator.Send(relay.TypeLeaving, number)
+		g.stopRanks(number, signals.Error(number), killPatience) // normally the coordinator's kill comes first
+	}
+}
+
+// stopRanks gives the ranks their grace, and extra, without relying on the coordinator. The node then ends.
+func (g *guardian) stopRanks(number syscall.Signal, result error, extra time.Duration) {
+	g.leaving, g.result, g.over = true, result, !g.running
+	g.agent.Send(relay.TypeStop, number)
+	g.graceOver = time.After(g.grace + extra)
+}
+
+func (g *guardian) coordinatorLost(reason error) {
+	if g.orphaned {
+		return
+	}
+	g.orphaned = true
+	go g.coordinator.Close()
+	switch {
+	case g.own == nil:
+		// Nobody is left to take the ranks' output, and the job may be starting anew elsewhere.
+		g.end(job.Errorf(job.ExitInternal, "the agent on %s has lost the coordinator: %w", hostname(), reason))
+	case !g.leaving:
+		g.stopRanks(syscall.SIGTERM, job.Errorf(job.ExitInternal, "the job's coordinator was lost: %w", reason), 0)
+	}
+	g.wrapUpAlone()
+}
+
+// wrapUpAlone does the lost coordinator's part once the node's ranks have ended.
+func (g *guardian) wrapUpAlone() {
+	if g.orphaned && g.running && g.ranksLeft == 0 {
+		g.agent.Send(relay.TypeWrapUp, nil)
+	}
+}
+
+func (g *guardian) agentLost(reason error) {
+	g.coordinator.Send(relay.TypeLost, reason.Error())
+	g.end(job.Errorf(job.ExitInternal, "host %s has left the job: %w", hostname(), reason))
+}
+
+func hostname() string {
+	name, _ := os.Hostname() // messages are of use without it
+	return name
+}

@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/procs"
+)
+
+func (t *attempt) spawn(r *rank) (*procs.Process, error) {
+	launch := r.launch
+	if launch.ErrorFile != "" {
+		if err := os.MkdirAll(filepath.Dir(launch.ErrorFile), 0o777); err != nil {
+			return nil, err
+		}
+	}
+	var stdin *os.File
+	if r.number == t.spec.Output.Stdin {
+		stdin = t.stdin
+	}
+	var err error
+	if r.output, err = t.collector.Add(launch, stdin != nil); err != nil {
+		return nil, err
+	}
+	defer r.output.Release()
+	variables, files, err := t.hub.Prepare(r.number)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		for _, file := range files {
+			_ = file.Close() // the rank has its copy; some entries are nil
+		}
+	}()
+	launch.Setenv(variables...)
+	command := procs.Command{
+		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs,
+		Files:  append([]*os.File{stdin, r.output.Stdout, r.output.Stderr}, files...),
+		OnExit: func(exit procs.Exit) { r.exit = exit; t.exits.Put(r) },
+	}
+	launch.Env = nil // the bulk of an agent's memory otherwise
+	r.began = time.Now()
+	process, err := procs.Start(command)
+	if errors.Is(err, syscall.ENOEXEC) && isText(launch.Path) { // as shells do for a script without #!
+		command.Path, command.Args = "/bin/sh", append([]string{"sh", launch.Path}, launch.Args[1:]...)
+		process, err = procs.Start(command)
+	}
+	return process, err
+}
+
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head := make([]byte, 128)
+	n, _ := file.Read(head) // an empty file is a script too
+	return bytes.IndexByte(head[:n], 0) < 0
+}
+
+// explainStart adds the exit code and the remedy to the reason why a rank did not start.
+func explainStart(r *rank, err error) error {
+	code, remedy := job.ExitCode(err), ""
+	failed, isPath := errors.AsType[*os.PathError](err)
+	switch executing := isPath && failed.Op == "start"; {
+	case errors.Is(err, syscall.EMFILE):
+		remedy = "raise the limit on open files (ulimit -Hn), or run fewer ranks"
+	case executing && errors.Is(err, syscall.EAGAIN):
+		remedy = "raise the limit on processes (ulimit -u, or the cgroup's pids.max), or run fewer ranks"
+	case executing && errors.Is(err, syscall.ENOENT):
+		code, remedy = job.ExitNotFound, "if the file exists, the interpreter or loader that it names does not"
+	case executing && errors.Is(err, syscall.ENOEXEC):
+		code, remedy = job.ExitNotExecutable, "it was not built for this kind of machine"
+	case executing && errors.Is(err, syscall.E2BIG):
+		code, remedy = job.ExitNotExecutable, "shorten the arguments or the environment"
+	case executing && (errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.ETXTBSY)):
+		code = job.ExitNotExecutable
+	}
+	if remedy != "" {
+		return job.Errorf(code, "rank %d: %w: %s", r.number, err, remedy)
+	}
+	return job.Errorf(code, "rank %d: %w", r.number, err)
+}
+
+// pluginOutput returns where the plugin of a rank prints.
+func (t *attempt) pluginOutput(number int) io.Writer {
+	for _, r := range t.ranks {
+		if r.number == number {
+			return t.collector.Helper(r.launch)
+		}
+	}
+	return io.Discard
+}

@@ -1,0 +1,297 @@
+package coordinator
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+)
+
+const (
+	// killPatience is how long ranks get to vanish after SIGKILL.
+	killPatience = 10 * time.Second
+	// hurriedPatience takes its place after a signal or a time-out.
+	hurriedPatience = time.Second
+)
+
+// attempt is one start of the ranks.
+type attempt struct {
+	job.Attempt
+	// active is true from the fleet's giving its nodes to their last Done.
+	active  bool
+	changes <-chan fleet.Change
+	// nodes are those that were offered and, from the start of the ranks, those that have any.
+	nodes []*node
+	plan  job.Plan
+
+	ranks   []rank // nil until they start
+	running int
+	// failures lists the ranks that failed of their own accord, in order.
+	failures []int
+	// patient is the alarm that ends the wait for a rank that has been blamed.
+	patient *alarm
+
+	cause *cause
+	// grace is the alarm that ends the grace period, and then the wait for killed processes.
+	grace            *alarm
+	killed, gaveUp   bool
+	graceWasTooShort bool
+}
+
+// rank is what the coordinator knows of one rank.
+type rank struct {
+	node *node
+	// exit is nil while the rank runs, and stays so if it is lost with its node.
+	exit    *relay.Exited
+	lost    bool
+	remains relay.Remains
+	// culprit is the rank that this one has blamed, or noRank.
+	culprit int
+}
+
+const noRank = -1
+
+func (c *coordinator) runAttempt(t *attempt) {
+	defer func() {
+		t.active, t.changes = false, nil
+		t.grace.cancel()
+		for _, n := range c.nodes {
+			if n.busy() || n.leaving {
+				c.drop(n)
+			}
+		}
+	}()
+	if c.form(t); t.cause != nil {
+		return
+	}
+	offered := c.survey(t)
+	if t.cause != nil {
+		return
+	}
+	if err := c.place(t, offered); err != nil {
+		c.abort(syscall.SIGTERM, err)
+		return
+	}
+
+	center := c.start(t)
+	c.await(func() bool { return t.running == 0 || t.gaveUp })
+	c.judge(true)
+	c.Log.Debug().Msg("all ranks have ended")
+	c.input.detach()
+	t.broadcast(relay.TypeWrapUp, nil)
+	c.beginGrace()
+	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
+	c.center.Store(nil)
+	center.Close()
+}
+
+// form gets the attempt's nodes from the fleet, which may wait long for them.
+func (c *coordinator) form(t *attempt) {
+	c.closing.Wait()
+	returned := false
+	go func() {
+		members, err := c.Fleet.Form(c.forming, t.Number)
+		c.post(func() {
+			returned = true
+			for _, member := range members {
+				t.nodes = append(t.nodes, c.connect(member))
+			}
+			if err != nil {
+				c.abort(syscall.SIGTERM, err)
+			}
+		})
+	}()
+	c.await(func() bool { return returned || t.cause != nil })
+	if !returned {
+		c.stopForming()
+		c.await(func() bool { return returned })
+	}
+	t.active, t.changes = true, c.Fleet.Changes()
+}
+
+// survey asks each node what it has.
+func (c *coordinator) survey(t *attempt) []job.Node {
+	for _, n := range t.nodes {
+		request := relay.Survey{Version: relay.Version, Spec: c.Spec}
+		if n.Independent {
+			request.Spec = nil
+		}
+		if n.lost != nil { // while the fleet was forming
+			c.stop(syscall.SIGTERM, &cause{err: n.lost})
+		}
+		n.surveyed = nil
+		n.surveys++
+		n.peer.Send(relay.TypeSurvey, request)
+	}
+	answered := 0
+	c.await(func() bool {
+		for answered < len(t.nodes) && t.nodes[answered].surveyed != nil {
+			answered++
+		}
+		return answered == len(t.nodes) || t.cause != nil
+	})
+	var offered []job.Node
+	for _, n := range t.nodes[:answered] {
+		if n.surveyed.Error != nil {
+			c.abort(syscall.SIGTERM, c.onNode(n, n.surveyed.Error))
+			return nil
+		}
+		offered = append(offered, job.Node{Host: n.Host, Survey: n.surveyed.Survey})
+	}
+	return offered
+}
+
+func (c *coordinator) place(t *attempt, offered []job.Node) (err error) {
+	if t.plan, err = plan.Place(c.Spec, offered); err != nil {
+		return err
+	}
+	for _, note := range t.plan.Notes {
+		if !c.noted[note] {
+			c.noted[note] = true
+			c.Log.Warn().Msg(note)
+		}
+	}
+	t.nodes = t.nodes[:len(t.plan.Nodes)]
+	given := c.Spec.Rendezvous
+	t.MasterAddr = cmp.Or(t.address(t.nodes[0]), given.MasterAddr, given.LocalAddr, "127.0.0.1")
+	t.MasterPort = offered[0].Survey.Port
+	return nil
+}
+
+// address is how other nodes reach n, or empty if there are none.
+func (t *attempt) address(n *node) string {
+	if len(t.nodes) == 1 {
+		return ""
+	}
+	return cmp.Or(n.Address, n.surveyed.Survey.Hostname)
+}
+
+// start has the agents start their ranks.
+func (c *coordinator) start(t *attempt) *hub.Center {
+	c.history = append(c.history, t)
+	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
+	start := relay.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
+	if len(t.nodes) > 1 {
+		start.Secret = make([]byte, 32)
+		_, _ = rand.Read(start.Secret) // never fails
+	}
+	whileActive := func(event func()) {
+		c.post(func() {
+			if t.active {
+				event()
+			}
+		})
+	}
+	// A node that is quick may cause frames for one whose Start has yet to be queued.
+	queued := make(chan struct{})
+	defer close(queued)
+	var center *hub.Center
+	center = hub.NewCenter(hub.CenterConfig{
+		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
+		Send: func(node int, f wire.Frame) {
+			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
+				t.nodes[node].peer.Pass(f, nil)
+			}
+		},
+		Warn:  func(text string) { c.Log.Warn().Msg(text) },
+		Blame: func(rank, culprit int) { whileActive(func() { t.blame(rank, culprit) }) },
+		Fail:  func(failure hub.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
+	})
+	c.center.Store(center)
+	for i, n := range t.nodes {
+		for _, number := range t.plan.Nodes[i].Ranks {
+			t.ranks[number] = rank{node: n, culprit: noRank}
+		}
+		n.index.Store(int32(i))
+		n.name, n.done = t.plan.Nodes[i].Name, false
+		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
+		n.peer.Send(relay.TypeStart, start)
+	}
+	c.Log.Debug().Str("job", t.JobID).Int("attempt", t.Number).Int("ranks", t.plan.Size).Int("nodes", len(t.nodes)).
+		Str("backend", t.plan.Backend).Msg("starting")
+	return center
+}
+
+// broadcast sends a frame to the nodes that are still at work on the attempt.
+func (t *attempt) broadcast(frameType string, body any) {
+	for _, n := range t.nodes {
+		if n.busy() {
+			n.peer.Send(frameType, body)
+		}
+	}
+}
+
+func (c *coordinator) rankExited(n *node, exit relay.Exited) {
+	t := c.attempt
+	if !t.hasRank(exit.Rank) || t.ranks[exit.Rank].node != n || t.ranks[exit.Rank].exit != nil {
+		c.lose(n, fmt.Errorf("it reported on rank %d, which it does not run", exit.Rank))
+		return
+	}
+	t.ranks[exit.Rank].exit = &exit
+	t.running--
+	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).Msgf("a rank %v", exit.Exit)
+	if exit.Failed() {
+		t.failures = append(t.failures, exit.Rank)
+	}
+	c.judge(false)
+}
+
+func (t *attempt) hasRank(number int) bool { return number >= 0 && number < len(t.ranks) }
+
+// stop tells the ranks to end. The first cause is the attempt's, and the rest is its fallout.
+func (c *coordinator) stop(signal syscall.Signal, why *cause) {
+	t := c.attempt
+	if t.cause != nil {
+		return
+	}
+	t.cause = why
+	if len(t.failures) > 0 && !why.ofRank { // a rank had failed, and its culprit was being awaited
+		first, _ := t.traceBlame()
+		t.cause = &cause{ofRank: true, rank: first}
+	}
+	if t.ranks != nil {
+		c.Log.Debug().Stringer("signal", signal).Msg("stopping the ranks")
+		t.broadcast(relay.TypeStop, signal)
+		c.beginGrace()
+	}
+}
+
+func (c *coordinator) beginGrace() {
+	if t := c.attempt; t.grace == nil {
+		t.grace = c.alarms.set(c.Spec.Failure.Grace, func() {
+			t.graceWasTooShort = t.running > 0
+			c.kill()
+		})
+	}
+}
+
+// kill ends the grace period.
+func (c *coordinator) kill() {
+	t := c.attempt
+	if t.ranks == nil || !t.active {
+		return
+	}
+	t.killed = true
+	t.broadcast(relay.TypeKill, nil)
+	t.grace.cancel()
+	if c.hurried {
+		t.grace = c.alarms.set(hurriedPatience, func() { t.gaveUp = true })
+		return
+	}
+	// Once the ranks have ended, only a slow reader of their output is awaited.
+	t.grace = c.alarms.set(killPatience, func() {
+		if t.gaveUp = t.running > 0; t.gaveUp && c.final == nil {
+			c.final = errors.New("ranks that cannot be killed stand in the way of a restart")
+		}
+	})
+}

@@ -1,0 +1,95 @@
+package coordinator
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// blamePatience is how long a rank that has been blamed gets to fail by itself.
+const blamePatience = time.Second
+
+// cause is why an attempt was stopped.
+type cause struct {
+	// err is the reason, unless that is a rank's exit.
+	err error
+	// ofRank says that rank is to blame.
+	ofRank bool
+	rank   int
+	// growth says that nothing has failed: a node is joining.
+	growth bool
+}
+
+// blame records that a call of rank failed because of culprit.
+func (t *attempt) blame(rank, culprit int) {
+	if t.hasRank(rank) && t.hasRank(culprit) && t.ranks[rank].culprit == noRank {
+		t.ranks[rank].culprit = culprit
+	}
+}
+
+// traceBlame follows blame from the first failure, and returns the last rank on
+// the way that has failed. pending says that the way ends at one that still runs.
+func (t *attempt) traceBlame() (root int, pending bool) {
+	root = t.failures[0]
+	seen := map[int]bool{root: true}
+	for next := t.ranks[root].culprit; next != noRank && !seen[next]; next = t.ranks[next].culprit {
+		seen[next] = true
+		exit := t.ranks[next].exit
+		if pending = exit == nil; !pending && exit.Failed() {
+			root = next
+		}
+	}
+	return root, pending
+}
+
+// judge stops the job if a rank has failed. A victim often exits before its
+// culprit, whose exit code would be lost if it were stopped now; so it waits a little, unless final.
+func (c *coordinator) judge(final bool) {
+	t := c.attempt
+	if t.cause != nil || len(t.failures) == 0 {
+		return
+	}
+	root, pending := t.traceBlame()
+	if final || !pending {
+		t.patient.cancel()
+		c.stop(syscall.SIGTERM, &cause{ofRank: true, rank: root})
+	} else if t.patient == nil {
+		t.patient = c.alarms.set(blamePatience, func() {
+			if t.active {
+				c.judge(true)
+			}
+		})
+	}
+}
+
+// servicesFailed handles MPI_Abort and collective time-outs.
+func (c *coordinator) servicesFailed(failure hub.Failure) {
+	c.stop(syscall.SIGTERM, &cause{
+		err:    &job.Error{Code: failure.Code, Message: failure.Message},
+		ofRank: c.attempt.hasRank(failure.Rank) && len(c.attempt.failures) == 0, rank: failure.Rank,
+	})
+}
+
+// crashes are the signals that a rank hardly gets because another has failed.
+var crashes = []syscall.Signal{syscall.SIGKILL, syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGILL, syscall.SIGFPE}
+
+// failedRank returns the rank that the attempt's failure is put down to, or noRank.
+// A crashed process closes its sockets long before it can be reaped, so its peers
+// may exit first: a crash that began before gorun stopped the ranks goes before a plain exit.
+func (t *attempt) failedRank() int {
+	if t.cause == nil || !t.cause.ofRank {
+		return noRank
+	}
+	if t.cause.err == nil && !t.ranks[t.cause.rank].exit.Exit.Status.Signaled() {
+		for _, number := range t.failures {
+			r := &t.ranks[number]
+			if slices.Contains(crashes, r.exit.Exit.Status.Signal()) && r.culprit == noRank {
+				return number
+			}
+		}
+	}
+	return t.cause.rank
+}

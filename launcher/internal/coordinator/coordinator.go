@@ -1,0 +1,223 @@
+// Package coordinator runs a job over a fleet of agents: it places the ranks,
+// merges their output, decides when they stop and why, and starts them again.
+package coordinator
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+)
+
+// Config is what a job is run with.
+type Config struct {
+	Spec    *job.Spec
+	Fleet   fleet.Fleet
+	Console *output.Console
+	Signals *signals.Watcher
+	Log     zerolog.Logger
+}
+
+// coordinator is one job. Other goroutines reach it through post, apart from the fields that say otherwise.
+type coordinator struct {
+	Config
+	jobID string
+	trace *hub.Trace
+	noted map[string]bool
+
+	events  chan func()
+	mailbox *queue.Queue[func()]
+	alarms  alarms
+	// cancelled is the caller's context, until it has been acted on.
+	cancelled <-chan struct{}
+	// forming is the context of the fleet's Form. What that starts may live on it.
+	forming     context.Context
+	stopForming context.CancelFunc
+
+	nodes   map[*fleet.Node]*node
+	closing sync.WaitGroup
+	// center is that of the running attempt, for the goroutines that receive frames.
+	center atomic.Pointer[hub.Center]
+	input  input
+
+	attempt *attempt
+	history []*attempt
+	// final, once set, forbids a restart. It is the job's result unless the attempt has an earlier cause.
+	final error
+	// hurried says that somebody wants the job gone, so that a stuck reader may not hold it up.
+	hurried bool
+	// lastForward is the signal that was last passed on.
+	lastForward forwarded
+}
+
+// Run runs the job and closes the fleet. The error is a [job.Error] whose
+// message is the summary. Output may still be queued in the console; hurried
+// says that its reader should not be waited for.
+func Run(ctx context.Context, config Config) (hurried bool, result error) {
+	id := make([]byte, 6)
+	_, _ = rand.Read(id) // never fails
+	c := &coordinator{
+		Config: config, jobID: hex.EncodeToString(id), cancelled: ctx.Done(),
+		events: make(chan func(), 64), nodes: map[*fleet.Node]*node{}, noted: map[string]bool{}, attempt: &attempt{},
+	}
+	c.mailbox = queue.New(func(event func()) { c.events <- event })
+	c.forming, c.stopForming = context.WithCancel(context.WithoutCancel(ctx))
+	defer c.stopForming()
+	began := time.Now()
+
+	report, result := c.openFiles()
+	if result == nil {
+		result = c.runAttempts()
+	}
+	if c.trace != nil {
+		result = addError(result, c.trace.Close())
+	}
+	if report != nil {
+		c.awaitConsole() // the report may go there too
+		result = addError(result, c.writeReport(report, began, result))
+	}
+	c.dismissNodes(result)
+	if err := c.Fleet.Close(); err != nil {
+		c.Log.Debug().Err(err).Msg("closing the fleet")
+	}
+	return c.hurried, result
+}
+
+// addError appends extra to result, whose exit code it sets only if the job has succeeded.
+func addError(result, extra error) error {
+	switch {
+	case extra == nil:
+		return result
+	case job.ExitCode(result) == 0:
+		return extra
+	}
+	return job.Errorf(job.ExitCode(result), "%w\ngorun: %w", result, extra)
+}
+
+// openFiles creates the job's own files now, so that a wrong path does not show only after a week.
+func (c *coordinator) openFiles() (report *os.File, err error) {
+	settings := c.Spec.Output
+	if settings.Trace != "" {
+		if c.trace, err = hub.CreateTrace(settings.Trace); err != nil {
+			return nil, job.Usagef("--trace: %w", err)
+		}
+	}
+	if settings.Report != "" {
+		if report, err = createReport(settings.Report); err != nil {
+			return nil, job.Usagef("--report: %w", err)
+		}
+	}
+	return report, nil
+}
+
+func (c *coordinator) runAttempts() error {
+	failure := c.Spec.Failure
+	if failure.Timeout > 0 {
+		c.alarms.set(failure.Timeout, func() {
+			c.hurry(syscall.SIGTERM, job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout))
+		})
+	}
+	for number, restarts := 0, 0; c.final == nil; number++ {
+		t := &attempt{Attempt: job.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
+		c.attempt = t
+		c.runAttempt(t)
+		result := t.result()
+		switch {
+		case job.ExitCode(result) == 0:
+			return addError(result, c.final)
+		case t.cause.growth:
+			c.announce("a node is joining: restarting the ranks")
+		case c.final != nil:
+			return result
+		case restarts < failure.MaxRestarts:
+			restarts++
+			c.announce(fmt.Sprintf("%v\ngorun: restart %d of %d", result, restarts, failure.MaxRestarts))
+		case restarts > 0:
+			return addError(result, fmt.Errorf("no restart is left (--max-restarts %d)", restarts))
+		default:
+			return result
+		}
+	}
+	return c.final
+}
+
+// announce shows a note here, after the ranks' output, and on the nodes that print their own.
+func (c *coordinator) announce(note string) {
+	c.awaitConsole()
+	c.Log.Warn().Msg(note)
+	for _, n := range c.nodes {
+		if n.Independent {
+			n.peer.Send(relay.TypeNote, note)
+		}
+	}
+}
+
+// awaitConsole waits until the output so far has been written, unless the job is wanted gone.
+func (c *coordinator) awaitConsole() {
+	flushed, done := false, c.Console.Flushed()
+	go func() { <-done; c.post(func() { flushed = true }) }()
+	c.await(func() bool { return flushed || c.hurried })
+}
+
+// post has the coordinator's goroutine run event. It never blocks.
+func (c *coordinator) post(event func()) { c.mailbox.Put(event) }
+
+// await handles all that happens until done holds.
+func (c *coordinator) await(done func() bool) {
+	for !done() {
+		select {
+		case event := <-c.events:
+			event()
+		case received := <-c.Signals.C:
+			c.signalled(c.Signals.Classify(received))
+		case <-c.alarms.next():
+			c.alarms.ring()
+		case change, open := <-c.attempt.changes:
+			if open {
+				c.fleetChanged(change)
+			} else {
+				c.attempt.changes = nil
+			}
+		case data := <-c.input.next():
+			c.input.send(data)
+		case err := <-c.Console.Failed():
+			c.abort(syscall.SIGTERM, err)
+		case <-c.cancelled:
+			c.cancelled = nil
+			c.hurry(syscall.SIGTERM, errors.New("the job was cancelled"))
+		}
+	}
+}
+
+// abort stops the job for good.
+func (c *coordinator) abort(signal syscall.Signal, reason error) {
+	if c.final == nil {
+		c.final = reason
+	}
+	c.stop(signal, &cause{err: reason})
+}
+
+// hurry is abort for when somebody waits for the job to be gone.
+func (c *coordinator) hurry(signal syscall.Signal, reason error) {
+	c.hurried = true
+	c.abort(signal, reason)
+	if c.attempt.killed {
+		c.kill()
+	}
+}

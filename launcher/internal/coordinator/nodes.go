@@ -1,0 +1,222 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+)
+
+// node is a connected agent. It may serve several attempts.
+type node struct {
+	*fleet.Node
+	name string
+	peer *relay.Peer
+	feed *output.Feed
+	// index is the node's rank in the attempt that it last served.
+	index atomic.Int32
+	// dropped says that its stream has been closed.
+	dropped atomic.Bool
+
+	// surveys counts the requests that await their answer. Only the last one counts.
+	surveys  int
+	surveyed *relay.Surveyed
+	done     bool
+	leaving  bool
+	lost     error
+}
+
+// busy reports whether the node has been told to start and has yet to finish.
+func (n *node) busy() bool { return !n.done && n.lost == nil }
+
+// connect returns the node of a member, and begins to listen to a new one.
+func (c *coordinator) connect(member *fleet.Node) *node {
+	if n := c.nodes[member]; n != nil {
+		return n
+	}
+	n := &node{Node: member, name: member.Host.Name, peer: relay.NewPeer(member.Stream), done: true}
+	n.feed = n.peer.Feed(c.Console)
+	c.nodes[member] = n
+	timing := relay.Timed
+	if member.Local {
+		timing = relay.Untimed
+	}
+	go func() {
+		err := n.peer.Serve(timing, func(f wire.Frame) error { return c.receive(n, f) })
+		c.post(func() { c.lose(n, err) })
+	}()
+	return n
+}
+
+// receive runs in the node's own goroutine, so that output and collectives pass the coordinator's by.
+func (c *coordinator) receive(n *node, f wire.Frame) error {
+	switch {
+	case f.Type == relay.TypeOutput:
+		return relay.Print(n.feed, f)
+	case hub.Owns(f):
+		if center := c.center.Load(); center != nil && !n.dropped.Load() {
+			center.Deliver(int(n.index.Load()), f)
+		}
+	default:
+		c.post(func() {
+			if n.lost != nil {
+				return
+			}
+			if err := c.handle(n, f); err != nil {
+				c.lose(n, err)
+			}
+		})
+	}
+	return nil
+}
+
+func (c *coordinator) handle(n *node, f wire.Frame) error {
+	switch f.Type {
+	case relay.TypeSurveyed:
+		return relay.Handle(f, func(reply relay.Surveyed) {
+			if n.surveys--; n.surveys == 0 {
+				n.surveyed, n.name = &reply, cmp.Or(n.name, reply.Survey.Hostname)
+			}
+		})
+	case relay.TypeExited:
+		return relay.Handle(f, func(exit relay.Exited) { c.rankExited(n, exit) })
+	case relay.TypeDone:
+		return relay.Handle(f, func(done relay.Done) { c.nodeDone(n, done) })
+	case relay.TypeInputTaken:
+		return relay.Handle(f, c.input.taken)
+	case relay.TypeFailed:
+		return relay.Handle(f, func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) })
+	case relay.TypeLeaving:
+		return relay.Handle(f, func(signal syscall.Signal) { c.nodeLeaving(n, signal) })
+	case relay.TypeLost:
+		return relay.Handle(f, func(reason string) { c.lose(n, errors.New(reason)) })
+	case relay.TypeForward:
+		return relay.Handle(f, func(signal syscall.Signal) { c.forward(n, signal) })
+	case relay.TypeNote:
+		return relay.Handle(f, func(note string) { c.Log.Log().Msg(note) })
+	}
+	return nil
+}
+
+// onNode adds the host to an error, unless the job is on this machine alone.
+func (c *coordinator) onNode(n *node, err *job.Error) error {
+	if n.Local && len(c.nodes) == 1 {
+		return err
+	}
+	return job.Errorf(err.Code, "%s: %s", n.title(), err.Message)
+}
+
+func (n *node) title() string {
+	if n.name == "" {
+		return "this host"
+	}
+	return "host " + n.name
+}
+
+func (c *coordinator) nodeDone(n *node, done relay.Done) {
+	n.done = true
+	n.feed.End()
+	for _, remains := range done.Remains {
+		if c.attempt.hasRank(remains.Rank) {
+			c.attempt.ranks[remains.Rank].remains = remains
+		}
+	}
+}
+
+// nodeLeaving handles a signal that told one node to end, as when it is preempted.
+func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
+	if n.Local {
+		c.hurry(signal, signals.Error(signal))
+		return
+	}
+	n.leaving = true
+	if t := c.attempt; t.active && slices.Contains(t.nodes, n) {
+		reason := job.Errorf(job.ExitSignal+int(signal), "%s was stopped by %s", n.title(), procs.SignalName(signal))
+		if n.Independent {
+			c.stop(signal, &cause{err: reason})
+		} else { // as by scancel; nobody would start it again
+			c.abort(signal, reason)
+		}
+	}
+}
+
+func (c *coordinator) fleetChanged(change fleet.Change) {
+	if change.Left == nil {
+		if t := c.attempt; t.ranks == nil || t.running > 0 { // else the job is as good as over
+			c.stop(syscall.SIGTERM, &cause{err: errors.New("a node joined the job"), growth: true})
+		}
+	} else if n := c.nodes[change.Left]; n != nil {
+		c.lose(n, errors.New(change.Reason))
+	}
+}
+
+// lose gives up on a node, and fails the attempt if that still needed it.
+func (c *coordinator) lose(n *node, reason error) {
+	if n.lost != nil {
+		return
+	}
+	t := c.attempt
+	needed := t.active && slices.Contains(t.nodes, n) && (t.ranks == nil || !n.done)
+	c.drop(n)
+	n.lost = job.Errorf(job.ExitInternal, "%s was lost: %w", n.title(), reason)
+	c.Log.Debug().Msg(n.lost.Error())
+	if !needed {
+		return
+	}
+	c.stop(syscall.SIGTERM, &cause{err: n.lost})
+	if t.ranks == nil {
+		return
+	}
+	if t.running > len(t.plan.Nodes[n.index.Load()].Ranks) { // the summary may be a grace period away
+		c.alarms.set(time.Second, func() {
+			if t.active {
+				c.Log.Warn().Msgf("%v; waiting for the other ranks to end", n.lost)
+			}
+		})
+	}
+	for _, number := range t.plan.Nodes[n.index.Load()].Ranks {
+		if t.ranks[number].exit == nil {
+			t.ranks[number].lost = true
+			t.running--
+		}
+	}
+	c.center.Load().NodeLost(int(n.index.Load()), reason.Error())
+}
+
+// drop closes a node's stream, which makes the node kill what it runs.
+func (c *coordinator) drop(n *node) {
+	if !n.dropped.Swap(true) {
+		n.lost = job.Errorf(job.ExitInternal, "%s has left the job", n.title())
+		n.feed.End()
+		c.closing.Go(n.peer.Close)
+	}
+}
+
+// dismissNodes tells every node the job's result, and closes its stream.
+func (c *coordinator) dismissNodes(result error) {
+	finish := cmp.Or(relay.AsError(result), &job.Error{})
+	for _, n := range c.nodes {
+		if n.dropped.Swap(true) {
+			continue
+		}
+		c.closing.Go(func() {
+			if !n.Local {
+				n.peer.Send(relay.TypeFinish, finish)
+				n.peer.Part()
+			}
+			n.peer.Close()
+		})
+	}
+	c.closing.Wait()
+}

@@ -1,0 +1,209 @@
+package coordinator
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/gorun-hpc/gorun/internal/hub"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// result returns nil if the attempt succeeded, and else its summary with the job's exit code.
+func (t *attempt) result() error {
+	if t.cause == nil {
+		return nil
+	}
+	var s summary
+	code, named := job.ExitCode(t.cause.err), t.failedRank()
+	if t.cause.err != nil {
+		s.line("%v", t.cause.err)
+	} else {
+		exit := t.ranks[named].exit
+		code = exit.Exit.Code()
+		s.line("%s %v after %v", t.nameRank(named), exit.Exit, rounded(exit.Elapsed))
+	}
+	if named != noRank {
+		t.explain(&s, named)
+	}
+	t.listOthers(&s, named)
+	return &job.Error{Code: code, Message: s.String()}
+}
+
+// summary is a first line, and indented ones below it.
+type summary struct{ strings.Builder }
+
+func (s *summary) line(format string, args ...any) {
+	if s.Len() > 0 {
+		s.WriteString("\n  ")
+	}
+	fmt.Fprintf(s, format, args...)
+}
+
+func (t *attempt) nameRank(number int) string {
+	r := &t.ranks[number]
+	if r.exit == nil || r.exit.Exit.PID == 0 {
+		return fmt.Sprintf("rank %d (host %s)", number, r.node.name)
+	}
+	return fmt.Sprintf("rank %d (host %s, pid %d)", number, r.node.name, r.exit.Exit.PID)
+}
+
+// explain adds what is known of why a rank failed.
+func (t *attempt) explain(s *summary, number int) {
+	r := &t.ranks[number]
+	if r.culprit != noRank {
+		if exit := t.ranks[r.culprit].exit; exit != nil && !exit.Stopped {
+			s.line("it failed because of %s, which %v", t.nameRank(r.culprit), exit.Exit)
+		} else {
+			s.line("it failed because of %s", t.nameRank(r.culprit))
+		}
+	}
+	if len(r.remains.LastLines) > 0 {
+		s.line("its last lines on stderr:")
+		for _, line := range r.remains.LastLines {
+			s.line("  | %s", printable(line))
+		}
+	}
+	if r.remains.Error != "" {
+		s.line("it recorded: %s", printable(r.remains.Error))
+		earliest := number
+		for other := range t.ranks {
+			if remains := t.ranks[other].remains; remains.Error != "" && remains.ErrorTime.Before(t.ranks[earliest].remains.ErrorTime) {
+				earliest = other
+			}
+		}
+		if earliest != number {
+			s.line("before that, rank %d recorded: %s", earliest, printable(t.ranks[earliest].remains.Error))
+		}
+	}
+	for _, path := range []string{r.remains.Log, r.remains.ErrorFile} {
+		if path != "" {
+			s.line("see %s", path)
+		}
+	}
+	if advice := hint(r); advice != "" {
+		s.line("hint: %s", advice)
+	}
+}
+
+// hint returns the usual reason for a rank's kind of end, if there is one.
+func hint(r *rank) string {
+	if r.exit == nil || !r.exit.Failed() {
+		return ""
+	}
+	// A wrapper script reports its program's signal as 128 and more.
+	switch syscall.Signal(r.exit.Exit.Code() - job.ExitSignal) {
+	case syscall.SIGKILL:
+		return fmt.Sprintf("gorun did not send this SIGKILL; the kernel does when a node or cgroup is out of memory "+
+			"(see dmesg; the rank's peak was %d MiB)", r.exit.Exit.PeakMemory>>20)
+	case syscall.SIGBUS:
+		return "a bus error usually means that /dev/shm is full (in Docker, raise --shm-size), or that a mapped file was truncated"
+	case syscall.SIGILL:
+		return "the program, or one of its libraries, may be built for a newer CPU than this node's"
+	case syscall.SIGXCPU:
+		return "the rank has used up its CPU time (ulimit -t)"
+	case syscall.SIGXFSZ:
+		return "the rank has reached the limit on a file's size (ulimit -f)"
+	}
+	text := strings.ToLower(strings.Join(r.remains.LastLines, "\n") + r.remains.Error)
+	mentions := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
+	}
+	switch {
+	case mentions("out of memory", "memoryerror", "bad_alloc", "cannot allocate memory"):
+		return "the rank ran out of memory: lower the batch size, or the number of ranks on a node or device"
+	case mentions("eaddrinuse", "address already in use"):
+		return "another process has the port; without --master-port, gorun picks a free one"
+	}
+	return ""
+}
+
+// listOthers says how the other ranks ended.
+func (t *attempt) listOthers(s *summary, named int) {
+	byOutcome := map[outcome][]int{}
+	for number := range t.ranks {
+		if number != named {
+			outcome := t.outcome(number)
+			byOutcome[outcome] = append(byOutcome[outcome], number)
+		}
+	}
+	killed := "killed by gorun"
+	if t.graceWasTooShort {
+		killed += " when the grace period (--grace) ended"
+	}
+	for _, group := range []struct {
+		outcome outcome
+		text    string
+	}{
+		{outcomeFailed, "also failed"},
+		{outcomeLost, "lost with their host"},
+		{outcomeStopped, "stopped by gorun"},
+		{outcomeKilled, killed},
+		{outcomeUnkillable, "still there after SIGKILL, waiting in a driver or a file system"},
+		{outcomeNotStarted, "not started"},
+	} {
+		if ranks := byOutcome[group.outcome]; len(ranks) > 0 && len(byOutcome[outcomeNotStarted]) < len(t.ranks) {
+			s.line("%s: %s", group.text, hub.NameRanks(ranks))
+		}
+	}
+}
+
+// outcome is how a rank ended, as --report names it.
+type outcome string
+
+const (
+	outcomeSucceeded  outcome = "succeeded"
+	outcomeFailed     outcome = "failed"
+	outcomeStopped    outcome = "stopped"
+	outcomeKilled     outcome = "killed"
+	outcomeLost       outcome = "lost"
+	outcomeUnkillable outcome = "unkillable"
+	outcomeNotStarted outcome = "not-started"
+)
+
+func (t *attempt) outcome(number int) outcome {
+	switch r := &t.ranks[number]; {
+	case r.lost:
+		return outcomeLost
+	case r.exit == nil:
+		return outcomeUnkillable
+	case r.exit.Exit.PID == 0:
+		return outcomeNotStarted
+	case r.exit.Failed():
+		return outcomeFailed
+	case !r.exit.Stopped:
+		return outcomeSucceeded
+	case t.killed && r.exit.Exit.Status.Signal() == syscall.SIGKILL:
+		return outcomeKilled
+	}
+	return outcomeStopped
+}
+
+// printable keeps a rank's text from moving the cursor or changing the terminal's state.
+func printable(text string) string {
+	const maxLine = 500
+	text = escapeSequence().ReplaceAllString(text, "")
+	if len(text) > maxLine {
+		text = text[:maxLine] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\t' {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+var escapeSequence = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`) })
+
+func rounded(d time.Duration) time.Duration {
+	if d < 10*time.Second {
+		return d.Round(time.Millisecond)
+	}
+	return d.Round(time.Second)
+}

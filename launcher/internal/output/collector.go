@@ -1,0 +1,200 @@
+package output
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// Settings configure a [Collector].
+type Settings struct {
+	Display Display
+	// Timestamp and MergeStderr are those of [job.Output].
+	Timestamp, MergeStderr bool
+	// Alone says that the job has one rank, whose lines nobody can tear.
+	Alone bool
+	// Send passes a chunk on, or blocks. It must not keep the data.
+	Send func(Chunk)
+	// Fail is told when a log file cannot be written.
+	Fail func(error)
+}
+
+// Collector reads the output of one attempt's ranks on a node.
+type Collector struct {
+	settings Settings
+	console  [channels]*merger
+	poller   *poller
+
+	mu    sync.Mutex
+	logs  map[string]*merger
+	files []*os.File
+}
+
+// NewCollector returns a collector without ranks.
+func NewCollector(settings Settings) (*Collector, error) {
+	c := &Collector{settings: settings, logs: map[string]*merger{}}
+	for channel := range channels {
+		c.console[channel] = &merger{
+			terminal: settings.Display.Terminal[channel],
+			write:    func(data []byte, tag string) { settings.Send(Chunk{Channel: channel, Data: data, OpenTag: tag}) },
+		}
+	}
+	var err error
+	c.poller, err = newPoller()
+	return c, err
+}
+
+// Rank is the output of one rank.
+type Rank struct {
+	// Stdout and Stderr are the rank's ends, and may be one file.
+	Stdout, Stderr *os.File
+	tail           *tail
+}
+
+// Release closes the rank's ends, once the rank has its copies.
+func (r *Rank) Release() {
+	_ = r.Stdout.Close() // never written through
+	if r.Stderr != r.Stdout {
+		_ = r.Stderr.Close()
+	}
+}
+
+// LastLines returns the end of the rank's stderr. It is valid after [Collector.Close].
+func (r *Rank) LastLines() []string { return r.tail.lines() }
+
+// Add makes a rank's pipes. reads says that the rank has gorun's input. Add may be called concurrently.
+func (c *Collector) Add(launch *job.Launch, reads bool) (*Rank, error) {
+	errChannel := c.errChannel()
+	rank := &Rank{tail: &tail{}}
+	var err error
+	// One pipe for both streams keeps their order.
+	if c.settings.MergeStderr || errChannel == Stdout && sameRoute(launch.Stdout, launch.Stderr) {
+		rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, rank.tail)
+		rank.Stderr = rank.Stdout
+		return rank, err
+	}
+	if rank.Stdout, err = c.open(launch.Stdout, Stdout, reads); err != nil {
+		return nil, err
+	}
+	if rank.Stderr, err = c.open(launch.Stderr, errChannel, reads, rank.tail); err != nil {
+		return nil, errors.Join(err, rank.Stdout.Close())
+	}
+	return rank, nil
+}
+
+// Helper returns a writer of whole lines that go where a rank's stderr does.
+func (c *Collector) Helper(launch *job.Launch) io.Writer {
+	route, channel := launch.Stderr, c.errChannel()
+	if c.settings.MergeStderr {
+		route, channel = launch.Stdout, Stdout
+	}
+	sinks, _ := c.logSinks(route) // the rank's own start has opened the files
+	if route.Console {
+		sinks = append(sinks, c.consoleSource(route, channel))
+	}
+	return sinks
+}
+
+func (c *Collector) errChannel() Channel {
+	if c.settings.Display.Joined {
+		return Stdout
+	}
+	return Stderr
+}
+
+func sameRoute(a, b job.Route) bool {
+	return a.Console == b.Console && a.Tag == b.Tag && a.File == b.File && len(a.Filters)+len(b.Filters) == 0
+}
+
+// open returns the writing end of a stream that goes where route says, and to extra.
+func (c *Collector) open(route job.Route, channel Channel, reads bool, extra ...sink) (*os.File, error) {
+	sinks, err := c.logSinks(route)
+	if err != nil {
+		return nil, err
+	}
+	display := c.settings.Display
+	ours, theirs, terminal, err := openPair(route.Console && display.Terminal[channel], display)
+	if err != nil {
+		return nil, err
+	}
+	if route.Console {
+		s := c.consoleSource(route, channel)
+		s.buffered, s.prompts = !terminal && !c.settings.Alone, reads && terminal
+		sinks = append(sinks, s)
+	}
+	if err := c.poller.add(&pipe{fd: ours, terminal: terminal, sinks: append(extra, sinks...)}); err != nil {
+		return nil, errors.Join(err, unix.Close(ours), theirs.Close())
+	}
+	return theirs, nil
+}
+
+func (c *Collector) consoleSource(route job.Route, channel Channel) *source {
+	return &source{merger: c.console[channel], tag: route.Tag, timestamp: c.settings.Timestamp, delay: settle}
+}
+
+// logSinks returns the sinks for a route's files.
+func (c *Collector) logSinks(route job.Route) (fanOut, error) {
+	var sinks fanOut
+	if route.File != "" {
+		log, err := c.log(route.File)
+		if err != nil {
+			return nil, err
+		}
+		sinks = append(sinks, &source{merger: log, delay: settle, buffered: !c.settings.Alone})
+	}
+	if len(route.Filters) > 0 && route.FilterFile != "" {
+		log, err := c.log(route.FilterFile)
+		if err != nil {
+			return nil, err
+		}
+		sinks = append(sinks, &filter{words: route.Filters, matches: &source{merger: log, tag: route.Tag}})
+	}
+	return sinks, nil
+}
+
+// log returns the merger of a file, which several streams may share.
+func (c *Collector) log(path string) (*merger, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if log := c.logs[path]; log != nil {
+		return log, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, fmt.Errorf("cannot make the log folder: %w", err)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open a log file: %w", err)
+	}
+	c.files = append(c.files, file)
+	c.logs[path] = &merger{write: func(data []byte, _ string) {
+		if err != nil {
+			return
+		}
+		if _, err = file.Write(data); err != nil {
+			c.settings.Fail(fmt.Errorf("cannot write a log file: %w", err))
+		}
+	}}
+	return c.logs[path], nil
+}
+
+// Resize gives the ranks' terminals the size of display.
+func (c *Collector) Resize(display Display) { c.poller.resize(display) }
+
+// Close passes on what is left in the pipes. It does not wait for more, since a
+// process outside the job, such as a tmux server, may hold them open for good.
+func (c *Collector) Close() {
+	c.poller.drain()
+	for _, file := range c.files {
+		if err := file.Close(); err != nil { // NFS reports a full disk only now
+			c.settings.Fail(fmt.Errorf("cannot write a log file: %w", err))
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package output
+
+import "sync"
+
+// window is how many bytes of one stream may be under way. Since senders keep
+// to it, output never stands in the way of signals and heartbeats on the same link.
+const window = 256 << 10
+
+// Window is a sender's count of the bytes that have yet to be acknowledged.
+type Window struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	used    int
+}
+
+// Take waits until the window has room, then counts size bytes against it.
+func (w *Window) Take(size int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.changed.L = &w.mu
+	for w.used >= window {
+		w.changed.Wait()
+	}
+	w.used += size
+}
+
+// Return acknowledges size bytes.
+func (w *Window) Return(size int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.used -= size
+	w.changed.Broadcast()
+}

@@ -1,0 +1,107 @@
+// Package launcher starts a job's ranks on one machine or on many, watches them
+// and leaves nothing behind.
+//
+// Its functions take over the process: its signals, its standard streams and
+// its orphaned descendants. They start the agent by running the same executable
+// with [NodeAgentCommand], which must lead to [RunNodeAgent].
+package launcher
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent"
+	"github.com/gorun-hpc/gorun/launcher/internal/coordinator"
+	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+)
+
+// NodeAgentCommand is the only argument of the process that runs a node's ranks.
+const NodeAgentCommand = fleet.AgentCommand
+
+// readerPatience is how long a job that is wanted gone waits for the reader of its output.
+const readerPatience = time.Second
+
+// Run runs a job to its end, and prints the summary if it fails. The error then
+// has the exit code and no message. Cancelling ctx stops the job as SIGTERM would.
+func Run(ctx context.Context, spec job.Spec) error {
+	watcher := signals.Watch(spec.Failure.StopSignals)
+	console := output.NewConsole()
+	restoreTerminal := console.SaveTerminal()
+	log := newLogger(console, spec.Output)
+
+	var nodes fleet.Fleet
+	var upstream io.ReadWriteCloser
+	opening, cancel := context.WithCancel(ctx)
+	defer cancel()
+	result := watcher.Interruptible(cancel, func() (err error) {
+		nodes, upstream, err = open(opening, &spec, log)
+		return err
+	})
+	hurried := false
+	switch {
+	case result == nil && nodes != nil:
+		hurried, result = coordinator.Run(ctx, coordinator.Config{Spec: &spec, Fleet: nodes, Console: console, Signals: watcher, Log: log})
+	case result == nil && upstream != nil:
+		result = agent.Guard(ctx, upstream, watcher, &agent.Own{Spec: &spec, Console: console, Log: log})
+		hurried = watcher.Stopping()
+	case nodes != nil: // a signal came as it was opened
+		_ = nodes.Close()
+	}
+
+	if err := flush(console, watcher, hurried); result == nil {
+		result = err
+	}
+	if result == nil {
+		return nil
+	}
+	restoreTerminal()
+	if result.Error() != "" {
+		log.Error().Msg(result.Error())
+		_ = flush(console, watcher, hurried || watcher.Stopping()) // there is nowhere left to report to
+	}
+	if job.ExitCode(result) == 0 {
+		return nil
+	}
+	return job.Exit(job.ExitCode(result))
+}
+
+// flush waits for the reader of gorun's output, and returns an error if some of it is lost.
+func flush(console *output.Console, watcher *signals.Watcher, hurried bool) error {
+	var overdue <-chan time.Time
+	if hurried {
+		overdue = time.After(readerPatience)
+	}
+	for flushed := console.Flushed(); ; {
+		select {
+		case <-flushed:
+			select {
+			case err := <-console.Failed():
+				return err
+			default:
+				return nil
+			}
+		case <-overdue:
+			return job.Errorf(job.ExitInternal, "the output's reader has stalled")
+		case received := <-watcher.C:
+			switch action, number := watcher.Classify(received); action {
+			case signals.Stop, signals.Kill:
+				return signals.Error(number)
+			case signals.Suspend:
+				signals.Sleep()
+			}
+		}
+	}
+}
+
+// RunAgent serves the coordinator at the other end of stream, which has started
+// this process on another node. It returns when nothing of the job is left here.
+func RunAgent(ctx context.Context, stream io.ReadWriteCloser) error {
+	return agent.Guard(ctx, stream, signals.Watch(nil), nil)
+}
+
+// RunNodeAgent is the main function of a process started with [NodeAgentCommand].
+func RunNodeAgent(ctx context.Context) error { return agent.Serve(ctx) }
