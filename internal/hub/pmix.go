@@ -48,8 +48,13 @@ func (n *Node) startPMIx() (*pmixServer, error) {
 	if s.environs, err = pmixrpc.Start(ctx, s.process.Conn, description); err != nil {
 		return nil, errors.Join(fmt.Errorf("plugin %s: %w", path, err), s.process.Stop(), os.RemoveAll(s.dir))
 	}
+	settings := openMPISettings(description)
+	// MPICH 5 refuses to choose between PMI and PMIx. A build without PMI takes this to mean PMIx.
+	if job.Strings(n.config.Environ).Getenv("MPIR_CVAR_PMI_VERSION") == "" {
+		settings = append(settings, "MPIR_CVAR_PMI_VERSION=1")
+	}
 	for rank, environ := range s.environs {
-		s.environs[rank] = append(environ, openMPISettings(description)...)
+		s.environs[rank] = append(environ, settings...)
 	}
 	n.tasks.Go(func() {
 		select {
