@@ -27,3 +27,32 @@ $(DOUBLES)/built: $(addprefix $(DOUBLES)/,libnccl.so.2 librccl.so libhccl.so lib
 	touch $@
 
 test test-race: $(DOUBLES)/built
+
+# Programs that link the backends, and so can run them inside the rank.
+build/gpu/opsuite: FORCE
+	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./test/opsuite
+build/gpu/interop: FORCE
+	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./test/gpu/interop
+build/gpu/gpu-overhead: FORCE
+	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./bench/gpu-overhead
+build/gpu/gpu-overhead-plain: bench/gpu-overhead/plain/plain.c $(DOUBLES_HEADERS)
+	mkdir -p $(@D)
+	$(CC) $(STRICT_CFLAGS) -o $@ $< -ldl
+
+test test-race: build/gpu/opsuite build/gpu/interop
+
+# Other parts add to these: GPU_CHECK_FILES go to the folder's bin/, GPU_CHECK_EXAMPLES to bin/examples/.
+GPU_CHECK_FILES += bin/gorun bin/gorun-plugin-nccl test/gpu/torch_nccl.py \
+	$(addprefix build/gpu/,opsuite interop gpu-overhead gpu-overhead-plain)
+GPU_CHECK_EXAMPLES += bin/examples/allreduce
+
+# The lists are complete only once every file in mk/ has been read, hence the second make.
+.PHONY: gpu-check
+gpu-check:
+	$(MAKE) $(GPU_CHECK_FILES) $(GPU_CHECK_EXAMPLES)
+	rm -rf build/gpu-check
+	mkdir -p build/gpu-check/bin/examples
+	cp -r test/gpu/run.sh test/gpu/checks build/gpu-check
+	cp -r $(GPU_CHECK_FILES) build/gpu-check/bin
+	cp $(GPU_CHECK_EXAMPLES) build/gpu-check/bin/examples
+	@echo "Run build/gpu-check/run.sh on a machine with a GPU; the folder needs no Go."

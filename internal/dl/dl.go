@@ -64,6 +64,15 @@ func (l *Library) Symbol(name string) unsafe.Pointer {
 	return C.dlsym(l.handle, cName)
 }
 
+// NewTable returns a zeroed T that lives in C memory for good. cgo would search
+// a Go value for pointers on every call that it is passed to.
+func NewTable[T any]() *T {
+	var zero T
+	table := (*T)(C.malloc(C.size_t(unsafe.Sizeof(zero))))
+	clear(unsafe.Slice((*byte)(unsafe.Pointer(table)), unsafe.Sizeof(zero)))
+	return table
+}
+
 // Bind fills table, a C struct of function pointers, with the symbols that
 // names lists in the same order, separated by spaces. A name that starts with
 // "?" may be absent, and "-" leaves its pointer alone.

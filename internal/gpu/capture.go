@@ -14,7 +14,7 @@ func (d *Device) CaptureID(stream Stream) (uint64, error) {
 	}
 	var status C.int
 	var id C.ulonglong
-	err := d.check("query a stream's capture", C.gpu_capture_info(&d.c, C.gpu_handle(stream), &status, &id, nil, nil, nil))
+	err := d.check("query a stream's capture", C.gpu_capture_info(d.c, C.gpu_handle(stream), &status, &id, nil, nil, nil))
 	if err != nil || status == 0 {
 		return 0, err
 	}

@@ -1,7 +1,6 @@
 package gpu
 
 /*
-#cgo noescape gpu_enter
 #cgo nocallback gpu_enter
 #cgo nocallback gpu_leave
 #include "calls.h"
@@ -22,7 +21,7 @@ type Device struct {
 	Runtime *Runtime
 	// Ordinal is the device's number among those visible to this process.
 	Ordinal int
-	c       C.gpu_device
+	c       *C.gpu_device
 }
 
 func (d *Device) check(step string, code C.int) error { return d.Runtime.check(step, code) }
@@ -34,19 +33,19 @@ type Thread struct{ c C.gpu_thread }
 // for calls into another library such as NCCL. Use it as defer d.Leave(d.Enter()).
 func (d *Device) Enter() Thread {
 	runtime.LockOSThread()
-	return Thread{C.gpu_enter(&d.c)}
+	return Thread{C.gpu_enter(d.c)}
 }
 
 // Leave undoes Enter.
 func (d *Device) Leave(before Thread) {
-	C.gpu_leave(&d.c, before.c)
+	C.gpu_leave(d.c, before.c)
 	runtime.UnlockOSThread()
 }
 
 // BusID returns the device's PCI address, which names it alike in every process of a node.
 func (d *Device) BusID() (string, error) {
 	var id [32]C.char
-	err := d.check("get the PCI address", C.gpu_device_bus_id(&d.c, &id[0], C.int(len(id)), d.c.ordinal))
+	err := d.check("get the PCI address", C.gpu_device_bus_id(d.c, &id[0], C.int(len(id)), d.c.ordinal))
 	return C.GoString(&id[0]), err
 }
 
@@ -56,10 +55,10 @@ func (d *Device) Reaches(busID string) bool {
 	id := C.CString(busID)
 	defer C.free(unsafe.Pointer(id))
 	var peer, can C.int
-	if C.gpu_device_by_bus_id(&d.c, &peer, id) != 0 {
+	if C.gpu_device_by_bus_id(d.c, &peer, id) != 0 {
 		return false
 	}
-	return peer == d.c.ordinal || C.gpu_device_reaches(&d.c, &can, d.c.ordinal, peer) == 0 && can != 0
+	return peer == d.c.ordinal || C.gpu_device_reaches(d.c, &can, d.c.ordinal, peer) == 0 && can != 0
 }
 
 // Multiprocessors returns the number of SMs or compute units.
@@ -68,14 +67,14 @@ func (d *Device) Multiprocessors() (int, error) {
 	if d.Runtime.Platform == HIP {
 		attribute = C.k_hipDeviceAttributeMultiprocessorCount
 	}
-	err := d.check("count the multiprocessors", C.gpu_device_attribute(&d.c, &count, attribute, d.c.ordinal))
+	err := d.check("count the multiprocessors", C.gpu_device_attribute(d.c, &count, attribute, d.c.ordinal))
 	return int(count), err
 }
 
 // Alloc returns size bytes of device memory.
 func (d *Device) Alloc(size int) (uint64, error) {
 	var addr C.gpu_handle
-	if code := C.gpu_mem_alloc(&d.c, &addr, C.size_t(size)); code != 0 {
+	if code := C.gpu_mem_alloc(d.c, &addr, C.size_t(size)); code != 0 {
 		return 0, d.check(fmt.Sprintf("allocate %d bytes on device %d", size, d.Ordinal), code)
 	}
 	return uint64(addr), nil
@@ -83,7 +82,7 @@ func (d *Device) Alloc(size int) (uint64, error) {
 
 // Free releases memory from Alloc. It waits for all work on the device.
 func (d *Device) Free(addr uint64) error {
-	return d.check("free memory", C.gpu_mem_free(&d.c, C.gpu_handle(addr)))
+	return d.check("free memory", C.gpu_mem_free(d.c, C.gpu_handle(addr)))
 }
 
 // Allocation is a whole block of device memory.
@@ -98,9 +97,9 @@ type Allocation struct {
 func (d *Device) Allocation(addr uint64) (Allocation, error) {
 	var base, id C.gpu_handle
 	var size C.size_t
-	code := C.gpu_mem_range(&d.c, &base, &size, C.gpu_handle(addr))
+	code := C.gpu_mem_range(d.c, &base, &size, C.gpu_handle(addr))
 	if code == 0 {
-		code = C.gpu_mem_attribute(&d.c, unsafe.Pointer(&id), C.GPU_BUFFER_ID, base)
+		code = C.gpu_mem_attribute(d.c, unsafe.Pointer(&id), C.GPU_BUFFER_ID, base)
 	}
 	return Allocation{uint64(base), int(size), uint64(id)}, d.check("look up device memory", code)
 }
@@ -111,20 +110,20 @@ type IPCHandle [64]byte
 // Export returns the handle of the allocation that starts at base.
 func (d *Device) Export(base uint64) (IPCHandle, error) {
 	var handle IPCHandle
-	err := d.check("export memory", C.gpu_ipc_export(&d.c, (*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.gpu_handle(base)))
+	err := d.check("export memory", C.gpu_ipc_export(d.c, (*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.gpu_handle(base)))
 	return handle, err
 }
 
 // Import maps another process's allocation, on this device or one that it Reaches.
 func (d *Device) Import(handle IPCHandle) (uint64, error) {
 	var base C.gpu_handle
-	err := d.check("import memory", C.gpu_ipc_open(&d.c, &base, *(*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.GPU_IPC_ENABLE_PEER))
+	err := d.check("import memory", C.gpu_ipc_open(d.c, &base, *(*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.GPU_IPC_ENABLE_PEER))
 	return uint64(base), err
 }
 
 // Unimport undoes Import. Like Free, it may wait for all work on the device.
 func (d *Device) Unimport(base uint64) error {
-	return d.check("unmap imported memory", C.gpu_ipc_close(&d.c, C.gpu_handle(base)))
+	return d.check("unmap imported memory", C.gpu_ipc_close(d.c, C.gpu_handle(base)))
 }
 
 // HostAddress returns the address by which [Device.Copy] takes host memory.
@@ -135,7 +134,7 @@ func HostAddress(memory []byte) uint64 { return accel.Address(backend.Buffer{Hos
 // engine. It returns the address by which kernels, WriteValue and WaitValue reach it.
 func (d *Device) Register(memory []byte) (uint64, error) {
 	host := C.gpu_handle(HostAddress(memory))
-	if code := C.gpu_host_register(&d.c, host, C.size_t(len(memory)), C.GPU_REGISTER_PORTABLE|C.GPU_REGISTER_MAPPED); code != 0 {
+	if code := C.gpu_host_register(d.c, host, C.size_t(len(memory)), C.GPU_REGISTER_PORTABLE|C.GPU_REGISTER_MAPPED); code != 0 {
 		return 0, d.check(fmt.Sprintf("pin %d bytes of host memory", len(memory)), code)
 	}
 	return d.registered(memory)
@@ -143,11 +142,11 @@ func (d *Device) Register(memory []byte) (uint64, error) {
 
 func (d *Device) registered(memory []byte) (uint64, error) {
 	var addr C.gpu_handle
-	err := d.check("map pinned memory", C.gpu_host_address(&d.c, &addr, C.gpu_handle(HostAddress(memory)), 0))
+	err := d.check("map pinned memory", C.gpu_host_address(d.c, &addr, C.gpu_handle(HostAddress(memory)), 0))
 	return uint64(addr), err
 }
 
 // Unregister undoes Register. Like Free, it may wait for all work on the device.
 func (d *Device) Unregister(memory []byte) error {
-	return d.check("unpin host memory", C.gpu_host_unregister(&d.c, C.gpu_handle(HostAddress(memory))))
+	return d.check("unpin host memory", C.gpu_host_unregister(d.c, C.gpu_handle(HostAddress(memory))))
 }

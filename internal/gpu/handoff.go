@@ -92,7 +92,7 @@ func (s *Session) signal(op *backend.Op) error {
 	if err != nil {
 		return err
 	}
-	return d.check("enqueue a store", C.gpu_write_uncaptured(&d.c, C.gpu_handle(op.Stream), C.gpu_handle(addr), C.uint32_t(op.Value)))
+	return d.check("enqueue a store", C.gpu_write_uncaptured(d.c, C.gpu_handle(op.Stream), C.gpu_handle(addr), C.uint32_t(op.Value)))
 }
 
 func (s *Session) await(op *backend.Op) error {

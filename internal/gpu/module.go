@@ -55,13 +55,13 @@ type (
 func (d *Device) LoadModule(image []byte) (Module, error) {
 	terminated := append(image[:len(image):len(image)], 0)
 	var module C.gpu_handle
-	err := d.check("load device code", C.gpu_module_load(&d.c, &module, unsafe.Pointer(&terminated[0])))
+	err := d.check("load device code", C.gpu_module_load(d.c, &module, unsafe.Pointer(&terminated[0])))
 	return Module(module), err
 }
 
 // UnloadModule frees a module.
 func (d *Device) UnloadModule(module Module) error {
-	return d.check("unload device code", C.gpu_module_unload(&d.c, C.gpu_handle(module)))
+	return d.check("unload device code", C.gpu_module_unload(d.c, C.gpu_handle(module)))
 }
 
 // Kernel finds an extern "C" kernel.
@@ -69,7 +69,7 @@ func (d *Device) Kernel(module Module, name string) (Kernel, error) {
 	cName := C.CString(name)
 	defer C.free(unsafe.Pointer(cName))
 	var kernel C.gpu_handle
-	err := d.check("find kernel "+name, C.gpu_module_function(&d.c, &kernel, C.gpu_handle(module), cName))
+	err := d.check("find kernel "+name, C.gpu_module_function(d.c, &kernel, C.gpu_handle(module), cName))
 	return Kernel(kernel), err
 }
 
@@ -85,7 +85,7 @@ func (d *Device) Launch(stream Stream, kernel Kernel, grid Grid, arguments ...ui
 	if len(arguments) > C.MAX_ARGUMENTS {
 		return fmt.Errorf("gpu: a kernel takes at most %d arguments, not %d", C.MAX_ARGUMENTS, len(arguments))
 	}
-	return d.check("launch a kernel", C.launch_words(&d.c, C.gpu_handle(kernel), C.uint(grid.Blocks), C.uint(grid.Threads),
+	return d.check("launch a kernel", C.launch_words(d.c, C.gpu_handle(kernel), C.uint(grid.Blocks), C.uint(grid.Threads),
 		C.uint(grid.SharedBytes), C.gpu_handle(stream), (*C.uint64_t)(unsafe.SliceData(arguments)), C.int(len(arguments))))
 }
 

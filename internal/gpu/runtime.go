@@ -64,9 +64,8 @@ type Runtime struct {
 	// Devices is how many devices the driver shows.
 	Devices int
 
-	library *dl.Library
 	version int
-	c       C.gpu_device
+	c       *C.gpu_device
 }
 
 // Load opens a platform's driver. It creates no context. dl.Status turns its error into a probe's answer.
@@ -76,7 +75,7 @@ func Load(platform Platform) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{Platform: platform, library: library}
+	r := &Runtime{Platform: platform, c: dl.NewTable[C.gpu_device]()}
 	if platform == HIP {
 		r.c.hip = 1
 	}
@@ -84,7 +83,7 @@ func Load(platform Platform) (*Runtime, error) {
 		return nil, search.Unusable(err)
 	}
 	var version, count C.int
-	if err := r.check("get the version", C.gpu_version(&r.c, &version)); err != nil {
+	if err := r.check("get the version", C.gpu_version(r.c, &version)); err != nil {
 		return nil, search.Unusable(err)
 	}
 	r.version = int(version)
@@ -96,8 +95,8 @@ func Load(platform Platform) (*Runtime, error) {
 	if r.version < oldest {
 		return nil, search.Unusable(fmt.Errorf("%s is %s %s, which is too old", library.Path, platform, text))
 	}
-	if err = r.check("initialise", C.gpu_init(&r.c, 0)); err == nil {
-		err = r.check("count the devices", C.gpu_device_count(&r.c, &count))
+	if err = r.check("initialise", C.gpu_init(r.c, 0)); err == nil {
+		err = r.check("count the devices", C.gpu_device_count(r.c, &count))
 	}
 	if err != nil {
 		return nil, &dl.Error{Reason: err, Remedy: "check that the GPU's kernel driver is loaded and matches " +
@@ -113,9 +112,10 @@ func (r *Runtime) Open(ordinal int) (*Device, error) {
 	if ordinal < 0 || ordinal >= r.Devices {
 		return nil, fmt.Errorf("%s has no device %d: it shows %d; check the *_VISIBLE_DEVICES variables", r.Platform, ordinal, r.Devices)
 	}
-	d := &Device{Runtime: r, Ordinal: ordinal, c: r.c}
+	d := &Device{Runtime: r, Ordinal: ordinal, c: dl.NewTable[C.gpu_device]()}
+	*d.c = *r.c
 	d.c.ordinal = C.int(ordinal)
-	if err := r.check(fmt.Sprintf("open device %d", ordinal), C.gpu_open(&d.c)); err != nil {
+	if err := r.check(fmt.Sprintf("open device %d", ordinal), C.gpu_open(d.c)); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -140,5 +140,5 @@ func (r *Runtime) check(step string, code C.int) error {
 	case C.GPU_CAPTURING:
 		return backend.ErrCapturing
 	}
-	return &Error{r.Platform, step, C.GoString(C.gpu_error_string(&r.c, code)), int(code)}
+	return &Error{r.Platform, step, C.GoString(C.gpu_error_string(r.c, code)), int(code)}
 }

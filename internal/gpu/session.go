@@ -103,11 +103,11 @@ func (d driver) NewStream(config backend.StreamConfig) (Stream, error) {
 }
 
 func (d driver) Record(stream Stream, event Event) error {
-	return d.check("record an event", C.gpu_record_uncaptured(&d.c, C.gpu_handle(event), C.gpu_handle(stream)))
+	return d.check("record an event", C.gpu_record_uncaptured(d.c, C.gpu_handle(event), C.gpu_handle(stream)))
 }
 
 func (d driver) Wait(stream Stream, event Event) error {
-	return d.check("make a stream wait", C.gpu_wait_uncaptured(&d.c, C.gpu_handle(stream), C.gpu_handle(event)))
+	return d.check("make a stream wait", C.gpu_wait_uncaptured(d.c, C.gpu_handle(stream), C.gpu_handle(event)))
 }
 
 func (d driver) Copy(stream Stream, dst, src backend.Buffer) error {
@@ -115,7 +115,7 @@ func (d driver) Copy(stream Stream, dst, src backend.Buffer) error {
 	if dst.Space == backend.DeviceMemory || src.Space == backend.DeviceMemory {
 		return d.Device.Copy(stream, to, from, dst.Size)
 	}
-	return d.check("enqueue a host copy", C.enqueue_host_copy(&d.c, C.gpu_handle(stream), C.gpu_handle(to), C.gpu_handle(from), C.size_t(dst.Size)))
+	return d.check("enqueue a host copy", C.enqueue_host_copy(d.c, C.gpu_handle(stream), C.gpu_handle(to), C.gpu_handle(from), C.size_t(dst.Size)))
 }
 
 func (d driver) AllocPinned(size int) ([]byte, error) {

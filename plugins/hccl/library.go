@@ -53,7 +53,7 @@ func (l *library) bind(search dl.Search, table unsafe.Pointer, symbols *C.char) 
 }
 
 func load() (*library, error) {
-	l := &library{acl: &C.acl_table{}, hccl: &C.hccl_table{}}
+	l := &library{acl: dl.NewTable[C.acl_table](), hccl: dl.NewTable[C.hccl_table]()}
 	err := l.bind(search("AscendCL", "GORUN_ASCENDCL_LIBRARY", "libascendcl.so", "libacl_rt.so"), unsafe.Pointer(l.acl), C.acl_symbols())
 	if err == nil {
 		err = l.bind(search("HCCL", "GORUN_HCCL_LIBRARY", "libhccl.so"), unsafe.Pointer(l.hccl), C.hccl_symbols())

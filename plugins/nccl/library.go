@@ -20,7 +20,7 @@ import (
 // library is NCCL or RCCL.
 type library struct {
 	info backend.Library
-	f    C.nccl_table
+	f    *C.nccl_table
 }
 
 func search(platform gpu.Platform) dl.Search {
@@ -49,11 +49,11 @@ func load(platform gpu.Platform) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
-	lib := &library{info: backend.Library{Name: search.Name, Path: file.Path}}
+	lib := &library{info: backend.Library{Name: search.Name, Path: file.Path}, f: dl.NewTable[C.nccl_table]()}
 	// An old library lacks symbols too, but its version says more.
-	missing := dl.Bind(unsafe.Pointer(&lib.f), C.GoString(C.nccl_symbols()), file)
+	missing := dl.Bind(unsafe.Pointer(lib.f), C.GoString(C.nccl_symbols()), file)
 	var version C.int
-	if lib.f.version != nil && C.nccl_version(&lib.f, &version) == 0 {
+	if lib.f.version != nil && C.nccl_version(lib.f, &version) == 0 {
 		lib.info.Version = versionText(int(version))
 		if version < C.NCCL_OLDEST {
 			return nil, search.Unusable(fmt.Errorf("%s is %s %s, which is too old", file.Path, search.Name, lib.info.Version))
@@ -79,8 +79,8 @@ func (l *library) check(step string, code C.int) error {
 	if code == 0 {
 		return nil
 	}
-	text, _, _ := strings.Cut(C.GoString(C.nccl_error_string(&l.f, code)), " (run with")
-	warning := strings.TrimSpace(C.GoString(C.nccl_last_error(&l.f, 0)))
+	text, _, _ := strings.Cut(C.GoString(C.nccl_error_string(l.f, code)), " (run with")
+	warning := strings.TrimSpace(C.GoString(C.nccl_last_error(l.f, 0)))
 	if warning != "" {
 		text += ": " + warning
 	}

@@ -64,7 +64,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	var id C.nccl_id
 	err := accel.ShareID(ctx, s.host, "nccl", group, unsafe.Slice((*byte)(unsafe.Pointer(&id)), unsafe.Sizeof(id)), func() error {
 		defer s.Device.Leave(s.Device.Enter())
-		return s.lib.check("make a communicator's id", C.nccl_unique_id(&s.lib.f, &id))
+		return s.lib.check("make a communicator's id", C.nccl_unique_id(s.lib.f, &id))
 	})
 	if err != nil {
 		return 0, err
@@ -81,7 +81,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.mu.Unlock()
 
 	thread := s.Device.Enter()
-	code := C.nccl_init_nonblocking(&s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
+	code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
 	err = s.settle(ctx, c, "create a communicator", code)
 	s.Device.Leave(thread)
 	c.mu.Unlock()
@@ -99,7 +99,7 @@ func (s *session) settle(ctx context.Context, c *communicator, step string, code
 	}
 	return s.Until(func() (bool, error) {
 		if code == C.k_ncclInProgress {
-			code = C.nccl_state(&s.lib.f, c.handle)
+			code = C.nccl_state(s.lib.f, c.handle)
 		}
 		if code == 0 || code == C.k_ncclInProgress {
 			return code == 0, context.Cause(ctx)
@@ -149,7 +149,7 @@ func (s *session) lookForFaults() {
 			continue
 		}
 		if c.handle != 0 {
-			if code := C.nccl_state(&s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
+			if code := C.nccl_state(s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
 				_ = s.report("communicate", code) // Poll returns it when it is due
 			}
 		}
@@ -183,10 +183,10 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 		c.mu.Unlock()
 		defer s.Device.Leave(s.Device.Enter())
 		// Nobody waits for the result, and NCCL has logged any failure.
-		if handle != 0 && (abort || C.nccl_state(&s.lib.f, handle) != 0) {
-			C.nccl_abort(&s.lib.f, handle)
+		if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
+			C.nccl_abort(s.lib.f, handle)
 		} else if handle != 0 {
-			C.nccl_destroy(&s.lib.f, handle)
+			C.nccl_destroy(s.lib.f, handle)
 		}
 	}()
 	return c

@@ -41,7 +41,7 @@ func (s *session) Submit(op *backend.Op) error {
 		return err
 	}
 	defer s.Device.Leave(s.Device.Enter())
-	call := call{&s.lib.f, c, op, C.nccl_handle(op.Stream)}
+	call := call{s.lib.f, c, op, C.nccl_handle(op.Stream)}
 	code, declared := call.enqueue()
 	if !declared {
 		return s.Session.Submit(op)

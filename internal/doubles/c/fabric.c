@@ -180,18 +180,19 @@ static void run_collective(fabric *f, const operation *op) {
 }
 
 typedef struct {
-	fabric *fabric;
+	fabric *fabric, *previous;
 	uint64_t turn; // 0 in a graph, which is launched whenever the program likes
 	int misuse, count;
 	operation ops[];
 } work;
 
 static _Atomic uint64_t issued[SIM_MAX_DEVICES], ended[SIM_MAX_DEVICES];
+static fabric *_Atomic latest[SIM_MAX_DEVICES];
 
 static void run_work(void *data) {
 	work *w = data;
 	fabric *f = w->fabric;
-	if (w->turn && w->turn != ended[f->device] + 1 && !f->aborted)
+	if (w->turn > ended[f->device] + 1 && !f->aborted && !w->previous->aborted)
 		f->error = sim_refuse(w->misuse, "communication on one device must run in the order of its calls");
 	transfer *transfers = sim_new(w->count * sizeof *transfers);
 	int count = 0;
@@ -204,17 +205,15 @@ static void run_work(void *data) {
 	}
 	exchange(f, transfers, count);
 	free(transfers);
-	if (sim_work_aborted()) // the stream drops what follows
-		ended[f->device] = issued[f->device];
-	else if (w->turn)
-		ended[f->device]++;
+	if (w->turn > ended[f->device])
+		ended[f->device] = w->turn;
 	f->unfinished -= w->turn != 0;
 }
 
 void fabric_enqueue(fabric *f, sim_stream *stream, const char *call, const operation *ops, int count, int misuse) {
 	size_t size = sizeof(work) + count * sizeof *ops;
 	work *w = sim_new(size);
-	*w = (work){f, sim_capturing(stream) ? 0 : ++issued[f->device], misuse, count};
+	*w = (work){f, atomic_exchange(&latest[f->device], f), sim_capturing(stream) ? 0 : ++issued[f->device], misuse, count};
 	memcpy(w->ops, ops, count * sizeof *ops);
 	f->unfinished += w->turn != 0;
 	sim_enqueue(stream, call, ops->count * element_size(ops->type), run_work, w, size);

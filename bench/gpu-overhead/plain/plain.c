@@ -1,0 +1,68 @@
+// The baseline of gpu-overhead: a one-rank ncclAllReduce from plain C, with no
+// event and nothing else around it. Prints the median nanoseconds to enqueue
+// one, and from enqueueing to done.
+//
+// usage: gpu-overhead-plain LIBCUDA LIBNCCL BATCH SAMPLES
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "../../../internal/gpu/api.h"
+#include "../../../plugins/nccl/api.h"
+
+#define POINTER(result, field, symbol, parameters, arguments) static result(*symbol) parameters;
+CUDA_FUNCTIONS(POINTER)
+NCCL_FUNCTIONS(POINTER)
+
+#define CHECK(call) \
+	if ((call) != 0) \
+	return fprintf(stderr, "gpu-overhead-plain: %s failed\n", #call), 1
+
+static double now(void) {
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * 1e9 + t.tv_nsec;
+}
+
+static int ascending(const void *a, const void *b) { return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b); }
+
+static double median(double *values, int count) {
+	qsort(values, count, sizeof *values, ascending);
+	return values[count / 2];
+}
+
+int main(int argc, char **argv) {
+	CHECK(argc != 5);
+	int batch = atoi(argv[3]), samples = atoi(argv[4]);
+	CHECK(batch < 1 || samples < 1 || samples > 100000);
+	void *library = dlopen(argv[1], RTLD_NOW);
+#define LOAD(result, field, symbol, parameters, arguments) CHECK(!library || !(symbol = dlsym(library, #symbol)));
+	CUDA_FUNCTIONS(LOAD)
+	library = dlopen(argv[2], RTLD_NOW);
+	NCCL_FUNCTIONS(LOAD)
+	int (*init_rank)(nccl_handle *, int, nccl_id, int) = dlsym(library, "ncclCommInitRank");
+
+	enum { COUNT = 256 };
+	gpu_handle context, stream, src, dst, comm;
+	nccl_id id;
+	CHECK(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
+	CHECK(cuStreamCreateWithPriority(&stream, GPU_STREAM_NON_BLOCKING, 0));
+	CHECK(cuMemAlloc_v2(&src, COUNT * sizeof(float)) || cuMemAlloc_v2(&dst, COUNT * sizeof(float)));
+	CHECK(!init_rank || ncclGetUniqueId(&id) || init_rank(&comm, 1, id, 0));
+
+	double enqueue[samples], done[samples];
+	for (int i = 0; i < samples; i++) {
+		double start = now();
+		for (int j = 0; j < batch; j++)
+			CHECK(ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream));
+		enqueue[i] = (now() - start) / batch;
+		CHECK(cuStreamSynchronize(stream));
+		start = now();
+		for (int j = 0; j < batch; j++)
+			CHECK(ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || cuStreamSynchronize(stream));
+		done[i] = (now() - start) / batch;
+	}
+	printf("%.0f %.0f\n", median(enqueue, samples), median(done, samples));
+	return ncclCommDestroy(comm);
+}

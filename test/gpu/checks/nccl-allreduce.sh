@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+# A program without cgo, through NCCL in plugin processes.
+gorun -np 4 --backend nccl --share-devices bin/examples/allreduce

@@ -1,0 +1,177 @@
+package vendors
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/doubles"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// node runs gorun on a machine whose devices are a library's double.
+type node struct {
+	t       *testing.T
+	library library
+	environ []string
+	log     string
+}
+
+func newNode(t *testing.T, l library, devices int, variables ...string) *node {
+	t.Parallel()
+	testenv.Make(t, "bin/gorun-plugin-"+l.backend)
+	n := &node{t: t, library: l, log: filepath.Join(t.TempDir(), "log")}
+	n.environ = slices.Concat(os.Environ(), doubles.Environ(t, doubles.Config{Vendor: l.vendor, Devices: devices, Log: n.log}), variables)
+	return n
+}
+
+func (n *node) gorun(args ...string) (output string, code int) {
+	n.t.Helper()
+	path := testenv.Make(n.t, "bin/gorun")
+	ctx, cancel := context.WithTimeout(n.t.Context(), 5*time.Minute)
+	defer cancel()
+	command := exec.CommandContext(ctx, path, args...)
+	command.Env = n.environ
+	text, err := command.CombinedOutput()
+	if command.ProcessState == nil || ctx.Err() != nil || strings.Contains(string(text), "test double:") {
+		n.t.Fatalf("gorun %q: %v\n%s", args, err, text)
+	}
+	return string(text), command.ProcessState.ExitCode()
+}
+
+func (n *node) succeeds(args ...string) {
+	n.t.Helper()
+	if output, code := n.gorun(args...); code != 0 {
+		n.t.Fatalf("gorun %q exited with %d\n%s", args, code, output)
+	}
+}
+
+func (n *node) fails(want []string, args ...string) {
+	n.t.Helper()
+	output, code := n.gorun(args...)
+	if code == 0 || slices.ContainsFunc(want, func(text string) bool { return !strings.Contains(output, text) }) {
+		n.t.Fatalf("gorun %q exited with %d, and should have failed with %q\n%s", args, code, want, output)
+	}
+}
+
+// job returns gorun's arguments for a program that the Makefile builds.
+func (n *node) job(ranks int, placement, target string, args ...string) []string {
+	return append([]string{"-np", strconv.Itoa(ranks), "--backend", n.library.backend, "--placement", placement, testenv.Make(n.t, target)}, args...)
+}
+
+func (n *node) calls(suffix string) []doubles.Call {
+	return slices.DeleteFunc(doubles.ReadLog(n.t, n.log), func(c doubles.Call) bool { return !strings.HasSuffix(c.Name, suffix) })
+}
+
+func inBothPlacements(t *testing.T, test func(t *testing.T, l library, placement string)) {
+	forEachLibrary(t, func(t *testing.T, l library) {
+		for _, placement := range []string{"plugin", "rank"} {
+			t.Run(placement, func(t *testing.T) { test(t, l, placement) })
+		}
+	})
+}
+
+const interop = "build/gpu/interop"
+
+func TestPluginCheck(t *testing.T) {
+	forEachLibrary(t, func(t *testing.T, l library) {
+		newNode(t, l, 3).succeeds("plugin", "check", "-np", "3", testenv.Make(t, "bin/gorun-plugin-"+l.backend))
+	})
+}
+
+func TestOperationSuite(t *testing.T) {
+	inBothPlacements(t, func(t *testing.T, l library, placement string) {
+		n := newNode(t, l, 3)
+		n.succeeds(n.job(3, placement, "build/gpu/opsuite")...)
+		if len(n.calls("AllReduce")) == 0 {
+			t.Error("the vendor's library saw no allreduce")
+		}
+	})
+}
+
+func TestAutoGivesEachDeviceARank(t *testing.T) {
+	forEachLibrary(t, func(t *testing.T, l library) {
+		n := newNode(t, l, 3)
+		n.succeeds(testenv.Make(t, "bin/examples/allreduce"))
+		used := map[int]bool{}
+		for _, call := range n.calls("AllReduce") {
+			used[call.Device] = true
+		}
+		if len(used) != 3 {
+			t.Errorf("allreduce ran on devices %v", used)
+		}
+	})
+}
+
+func TestShareDevices(t *testing.T) {
+	n := newNode(t, libraries[0], 1)
+	args := n.job(3, "plugin", "bin/examples/allreduce")
+	n.succeeds(append([]string{"--share-devices"}, args...)...)
+	n.fails([]string{"--share-devices"}, args...)
+}
+
+func TestRanksThatPickOneGPUAreToldTheRemedy(t *testing.T) {
+	n := newNode(t, libraries[0], 2)
+	n.fails([]string{"Duplicate GPU", "--share-devices"},
+		"-np", "2", "--backend", "nccl", "env", "CUDA_VISIBLE_DEVICES=1", testenv.Make(t, "bin/examples/allreduce"))
+}
+
+func TestUnusableLibraryStartsNoRank(t *testing.T) {
+	for variable, want := range map[string]string{
+		"GORUN_NCCL_LIBRARY=/nowhere/libnccl.so.2": "No such file", "GORUN_DOUBLE_NCCL_VERSION=21205": "NCCL 2.12.5, which is too old",
+	} {
+		t.Run(want, func(t *testing.T) {
+			n, witness := newNode(t, libraries[0], 2, variable), filepath.Join(t.TempDir(), "started")
+			n.fails([]string{want, "set GORUN_NCCL_LIBRARY"}, "--backend", "nccl", "touch", witness)
+			if _, err := os.Stat(witness); err == nil {
+				t.Error("a rank started")
+			}
+		})
+	}
+}
+
+func TestCallersMemoryStreamAndGraph(t *testing.T) {
+	inBothPlacements(t, func(t *testing.T, l library, placement string) {
+		if l.backend != "nccl" {
+			return // interop's device code is CUDA's or HIP's
+		}
+		n := newNode(t, l, 2)
+		n.succeeds(n.job(2, placement, interop, "caller", "graph", "abort")...)
+		if imported := len(n.calls("IpcOpenMemHandle"))+len(n.calls("IpcOpenMemHandle_v2")) > 0; imported != (placement == "plugin") {
+			t.Errorf("memory was imported: %v", imported)
+		}
+	})
+}
+
+func TestCommunicatorsAreSharedAndFreed(t *testing.T) {
+	inBothPlacements(t, func(t *testing.T, l library, placement string) {
+		n := newNode(t, l, 2)
+		n.succeeds(n.job(2, placement, interop, "splits")...)
+		made, freed := len(n.calls("CommInitRankConfig"))+len(n.calls("CommInitRootInfo")), len(n.calls("CommDestroy"))
+		if want := 2 * (1 + 3); made != want || freed != want {
+			t.Errorf("%d communicators were made and %d destroyed, want %d", made, freed, want)
+		}
+	})
+}
+
+func TestSurvivorsNameAKilledRank(t *testing.T) {
+	inBothPlacements(t, func(t *testing.T, l library, placement string) {
+		n := newNode(t, l, 3)
+		output, code := n.gorun(n.job(3, placement, interop, "crash")...)
+		named := 0
+		for line := range strings.Lines(output) {
+			if strings.HasPrefix(line, "survivor:") && strings.Contains(line, "rank 2") {
+				named++
+			}
+		}
+		if code != 128+9 || named != 2 {
+			t.Errorf("exit code %d\n%s", code, output)
+		}
+	})
+}
