@@ -194,8 +194,6 @@ type Collectives struct {
 	ShareDevices bool
 	// MPI is what was asked for; [Plan] has the outcome.
 	MPI MPI
-	// PluginWrapper is a command, with its options, that runs each plugin, such as a debugger.
-	PluginWrapper string
 }
 
 // MPI is a value of --mpi.

@@ -1,0 +1,313 @@
+// Package cmdline reads a job's command line, in gorun's, torchrun's, Open MPI's
+// and Hydra's words, and describes it in help, a man page and shell completion.
+//
+// It scans the flags itself, because no flag library takes what the peers do:
+// flags with two values, abbreviations, and further programs after a colon.
+package cmdline
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// Invocation is how gorun was started.
+type Invocation struct {
+	// Args begins with the name under which it was called.
+	Args    []string
+	Environ []string
+	Dir     string
+	Host    string
+}
+
+// Errors with which [Parse] asks for something other than a job.
+var (
+	ErrHelp    = errors.New("help was asked for")
+	ErrVersion = errors.New("the version was asked for")
+)
+
+// CompletionRequest is [Parse]'s error for --print-completion.
+type CompletionRequest struct{ Shell string }
+
+func (r CompletionRequest) Error() string { return "completion for " + r.Shell + " was asked for" }
+
+type parser struct {
+	spec job.Spec
+	// named is the style that the command's name gives, if any.
+	named            job.Style
+	placedAsTorchrun bool
+
+	// common holds what was said for all programs, and current what was said for the next one.
+	common, current section
+	// hostsOf holds each finished program's own -H values.
+	hostsOf [][]string
+
+	noPython, runPath, module bool
+	bindingGiven              bool
+	// perNodeIsDefault says that the count of ranks a node came from a variable.
+	perNodeIsDefault bool
+	defaultHostFile  string
+	// appFile holds the words of --app, which follow those of the command line.
+	appFile   []string
+	inAppFile bool
+}
+
+// section is the flags that may differ between a job's programs.
+type section struct {
+	job.Program
+	hosts []string
+}
+
+// scope returns where such a flag applies: to every program before the first -np, else to the next one.
+func (p *parser) scope() *section {
+	if len(p.spec.Programs) == 0 && p.current.Ranks == 0 && !p.inAppFile {
+		return &p.common
+	}
+	return &p.current
+}
+
+// Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
+func Parse(in Invocation) (job.Spec, error) {
+	p := parser{spec: job.Defaults(), named: styleOfName(in.Args[0])}
+	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
+	if err := p.readVariables(); err != nil {
+		return job.Spec{}, err
+	}
+	for words, more := in.Args[1:], true; more; {
+		command, err := p.readFlags(words)
+		if err != nil {
+			return job.Spec{}, err
+		}
+		if p.appFile != nil {
+			if len(command) > 0 {
+				return job.Spec{}, job.Usagef("%s cannot follow a file of programs: put it in the file", command[0])
+			}
+			words, p.appFile, p.inAppFile = p.appFile, nil, true
+			continue
+		}
+		command, words, more = p.cutProgram(command)
+		if err := p.addProgram(command); err != nil {
+			return job.Spec{}, err
+		}
+	}
+	return p.spec, p.finish()
+}
+
+// styleOfName also knows names such as mpirun.openmpi.
+func styleOfName(path string) job.Style {
+	switch name, _, _ := strings.Cut(filepath.Base(path), "."); name {
+	case "torchrun":
+		return job.StyleTorchrun
+	case "mpirun", "mpiexec":
+		return job.StyleMpirun
+	}
+	return ""
+}
+
+// style may change until all the flags are read.
+func (p *parser) style() job.Style {
+	switch {
+	case p.named != "":
+		return p.named
+	case p.placedAsTorchrun && !p.namesHosts():
+		return job.StyleTorchrun
+	}
+	return job.StyleGorun
+}
+
+func (p *parser) namesHosts() bool {
+	return p.spec.Nodes.HostFile != "" || len(p.common.hosts)+len(p.current.hosts)+len(slices.Concat(p.hostsOf...)) > 0
+}
+
+// readFlags applies the flags at the start of words, and returns what follows them.
+func (p *parser) readFlags(words []string) ([]string, error) {
+	for len(words) > 0 && len(words[0]) > 1 && words[0][0] == '-' {
+		word := words[0]
+		if words = words[1:]; word == "--" {
+			break
+		}
+		name, values := splitFlag(word)
+		f, err := findFlag(name)
+		if err != nil {
+			return nil, err
+		}
+		if f.refused {
+			return nil, job.Usagef("%s is %w", name, f.apply(p, nil))
+		}
+		arity := f.arity()
+		if arity == 2 && len(values) == 0 && len(words) > 0 && strings.HasSuffix(f.name(), "env") && strings.Contains(words[0], "=") {
+			values, words = strings.SplitN(words[0], "=", 2), words[1:] // Hydra also takes -genv NAME=VALUE
+		}
+		missing := max(arity-len(values), 0)
+		if missing > len(words) || missing > 0 && isLongFlag(words[0]) && !strings.HasSuffix(f.args, "WORDS") {
+			return nil, job.Usagef("%s needs %s", name, f.args)
+		}
+		values, words = append(values, words[:missing]...), words[missing:]
+		if err := p.applyText(f, values); isRequest(err) {
+			return nil, err
+		} else if err != nil {
+			return nil, job.Usagef("%s: %w", strings.Join(append([]string{name}, shown(values)...), " "), err)
+		}
+	}
+	return words, nil
+}
+
+// splitFlag takes the value from --name=value, and from a short flag with a number, such as -np4.
+func splitFlag(word string) (name string, values []string) {
+	if name, value, found := strings.Cut(word, "="); found {
+		return name, []string{value}
+	}
+	name = strings.TrimRight(word, "0123456789")
+	if f := flagNamed(name); name != word && len(name) <= len("-ppn") && f != nil && f.arity() == 1 {
+		return name, []string{word[len(name):]}
+	}
+	return word, nil
+}
+
+// isLongFlag catches a value that was left out, as an empty shell variable is.
+func isLongFlag(word string) bool {
+	name, _, _ := strings.Cut(word, "=")
+	return len(name) > 2 && name[0] == '-' && flagNamed(name) != nil
+}
+
+// applyText lets a switch have a value, which says whether it is on.
+func (p *parser) applyText(f *flag, values []string) error {
+	if f.args == "" && len(values) > 0 {
+		if on, err := strconv.ParseBool(values[0]); err != nil {
+			return errors.New("a switch takes no value other than 0, 1, true or false")
+		} else if !on {
+			return nil
+		}
+		values = nil
+	}
+	return f.apply(p, values)
+}
+
+func isRequest(err error) bool {
+	_, completion := errors.AsType[CompletionRequest](err)
+	return completion || errors.Is(err, ErrHelp) || errors.Is(err, ErrVersion)
+}
+
+// shown returns values as a message quotes them.
+func shown(values []string) []string {
+	const longest = 100
+	texts := make([]string, len(values))
+	for i, value := range values {
+		if len(value) > longest {
+			value = value[:longest] + "..."
+		}
+		if texts[i] = strconv.Quote(value); value != "" && texts[i] == `"`+value+`"` && !strings.Contains(value, " ") {
+			texts[i] = value
+		}
+	}
+	return texts
+}
+
+// cutProgram ends a command at the colon that starts the next one. To mpirun
+// that is any colon, to torchrun none, and to gorun one before -np.
+func (p *parser) cutProgram(words []string) (command, rest []string, more bool) {
+	style := p.style()
+	for i, word := range words {
+		if word != ":" {
+			continue
+		}
+		beforeCount := i+1 < len(words) && slices.Contains([]string{"-np", "-n", "--np"}, words[i+1])
+		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && beforeCount {
+			return words[:i], words[i+1:], true
+		}
+	}
+	return words, nil, false
+}
+
+func (p *parser) addProgram(command []string) error {
+	switch {
+	case len(command) == 0 && len(p.spec.Programs) > 0:
+		return job.Usagef("no program follows the colon")
+	case len(command) == 0:
+		return job.Usagef("no program to run: write gorun [flags] PROGRAM [ARGS...], or see gorun --help")
+	case p.module && p.noPython:
+		return job.Usagef("-m runs a Python module, so it cannot go with --no-python")
+	}
+	own, common := &p.current, &p.common
+	program := job.Program{
+		Args: command, Ranks: own.Ranks, Dir: cmp.Or(own.Dir, common.Dir), Path: cmp.Or(own.Path, common.Path),
+		Env: slices.Concat(common.Env, own.Env), Bare: own.Bare || common.Bare,
+	}
+	switch {
+	case p.runPath:
+		program.Kind = job.KindScript
+	case p.module:
+		program.Kind = job.KindModule
+	case p.noPython:
+		program.Kind = job.KindDirect
+	}
+	p.spec.Programs, p.hostsOf = append(p.spec.Programs, program), append(p.hostsOf, own.hosts)
+	p.current, p.module, p.noPython, p.runPath = section{}, false, false, false
+	return nil
+}
+
+// readVariables applies the variables that give flags their defaults.
+func (p *parser) readVariables() error {
+	environ := p.spec.Environ
+	p.spec.Torch.Interpreter = environ.Getenv("PYTHON_EXEC")
+	apply := func(variable string, f *flag) error {
+		value := environ.Getenv(variable)
+		if value == "" {
+			return nil
+		}
+		if err := p.applyText(f, []string{value}); err != nil {
+			return job.Usagef("%s=%s: %w", variable, shown([]string{value})[0], err)
+		}
+		return nil
+	}
+	for _, v := range flagVariables {
+		if v.notFor != p.named {
+			if err := apply(v.name, flagNamed(v.flag)); err != nil {
+				return err
+			}
+		}
+	}
+	// PET_* that reach a rank were meant for the job around it.
+	if p.named == job.StyleMpirun || p.named == "" && environ.Getenv(env.VarJobID) != "" {
+		return nil
+	}
+	for _, pair := range environ {
+		name, value, _ := strings.Cut(pair, "=")
+		rest, isPET := strings.CutPrefix(name, "PET_")
+		if !isPET || value == "" {
+			continue
+		}
+		if f := flagNamed(strings.ToLower(rest)); f != nil && petVariable(f) == name {
+			p.placedAsTorchrun = true
+			if err := apply(name, f); err != nil {
+				return err
+			}
+		}
+	}
+	p.perNodeIsDefault = p.spec.Layout.PerNode > 0
+	return nil
+}
+
+// flagVariables are the peers' variables, other than PET_*, that stand for a flag.
+var flagVariables = []struct {
+	name, flag string
+	notFor     job.Style
+}{
+	{"MPIEXEC_TIMEOUT", "--timeout", job.StyleTorchrun},
+	{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "--grace", job.StyleMpirun},
+	{"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", "--log-line-prefix-template", job.StyleMpirun},
+}
+
+// petVariable returns the variable from which torchrun takes a flag's default, if any.
+func petVariable(f *flag) string {
+	if f.peers&torchrun == 0 || slices.Contains([]string{"--numa-binding", "--logs-specs", "--print-completion", "--help", "--use-env"}, f.name()) {
+		return ""
+	}
+	return "PET_" + strings.ToUpper(strings.ReplaceAll(key(f.name()), "-", "_"))
+}

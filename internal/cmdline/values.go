@@ -1,0 +1,117 @@
+package cmdline
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// The functions here make setters, given the field that a flag fills.
+
+func one(set func(p *parser, value string) error) setter {
+	return func(p *parser, values []string) error { return set(p, values[0]) }
+}
+
+func do(act func(p *parser)) setter {
+	return func(p *parser, _ []string) error {
+		act(p)
+		return nil
+	}
+}
+
+func turnOn(field func(p *parser) *bool) setter {
+	return do(func(p *parser) { *field(p) = true })
+}
+
+// text takes UTF-8 alone, since other bytes would not reach the agents unchanged.
+func text[T ~string](field func(p *parser) *T) setter {
+	return one(func(p *parser, value string) error {
+		*field(p) = T(value)
+		return checkText(value)
+	})
+}
+
+func checkText(value string) error {
+	switch {
+	case value == "":
+		return errors.New("the value is empty")
+	case !utf8.ValidString(value):
+		return errors.New("the value is not UTF-8")
+	}
+	return nil
+}
+
+// orEmpty lets an empty value stand for the default, as it does for torchrun.
+func orEmpty(set setter) setter {
+	return func(p *parser, values []string) error {
+		if values[0] == "" {
+			return nil
+		}
+		return set(p, values)
+	}
+}
+
+func number(least, most int, field func(p *parser) *int) setter {
+	return one(func(p *parser, value string) (err error) {
+		*field(p), err = parseNumber(value, least, most)
+		return err
+	})
+}
+
+func parseNumber(value string, least, most int) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(value))
+	switch {
+	case n > most:
+		return 0, fmt.Errorf("the limit is %d", most)
+	case err != nil || n < least:
+		return 0, fmt.Errorf("want a whole number from %d to %d", least, most)
+	}
+	return n, nil
+}
+
+func duration(field func(p *parser) *time.Duration) setter {
+	return one(func(p *parser, value string) (err error) {
+		*field(p), err = job.ParseDuration(value)
+		return err
+	})
+}
+
+// parsePair splits KEY=VALUE.
+func parsePair(pair string) (name, value string, err error) {
+	name, value, found := strings.Cut(pair, "=")
+	if !found || name == "" {
+		return "", "", errors.New("want KEY=VALUE")
+	}
+	return name, value, checkText(pair)
+}
+
+// setVariable gives a variable to the programs of a section.
+func (s *section) setVariable(name, value string) error {
+	if name == "" || strings.Contains(name, "=") {
+		return errors.New("want a variable's name")
+	}
+	s.Env = append(s.Env, name+"="+value)
+	return nil
+}
+
+// export takes NAME=VALUE, NAME for its present value, or PREFIX* for several. A name that is not set stays so.
+func (p *parser) export(s *section, item string) error {
+	if name, value, found := strings.Cut(item, "="); found || item == "" {
+		return s.setVariable(name, value)
+	}
+	prefix, several := strings.CutSuffix(item, "*")
+	if !several {
+		prefix += "="
+	}
+	for _, pair := range p.spec.Environ {
+		if strings.HasPrefix(pair, prefix) {
+			s.Env = append(s.Env, pair)
+		}
+	}
+	return nil
+}
