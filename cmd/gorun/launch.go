@@ -1,7 +1,44 @@
 package main
 
-import "github.com/gorun-hpc/gorun/internal/job"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
 
-func launch([]string) error {
-	return job.Usagef("this build runs only subcommands")
+	"github.com/gorun-hpc/gorun/internal/cmdline"
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/version"
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+// launch runs the job that args describe.
+func launch(args []string) error {
+	dir, err := os.Getwd()
+	if err != nil {
+		return job.Usagef("the working directory is gone (%w): change to another", err)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return fmt.Errorf("read the host's name: %w", err)
+	}
+	spec, err := cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
+	if request, ok := errors.AsType[cmdline.CompletionRequest](err); ok {
+		return show(request.Script())
+	}
+	switch {
+	case errors.Is(err, cmdline.ErrHelp):
+		return show(cmdline.Help(describeSubcommands()))
+	case errors.Is(err, cmdline.ErrVersion):
+		return show(fmt.Sprintf("gorun %s (%s, %s/%s)\n", version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH))
+	case err != nil:
+		return err
+	}
+	return launcher.Run(context.Background(), spec)
+}
+
+func show(text string) error {
+	_, err := os.Stdout.WriteString(text)
+	return err
 }

@@ -43,10 +43,6 @@ func chooseBackend(spec *job.Spec, nodes []job.Node, p *job.Plan) error {
 	if found := nodes[0].Survey.Devices; p.Unused == "" && len(found.List) > 0 {
 		p.Unused = fmt.Sprintf("no plugin for %s devices is installed (see gorun doctor)", found.Vendor)
 	}
-	// Programs written for torchrun or mpirun bring their own collectives.
-	if p.Unused != "" && spec.Style == job.StyleGorun {
-		p.Notes = append(p.Notes, "gorun's collectives use shm, and no device, because "+p.Unused)
-	}
 	return nil
 }
 

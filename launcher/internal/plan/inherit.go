@@ -88,10 +88,11 @@ var (
 		"PMIX_BFROP_BUFFER_TYPE", "PMIX_PTL_MODULE", "PMIX_HOSTNAME", "PMIX_VERSION", "PMIX_SYSTEM_TMPDIR",
 		"OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_*",
 	}
-	// outerOpenMPI are set for a rank by Open MPI's mpirun, and otherwise by the user.
+	// outerOpenMPI are set for a rank by Open MPI's mpirun or gorun, and otherwise by the user.
 	outerOpenMPI = names{
 		"OMPI_MCA_ess*", "OMPI_MCA_orte_*", "OMPI_MCA_pmix", "OMPI_APP_CTX_NUM_PROCS", "OMPI_NUM_APP_CTX", "OMPI_FIRST_RANKS",
 		"OMPI_WORLD_*", "OMPI_COMMAND", "OMPI_ARGV", "PRTE_LAUNCHED",
+		"OMPI_MCA_schizo", "OMPI_MCA_mpi_oversubscribe", "OMPI_MCA_pmix_base_async_modex", "OMPI_MCA_pmix_base_collect_data",
 	}
 	// outerTorch are set for a rank by torchrun or gorun, and otherwise by the user.
 	outerTorch = names{
@@ -122,7 +123,7 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 	if bare {
 		maps.DeleteFunc(v, func(name, _ string) bool { return !perHost.has(name) && !hostFirst.has(name) })
 	}
-	if v["OMPI_MCA_orte_hnp_uri"] != "" || v["PRTE_LAUNCHED"] != "" {
+	if v["OMPI_MCA_orte_hnp_uri"] != "" || v["PRTE_LAUNCHED"] != "" || v["PMIX_NAMESPACE"] != "" {
 		v.drop(outerOpenMPI)
 	}
 	if v["TORCHELASTIC_RUN_ID"] != "" {
