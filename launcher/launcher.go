@@ -28,6 +28,9 @@ const readerPatience = time.Second
 // Run runs a job to its end, and prints the summary if it fails. The error then
 // has the exit code and no message. Cancelling ctx stops the job as SIGTERM would.
 func Run(ctx context.Context, spec job.Spec) error {
+	if spec.DryRun {
+		return preview(ctx, &spec)
+	}
 	watcher := signals.Watch(spec.Failure.StopSignals)
 	console := output.NewConsole()
 	restoreTerminal := console.SaveTerminal()

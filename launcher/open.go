@@ -2,13 +2,16 @@ package launcher
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"os"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
 	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 )
 
 // open finds this gorun's part in the job. It returns the fleet to coordinate
@@ -20,4 +23,32 @@ func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (fleet.Fleet,
 	}
 	log.Debug().Msgf("agents: %v", choice)
 	return choice.Open(ctx, log)
+}
+
+// preview prints the plan for --dry-run. It contacts no other node, and takes each to be like this one.
+func preview(ctx context.Context, spec *job.Spec) error {
+	choice, err := cluster.Choose(spec)
+	if err != nil {
+		return err
+	}
+	survey, err := plan.Survey(ctx, spec)
+	if err != nil {
+		return err
+	}
+	var nodes []job.Node
+	for _, host := range choice.Hosts {
+		nodes = append(nodes, job.Node{Host: host, Survey: survey})
+	}
+	placed, err := plan.Place(spec, nodes)
+	if err != nil {
+		return err
+	}
+	for _, note := range placed.Notes {
+		fmt.Fprintln(os.Stderr, "gorun:", note)
+	}
+	if err := plan.Print(os.Stdout, spec, nodes, &placed); err != nil || choice.Mode == cluster.ModeLocal {
+		return err
+	}
+	_, err = fmt.Printf("\nAgents start through %v. Other nodes are assumed to be like this one.\n", choice)
+	return err
 }

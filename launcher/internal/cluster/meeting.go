@@ -58,7 +58,7 @@ type meeting struct {
 	secret string
 	// isHost is nil if the host is whoever first listens on the endpoint's machine.
 	isHost *bool
-	// lendPort frees the port while ranks run, for rank 0's own store.
+	// lendPort frees the port while ranks run. Rank 0 may host torch's store on it.
 	lendPort bool
 
 	joinTimeout, lastCall time.Duration
@@ -112,7 +112,15 @@ func (c *Choice) meetByFlags() error {
 		m.isHost = new(m.NodeRank == 0)
 	}
 	m.endpoint = cmp.Or(m.endpoint, first, "127.0.0.1")
-	c.Mode, c.Source, c.Hosts = ModeRendezvous, "--nnodes", make([]job.Host, m.MinNodes)
+	if m.lendPort {
+		c.spec.Rendezvous.MasterPort = port
+	} else if r.MasterPort == port {
+		c.spec.Rendezvous.MasterPort = 0
+	}
+	c.Mode, c.Source, c.Hosts = ModeRendezvous, "--nnodes", nil
+	for i := range m.MinNodes {
+		c.Hosts = append(c.Hosts, job.Host{Name: "node-" + strconv.Itoa(i)})
+	}
 	err = m.configure(r.Conf)
 	c.meeting = m
 	return err
@@ -143,7 +151,7 @@ func (c *Choice) meetInStep() error {
 	m.name = cmp.Or(getenv("SLURMD_NODENAME"), m.name)
 	m.endpoint, m.isHost = cmp.Or(c.spec.Rendezvous.MasterAddr, nodes[0].Name), new(rank == 0)
 	// With the step in the secret, a guest passes over another step's listener.
-	m.ports, m.secret = stepPorts(id), m.secret+" step "+id
+	m.ports, m.secret, m.lendPort = stepPorts(id), m.secret+" step "+id, true
 	c.Mode, c.Source, c.meeting = ModeRendezvous, "SLURM_STEP_NODELIST", m
 	c.Hosts = nil
 	for _, node := range nodes {
@@ -160,9 +168,9 @@ func newMeeting(spec *job.Spec, t ticket) meeting {
 }
 
 // stepPorts returns ports that every task of a step can work out, below those
-// that the kernel hands out by itself.
+// that the kernel hands out and those that become a MASTER_PORT.
 func stepPorts(id string) []int {
-	const lowest, span, candidates = 20000, 9000, 4
+	const lowest, span, candidates = 11000, 9000, 4
 	hash := fnv.New32a()
 	var ports []int
 	for range candidates {
@@ -221,14 +229,10 @@ func (m *meeting) configure(conf map[string]string) error {
 		if !given {
 			continue
 		}
-		duration, err := time.ParseDuration(text)
-		if err != nil {
-			duration, err = time.ParseDuration(text + "s")
+		var err error
+		if *setting.value, err = job.ParseDuration(text); err != nil {
+			return fmt.Errorf("--rdzv-conf %s: %w", setting.key, err)
 		}
-		if err != nil || duration < 0 {
-			return fmt.Errorf("--rdzv-conf %s=%s: want seconds, or a duration such as 2m", setting.key, text)
-		}
-		*setting.value = duration
 	}
 	switch text := conf["is_host"]; strings.ToLower(text) {
 	case "":
@@ -253,11 +257,6 @@ func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger)
 		return nil, nil, err
 	}
 	g.Ticket, g.Network.Pinned = m.ticket, cmp.Or(spec.Rendezvous.LocalAddr, g.Network.Pinned)
-	if m.lendPort {
-		spec.Rendezvous.MasterPort = m.ports[0]
-	} else if spec.Rendezvous.MasterPort == m.ports[0] || spec.Rendezvous.Backend == "c10d" {
-		spec.Rendezvous.MasterPort = 0
-	}
 	if m.isHost != nil && *m.isHost || m.isHost == nil && resolvesHere(ctx, m.endpoint) {
 		host, err := hostMeeting(m, key, g, log)
 		if err == nil {

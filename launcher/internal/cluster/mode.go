@@ -48,6 +48,7 @@ type Choice struct {
 // Choose picks the first that applies of: -H or --hostfile; a rendezvous that
 // --nnodes asks for; this node, in torchrun's style or inside a rank; the other
 // tasks of an srun step; a host file that a variable names; the allocation; this node.
+// At a rendezvous it leaves in spec the MasterPort that ranks may use, or 0.
 func Choose(spec *job.Spec) (Choice, error) {
 	c := Choice{Mode: ModeLocal, Hosts: []job.Host{{}}, spec: spec}
 	getenv := spec.Environ.Getenv
@@ -86,7 +87,7 @@ func (c Choice) String() string {
 
 // Open starts the fleet that this gorun coordinates. If another gorun
 // coordinates, it waits to be let into the job and returns the stream that
-// leads there. It may settle the Spec's MasterPort.
+// leads there.
 func (c Choice) Open(ctx context.Context, log zerolog.Logger) (fleet.Fleet, io.ReadWriteCloser, error) {
 	switch c.Mode {
 	case ModeSSH:

@@ -23,11 +23,11 @@ const (
 // masterPort returns the port on which rank 0 hosts torch's store.
 func masterPort(r *job.Rendezvous) (int, error) {
 	port := r.MasterPort
-	if _, text, err := net.SplitHostPort(r.Endpoint); err == nil {
+	if _, text, err := net.SplitHostPort(r.Endpoint); err == nil && r.MaxNodes <= 1 {
 		port, _ = strconv.Atoi(text) // the command line has checked it
 	}
-	// Between nodes, the given port is where the goruns meet.
-	if port == 0 || r.MaxNodes > 1 || r.Backend == "c10d" {
+	// Between nodes, the rendezvous has set MasterPort, or cleared it to keep the port for itself.
+	if port == 0 || r.Backend == "c10d" {
 		return freePort()
 	}
 	if err := tryPort(port, true); err != nil {

@@ -1,0 +1,36 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
+)
+
+// AgentCommand is the first argument of the gorun that ssh or srun starts on
+// another node. It must lead to [RunRemote], with the argument that follows.
+const AgentCommand = "agent"
+
+// RunRemote is the main function of a process started with [AgentCommand].
+func RunRemote(ctx context.Context, role string) error {
+	var stream io.ReadWriteCloser
+	var err error
+	switch role {
+	case "identify":
+		id, err := cluster.BuildID()
+		fmt.Println(id)
+		return err
+	case "stdio":
+		stream, err = cluster.OverStdio()
+	case "dial":
+		stream, err = cluster.DialBack(ctx)
+	default:
+		return job.Usagef("%[1]s is started by gorun itself: write ./%[1]s for a program of that name", AgentCommand)
+	}
+	if err != nil {
+		return err
+	}
+	return RunAgent(ctx, stream)
+}
