@@ -9,3 +9,10 @@ proto:
 all: bin/examples/gorun-plugin-toy
 bin/examples/gorun-plugin-toy: FORCE
 	cd examples/plugin && CGO_ENABLED=0 $(GO_BUILD) -o $(abspath $@) .
+
+# The tests' faulty backend wraps the example, so it is built in a workspace of both modules.
+build/broken/gorun-plugin-broken: FORCE
+	mkdir -p $(@D) && cd $(@D) && rm -f go.work && $(GO) work init ../.. ../../examples/plugin
+	GOWORK=$(abspath $(@D))/go.work CGO_ENABLED=0 $(GO_BUILD) -o $@ ./test/plugins/testdata/broken
+
+test: build/broken/gorun-plugin-broken

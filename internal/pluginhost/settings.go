@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/internal/pluginproc"
 )
 
@@ -37,12 +38,9 @@ func readPatience(getenv func(string) string, unset time.Duration) (time.Duratio
 	if text == "" {
 		return unset, nil
 	}
-	patience, err := time.ParseDuration(text)
-	if err != nil {
-		patience, err = time.ParseDuration(text + "s")
-	}
+	patience, err := job.ParseDuration(text)
 	switch {
-	case err != nil || patience < 0:
+	case err != nil:
 		return 0, fmt.Errorf("%s=%q: want a duration such as 30s, or 0 for no limit", VarTimeout, text)
 	case patience == 0:
 		return pluginproc.Forever, nil

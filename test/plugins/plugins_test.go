@@ -1,0 +1,115 @@
+// Package plugins_test drives plugins through the gorun command.
+package plugins_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+const toy = "bin/examples/gorun-plugin-toy"
+
+type result struct {
+	t      *testing.T
+	output string
+	code   int
+}
+
+func run(t *testing.T, dir string, environ []string, args ...string) result {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	command := exec.CommandContext(ctx, args[0], args[1:]...)
+	command.Dir, command.Env = dir, append(os.Environ(), environ...)
+	output, err := command.CombinedOutput()
+	if command.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return result{t, string(output), command.ProcessState.ExitCode()}
+}
+
+// gorun runs on a machine with no devices, unless environ gives it some.
+func gorun(t *testing.T, environ []string, args ...string) result {
+	t.Helper()
+	return run(t, t.TempDir(), append([]string{devicestest.New(t).Variable()}, environ...), append([]string{testenv.Make(t, "bin/gorun")}, args...)...)
+}
+
+func (r result) want(code int, patterns ...string) {
+	r.t.Helper()
+	if r.code != code {
+		r.t.Fatalf("exit code %d, want %d:\n%s", r.code, code, r.output)
+	}
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).MatchString(r.output) {
+			r.t.Errorf("no match for %s in:\n%s", pattern, r.output)
+		}
+	}
+}
+
+func withToy(t *testing.T, environ ...string) []string {
+	return append(environ, env.VarPluginPath+"="+filepath.Dir(testenv.Make(t, toy)))
+}
+
+func TestAVendorsPluginIsFoundSetsTheRankCountAndWinsAuto(t *testing.T) {
+	t.Parallel()
+	show := []string{"sh", "-c", `echo "$GORUN_RANK of $GORUN_SIZE: $GORUN_BACKEND $GORUN_DEVICE"`}
+	gorun(t, nil, show...).want(0, `^0 of 1: shm -1\n$`)
+	gorun(t, withToy(t), show...).want(0, `0 of 3: toy 0`, `1 of 3: toy 1`, `2 of 3: toy 2`)
+	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES=0,2"), show...).want(0, `1 of 2: toy 1`)
+	gorun(t, withToy(t), append([]string{"-np", "4"}, show...)...).want(0, `3 of 4: shm`, `toy needs a device for each`)
+	gorun(t, withToy(t), testenv.Make(t, "bin/examples/allreduce")).want(0, `toy`)
+}
+
+func TestTheExamplesOwnTestsPass(t *testing.T) {
+	t.Parallel()
+	run(t, filepath.Join(testenv.Root(t), "examples", "plugin"), nil, "go", "test", "-count=1", "./...").want(0, `ok .*/toy`)
+}
+
+func TestList(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "gorun-plugin-junk"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	path := withToy(t)[0] + ":" + dir
+	gorun(t, []string{path}, "plugin", "list").want(0, `(?m)^toy +toy +3 +60 +/.*imaginary`, `(?m)^junk .*broken: .*chmod \+x`)
+	gorun(t, []string{path}, "plugin", "list", "toy").want(0, `operations +batch`, `option +toy.memory`)
+	gorun(t, nil, "plugin", "list", "toy").want(127, `plugin toy is not installed`, env.VarPluginPath)
+}
+
+func TestDoctor(t *testing.T) {
+	t.Parallel()
+	testenv.Make(t, "bin/gorun-plugin-nccl")
+	gorun(t, withToy(t), "doctor").want(0, `toy 2 +Toy 1`, `toy: ready`, `auto takes toy, for up to 3 ranks`)
+	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES="), "doctor").
+		want(0, `toy: not usable\n.*\n +reason +no toy device is visible\n +remedy +unset TOY`, `auto takes shm, since no device is visible`)
+	gpus := []string{devicestest.New(t).Add(devices.NVIDIA, 2).Variable(), devices.VarCUDA + "=1", "GORUN_CUDA_LIBRARY=/nowhere/libcuda.so.1"}
+	gorun(t, gpus, "doctor").want(0, `1 device hidden by CUDA_VISIBLE_DEVICES=1`, `nccl: not usable\n.*\n +reason .*No such file.*\n +remedy +\S`,
+		`auto takes shm, since no backend for the nvidia devices is usable`)
+}
+
+func TestAMissingPluginStartsNoRank(t *testing.T) {
+	t.Parallel()
+	r := gorun(t, nil, "-np", "2", "--backend", "absent", "echo", "started")
+	if r.want(2, `plugin absent is not installed`, env.VarPluginPath); strings.Contains(r.output, "started") {
+		t.Errorf("a rank ran:\n%s", r.output)
+	}
+}
+
+func TestAPluginRunsUnderAWrapperWithItsRanksVariables(t *testing.T) {
+	t.Parallel()
+	testenv.Make(t, "bin/gorun-plugin-shm")
+	wrapper := `GORUN_PLUGIN_WRAPPER=sh -c 'echo "wrapping $GORUN_RANK $WORD" && "$@"' sh`
+	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late", testenv.Make(t, "bin/examples/allreduce")).
+		want(0, `wrapping 0 late`, `wrapping 1 late`)
+}
