@@ -30,4 +30,4 @@ build/sdma-bench: FORCE
 	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./bench/sdma
 
 test test-race: build/sdma-scenarios
-GPU_CHECK_FILES += build/sdma-scenarios build/sdma-bench
+GPU_CHECK_FILES += bin/gorun-plugin-sdma build/sdma-scenarios build/sdma-bench
