@@ -81,7 +81,7 @@ func long(r *rank) {
 				if turn == []int{me, n - 1 - me}[round%2] {
 					work = start(r.Stream(1))
 				}
-				r.meet()
+				check(r.meet())
 			}
 			check(work.Wait(r.ctx))
 			r.expect(fmt.Sprint(what, " in round ", round), result, want)

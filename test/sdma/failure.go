@@ -25,8 +25,7 @@ func abort(r *rank) {
 	work := s.AllReduce(x, x, ccl.Sum)
 	check(work.Err())
 	// The abort may overtake the end of this meeting.
-	token := ccl.Slice([]int32{0})
-	if err := r.Stream(transferStream).AllReduce(token, token, ccl.Sum).Wait(r.ctx); r.Rank() == 0 {
+	if err := r.meet(); r.Rank() == 0 {
 		check(err)
 		r.Abort(errors.New("gave up"))
 	}

@@ -39,7 +39,7 @@ func held(r *rank) {
 	}
 	time.Sleep(100 * time.Millisecond)
 	check(d.Copy(copying, spare, spare+size, size))
-	r.meet()
+	check(r.meet())
 
 	check(r.Stream(1).AllGather(x, own).Wait(r.ctx))
 	if must(d.Idle(holding)) {
@@ -48,7 +48,7 @@ func held(r *rank) {
 	if must(d.Idle(copying)) {
 		check(errors.New("the kernel did not hold every SM"))
 	}
-	r.meet()
+	check(r.meet())
 	words[0].Store(1)
 	check(errors.Join(d.Synchronize(holding), d.Synchronize(copying)))
 	r.expect("allgather", x, slices.Concat(inputs...))

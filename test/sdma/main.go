@@ -31,6 +31,8 @@ type rank struct {
 	*ccl.Comm
 	ctx    context.Context
 	device *gpu.Device
+	// hosts has the same members, and an order of collectives of its own.
+	hosts *ccl.Comm
 	// next and previous are the neighbours in a ring.
 	next, previous int
 }
@@ -46,6 +48,7 @@ func main() {
 		watchdog := time.AfterFunc(90*time.Second, func() { check(context.DeadlineExceeded) })
 		r := &rank{ctx: context.Background()}
 		r.Comm = must(ccl.Init(r.ctx))
+		r.hosts = must(r.Split(r.ctx, 0, 0))
 		r.device = must(must(gpu.LoadDetected()).Open(r.Setup().Device))
 		r.next, r.previous = (r.Rank()+1)%r.Size(), (r.Rank()+r.Size()-1)%r.Size()
 		start := time.Now()
@@ -118,7 +121,7 @@ func (r *rank) expect(what string, x ccl.Buffer, want []byte) {
 }
 
 // meet is a barrier of the hosts alone.
-func (r *rank) meet() {
+func (r *rank) meet() error {
 	x := ccl.Slice([]int32{0})
-	check(r.Stream(transferStream).AllReduce(x, x, ccl.Sum).Wait(r.ctx))
+	return r.hosts.Stream(transferStream).AllReduce(x, x, ccl.Sum).Wait(r.ctx)
 }

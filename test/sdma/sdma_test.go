@@ -47,10 +47,10 @@ func (m machine) gorun(t *testing.T, flags, target string, args ...string) (stri
 	if strings.Contains(string(output), "test double:") {
 		t.Fatalf("a vendor's rule was broken:\n%s", output)
 	}
-	if _, missing := os.Stat(m.Log); missing != nil {
-		t.Fatalf("no double was used (%v):\n%s", err, output)
+	if err != nil {
+		return string(output), nil, err
 	}
-	return string(output), doubles.ReadLog(t, m.Log), err
+	return string(output), doubles.ReadLog(t, m.Log), nil
 }
 
 func (m machine) succeeds(t *testing.T, flags, target string, args ...string) []doubles.Call {

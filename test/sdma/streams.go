@@ -40,7 +40,7 @@ func streams(r *rank) {
 			check(errors.New("an operation finished before the send that it needs"))
 		}
 	}
-	r.meet()
+	check(r.meet())
 
 	if r.Rank() == 1 {
 		waiting = append(waiting, r.Stream(2).Send(message, 0))
