@@ -29,10 +29,16 @@ func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
 	}
 }
 
-func TestEveryCaseNeedsAResult(t *testing.T) {
-	times := samples{}
-	err := times.add("A", []string{"allreduce:8", "allreduce:16"}, "a warning\nresult allreduce:8 0.25\n")
-	if err == nil || !strings.Contains(err.Error(), "allreduce:16") || times[sampleKey{"A", "allreduce:8"}][0] != 0.25 {
-		t.Errorf("got %v and %v", times, err)
+func TestFailedProgramShowsItsOutput(t *testing.T) {
+	p, err := program{name: "A", command: []string{"sh", "-c", "read case; echo a warning; echo result 0.25; read case; echo $case: wrong result >&2"}}.start(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer p.stop()
+	if micros, err := p.measure("allreduce:8"); micros != 0.25 || err != nil {
+		t.Errorf("got %v and %v", micros, err)
+	}
+	if _, err := p.measure("allreduce:16"); err == nil || !strings.Contains(err.Error(), "allreduce:16: wrong result") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 // Collectives compares gorun's host collectives with Open MPI, MPICH and Gloo.
-// The programs take turns, and each checks its own results. It prints Markdown
-// tables. Run it from the repository's top, through make bench-collectives.
+// The programs all stay running and take short turns, so that a change in the
+// machine's state meets them alike, and each checks its own results. It prints
+// Markdown tables. Run it from the repository's top, through make bench-collectives.
 package main
 
 import (
@@ -11,7 +12,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"os/signal"
 	"slices"
 	"strconv"
@@ -58,8 +58,8 @@ func parseFlags() (o options) {
 		}
 		return nil
 	})
-	flag.IntVar(&o.rounds, "rounds", 3, "how often each program runs")
-	flag.DurationVar(&o.budget, "time", 30*time.Millisecond, "time for one size in one run")
+	flag.IntVar(&o.rounds, "rounds", 3, "least number of turns that each program gets at each size")
+	flag.DurationVar(&o.budget, "time", 1500*time.Millisecond, "go on taking turns at one size for this long")
 	flag.StringVar(&o.json, "json", "", "also write the results to this `file`")
 	flag.BoolVar(&o.check, "check", false, "fail if a target is missed or a peer is absent")
 	flag.StringVar(&o.gorun, "gorun", "bin/gorun", "the launcher")
@@ -92,17 +92,11 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	r := report{Machine: describeMachine(), Rounds: o.rounds, Absent: absent}
+	r := report{Machine: describeMachine(), Absent: absent}
 	for _, s := range suites {
-		times := samples{}
-		for round := range o.rounds {
-			log.Printf("%s: round %d of %d", s.name, round+1, o.rounds)
-			for i := range s.programs {
-				// No program is always first.
-				if err := s.programs[(i+round)%len(s.programs)].run(ctx, o, times); err != nil {
-					return err
-				}
-			}
+		times, err := s.measure(ctx, o)
+		if err != nil {
+			return err
 		}
 		for _, c := range s.comparisons {
 			r.Tables = append(r.Tables, c.tabulate(s, o.sizes, times))
@@ -117,59 +111,6 @@ func run(ctx context.Context, o options) error {
 	}
 	if o.check && (len(absent) > 0 || slices.ContainsFunc(r.Tables, func(t table) bool { return !t.Met })) {
 		return errors.New("a target was missed, or a peer is absent")
-	}
-	return nil
-}
-
-// samples holds each round's microseconds.
-type samples map[sampleKey][]float64
-
-type sampleKey struct{ program, caseName string }
-
-func caseName(operation string, size int) string { return fmt.Sprintf("%s:%d", operation, size) }
-
-// runLimit ends a program that hangs.
-const runLimit = 5 * time.Minute
-
-// run runs the program once, and adds its results to times.
-func (p program) run(ctx context.Context, o options, times samples) error {
-	var cases []string
-	for _, operation := range p.operations {
-		for _, size := range o.sizes {
-			cases = append(cases, caseName(operation, size))
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
-	defer cancel()
-	argv := p.command(append([]string{fmt.Sprint(o.budget.Seconds() * 1e3)}, cases...))
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = append(os.Environ(), p.environ...)
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
-	output, err := cmd.CombinedOutput()
-	if err == nil {
-		err = times.add(p.name, cases, string(output))
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w\n%s\n%s", p.name, err, shellquote.Join(argv...), output)
-	}
-	return nil
-}
-
-// add reads a program's output, which must have a result for each case.
-func (s samples) add(program string, cases []string, output string) error {
-	results := map[string]float64{}
-	for line := range strings.Lines(output) {
-		var name string
-		var micros float64
-		if _, err := fmt.Sscanf(line, "result %s %g", &name, &micros); err == nil {
-			results[name] = micros
-		}
-	}
-	for _, name := range cases {
-		if results[name] <= 0 {
-			return fmt.Errorf("no result for %s", name)
-		}
-		s[sampleKey{program, name}] = append(s[sampleKey{program, name}], results[name])
 	}
 	return nil
 }

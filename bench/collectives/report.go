@@ -14,7 +14,6 @@ import (
 // report is all that a run found. It is also the JSON output.
 type report struct {
 	Machine string   `json:"machine"`
-	Rounds  int      `json:"rounds"`
 	Absent  []string `json:"absent_peers"`
 	Tables  []table  `json:"tables"`
 }
@@ -45,20 +44,21 @@ type row struct {
 	Ratio float64 `json:"ratio"`
 }
 
-// timing sums up the rounds, in microseconds a call.
+// timing sums up the turns, in microseconds a call.
 type timing struct {
 	Library string `json:"library"`
 	// Program names the library's settings that were fastest.
 	Program string  `json:"program"`
 	Median  float64 `json:"median_us"`
-	Min     float64 `json:"min_us"`
-	Max     float64 `json:"max_us"`
+	Lower   float64 `json:"lower_quartile_us"`
+	Upper   float64 `json:"upper_quartile_us"`
+	Turns   int     `json:"turns"`
 }
 
-func summarise(p program, rounds []float64) timing {
-	sorted := slices.Sorted(slices.Values(rounds))
+func summarise(p program, turns []float64) timing {
+	sorted := slices.Sorted(slices.Values(turns))
 	n := len(sorted)
-	return timing{cmp.Or(p.peer, p.name), p.name, (sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1]}
+	return timing{cmp.Or(p.peer, p.name), p.name, (sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[n/4], sorted[n-1-n/4], n}
 }
 
 func (c comparison) tabulate(s suite, sizes []int, times samples) table {
@@ -93,7 +93,7 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 
 func (r report) markdown() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s. Microseconds a call: the median of %d runs ± half their range. A ratio is the fastest peer's time over gorun's.\n", r.Machine, r.Rounds)
+	fmt.Fprintf(&out, "%s. Microseconds a call: the median of the turns ± half their interquartile range. A ratio is the fastest peer's time over gorun's.\n", r.Machine)
 	if len(r.Absent) > 0 {
 		fmt.Fprintf(&out, "\nNot installed, so left out: %s.\n", strings.Join(r.Absent, ", "))
 	}
@@ -120,7 +120,7 @@ func (r report) markdown() string {
 
 func (t timing) String() string {
 	decimals := max(2-int(math.Floor(math.Log10(t.Median))), 0)
-	return fmt.Sprintf("%.*f ±%.0f%%", decimals, t.Median, 50*(t.Max-t.Min)/t.Median)
+	return fmt.Sprintf("%.*f ±%.0f%%", decimals, t.Median, 50*(t.Upper-t.Lower)/t.Median)
 }
 
 func (t target) String() string {

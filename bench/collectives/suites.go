@@ -28,10 +28,9 @@ type suite struct {
 type program struct {
 	name string
 	// peer names the library. Its time in a table is that of its best settings.
-	peer       string
-	operations []string
-	environ    []string
-	command    func(args []string) []string
+	peer    string
+	environ []string
+	command []string
 }
 
 // comparison is one table: an operation of gorun's against the fastest of some peers.
@@ -159,22 +158,11 @@ func (b *bench) buildPeers(ctx context.Context) (absent []string, err error) {
 	return absent, nil
 }
 
-// narrow drops what -operations leaves out, and tells each program what to run.
+// narrow drops what -operations leaves out.
 func (b *bench) narrow(s suite) suite {
 	s.comparisons = slices.DeleteFunc(s.comparisons, func(c comparison) bool {
 		return b.operations != nil && !slices.Contains(b.operations, c.peerOperation())
 	})
-	for i := range s.programs {
-		p := &s.programs[i]
-		for _, c := range s.comparisons {
-			if i > 0 {
-				c.operation = c.peerOperation()
-			}
-			if !slices.Contains(p.operations, c.operation) {
-				p.operations = append(p.operations, c.operation)
-			}
-		}
-	}
 	return s
 }
 
@@ -182,15 +170,9 @@ func (c comparison) peerOperation() string { return strings.TrimSuffix(c.operati
 
 // pinned returns a command that starts two ranks, each on a core of its own. The
 // launchers' own binding would put both on one core where two nodes are one machine.
-func (b *bench) pinned(launcher []string, binary string) func([]string) []string {
-	return func(args []string) []string {
-		rank := func(i int) []string { return append([]string{"-np", "1", "taskset", "-c", b.cpus[i], binary}, args...) }
-		return slices.Concat(launcher, rank(0), []string{":"}, rank(1))
-	}
-}
-
-func plain(command ...string) func([]string) []string {
-	return func(args []string) []string { return slices.Concat(command, args) }
+func (b *bench) pinned(launcher []string, binary string) []string {
+	rank := func(i int) []string { return []string{"-np", "1", "taskset", "-c", b.cpus[i], binary} }
+	return slices.Concat(launcher, rank(0), []string{":"}, rank(1))
 }
 
 // openMPI returns the start of a command that uses one transport between ranks.
@@ -244,8 +226,8 @@ func (b *bench) pair() suite {
 
 // crowd leaves out MPICH, which never yields a core and is a hundred times slower here.
 func (b *bench) crowd() suite {
-	onTwoCores := func(launcher []string, binary string) func([]string) []string {
-		return plain(slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher, []string{"-np", "8", binary})...)
+	onTwoCores := func(launcher []string, binary string) []string {
+		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher, []string{"-np", "8", binary})
 	}
 	s := suite{
 		name:        "crowd",
@@ -290,7 +272,7 @@ func (b *bench) nodes() suite {
 	if b.python != "" {
 		// Gloo works on threads of its own, so it gets every core.
 		command := slices.Concat(gorun, glooArgs, []string{"-np", "2", b.python, b.gloo})
-		s.programs = append(s.programs, program{name: "Gloo", peer: "Gloo", command: plain(command...)})
+		s.programs = append(s.programs, program{name: "Gloo", peer: "Gloo", command: command})
 	}
 	return s
 }

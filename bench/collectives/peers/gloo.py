@@ -1,4 +1,4 @@
-"""Times Gloo's allreduce. ../worker/main.go gives the arguments and the output."""
+"""Times Gloo's allreduce. ../worker/main.go gives the input and the output."""
 
 import statistics
 import sys
@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 
 BATCHES = 5
+BATCH_SECONDS = 0.0005
+LONG_SECONDS = 0.004
 
 
 def loop(data: torch.Tensor, calls: int) -> float:
@@ -21,16 +23,17 @@ def loop(data: torch.Tensor, calls: int) -> float:
     return seconds.item()
 
 
-def measure(name: str, budget: float) -> float:
+def measure(name: str) -> float:
     operation, size = name.split(":")
     if operation != "allreduce":
         sys.exit(f"{name}: no such case")
     # Gloo reduces in place, so the timed calls add zeros and one more call is checked.
     data = torch.zeros(int(size) // 4)
     calls = 2
-    while loop(data, calls) < budget / BATCHES / 2:
+    while (seconds := loop(data, calls)) < BATCH_SECONDS:
         calls *= 2
-    seconds = statistics.median(loop(data, calls) for _ in range(BATCHES))
+    batches = 1 if calls == 2 and seconds >= LONG_SECONDS else BATCHES
+    seconds = statistics.median(loop(data, calls) for _ in range(batches))
 
     ranks = dist.get_world_size()
     pattern = (torch.arange(len(data), dtype=torch.int32) % 1021).float()
@@ -44,10 +47,15 @@ def measure(name: str, budget: float) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    for name in sys.argv[2:]:
-        seconds = measure(name, float(sys.argv[1]) / 1e3)
+    while True:
+        line = [sys.stdin.readline().strip() if dist.get_rank() == 0 else ""]
+        dist.broadcast_object_list(line)
+        if not line[0]:
+            break
+        seconds = measure(line[0])
+        dist.barrier()
         if dist.get_rank() == 0:
-            print(f"result {name} {seconds * 1e6:.4f}", flush=True)
+            print(f"result {seconds * 1e6:.4f}", flush=True)
     dist.destroy_process_group()
 
 

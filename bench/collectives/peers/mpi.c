@@ -1,10 +1,13 @@
-/* Times an MPI library's collectives. ../worker/main.go gives the arguments and the output. */
+/* Times an MPI library's collectives. ../worker/main.go gives the input and the output. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { BATCHES = 5 };
+enum { BATCHES = 5, LINE = 64 };
+static const double batch_seconds = 0.0005, long_seconds = 0.004;
+
 enum operation { ALLREDUCE, ALLGATHER, REDUCESCATTER, BROADCAST, SENDRECV, OPERATIONS };
 static const char *const names[] = {"allreduce:", "allgather:", "reducescatter:", "broadcast:", "sendrecv:"};
 
@@ -79,7 +82,7 @@ static float *allocate(const char *name, size_t count)
 	return memset(memory, 0, count * sizeof(float));
 }
 
-static double measure(const char *name, double budget)
+static double measure(const char *name)
 {
 	struct trial t = {0};
 	while (t.operation < OPERATIONS && strncmp(name, names[t.operation], strlen(names[t.operation])) != 0)
@@ -94,32 +97,54 @@ static double measure(const char *name, double budget)
 		t.src[i] = value(rank, i);
 
 	int calls = 2;
-	while (loop(&t, calls) < budget / BATCHES / 2)
+	double seconds;
+	while ((seconds = loop(&t, calls)) < batch_seconds)
 		calls *= 2;
+	int batches = calls == 2 && seconds >= long_seconds ? 1 : BATCHES;
 	memset(t.dst, 0, dst_count * sizeof(float));
 	if (t.operation == BROADCAST)
 		memcpy(t.dst, t.src, dst_count * sizeof(float));
 	double times[BATCHES];
-	for (int i = 0; i < BATCHES; i++)
+	for (int i = 0; i < batches; i++)
 		times[i] = loop(&t, calls);
 	for (size_t i = 0; i < dst_count; i++)
 		if (t.dst[i] != want(&t, i))
 			fail(name, "wrong result");
 	free(t.dst);
 	free(t.src);
-	qsort(times, BATCHES, sizeof(double), ascending);
-	return times[BATCHES / 2] / calls;
+	qsort(times, batches, sizeof(double), ascending);
+	return times[batches / 2] / calls;
+}
+
+/* Gives every rank the next line of input, or an empty one at its end. MPI_Wait would spin while other programs are timed. */
+static void next_case(char *line)
+{
+	memset(line, 0, LINE);
+	if (rank == 0 && fgets(line, LINE, stdin))
+		line[strcspn(line, "\n")] = 0;
+	for (int peer = 1; rank == 0 && peer < size; peer++)
+		MPI_Send(line, LINE, MPI_CHAR, peer, 1, MPI_COMM_WORLD);
+	if (rank == 0)
+		return;
+	MPI_Request request;
+	MPI_Irecv(line, LINE, MPI_CHAR, 0, 1, MPI_COMM_WORLD, &request);
+	for (int done = 0; !done; MPI_Test(&request, &done, MPI_STATUS_IGNORE))
+		usleep(10000);
 }
 
 int main(int argc, char **argv)
 {
+	char line[LINE];
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
-	for (int i = 2; i < argc; i++) {
-		double seconds = measure(argv[i], atof(argv[1]) / 1e3);
-		if (rank == 0)
-			printf("result %s %.4f\n", argv[i], seconds * 1e6);
+	for (next_case(line); line[0]; next_case(line)) {
+		double seconds = measure(line);
+		MPI_Barrier(MPI_COMM_WORLD);
+		if (rank == 0) {
+			printf("result %.4f\n", seconds * 1e6);
+			fflush(stdout);
+		}
 	}
 	return MPI_Finalize();
 }

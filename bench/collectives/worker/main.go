@@ -1,18 +1,18 @@
-// Worker times gorun's collectives for bench/collectives. It takes the same
-// arguments and the same steps as ../peers/mpi.c:
+// Worker times gorun's collectives for bench/collectives, in the same steps as ../peers/mpi.c.
 //
-//	worker MILLISECONDS OPERATION:BYTES...
-//
-// BYTES is the size of one rank's share. An operation that ends in "-heap" uses
-// the shared heap. For each case rank 0 prints "result OPERATION:BYTES MICROSECONDS".
+// Rank 0 reads cases from its input, one a line, as OPERATION:BYTES, and answers
+// each with "result MICROSECONDS". BYTES is the size of one rank's share. An
+// operation that ends in "-heap" uses the shared heap. Between cases all ranks sleep.
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"log"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,39 +21,49 @@ import (
 	"github.com/gorun-hpc/gorun/ccl"
 )
 
-// batches is the number of timed loops whose median is a case's result.
-const batches = 5
+const (
+	// A case's result is the median of this many timed loops, of at least
+	// batchSeconds each. If two calls take longSeconds, one loop does.
+	batches      = 5
+	batchSeconds = 0.0005
+	longSeconds  = 0.004
+)
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background(), os.Args[1:]); err != nil {
+	if err := run(context.Background()); err != nil {
 		log.Fatal("worker: ", err)
 	}
 }
 
-func run(ctx context.Context, args []string) error {
-	if len(args) < 2 {
-		return errors.New("usage: worker MILLISECONDS OPERATION:BYTES")
-	}
-	budget, err := time.ParseDuration(args[0] + "ms")
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context) error {
 	world, err := ccl.Init(ctx)
 	if err != nil {
 		return err
 	}
 	defer world.Close()
-	for _, name := range args[1:] {
-		seconds, err := measure(ctx, world, name, budget.Seconds())
+	for input := bufio.NewScanner(os.Stdin); ; {
+		line := make([]byte, 64)
+		if world.Rank() == 0 && input.Scan() {
+			copy(line, input.Bytes())
+		}
+		if err := world.Broadcast(ctx, ccl.Slice(line), 0); err != nil || line[0] == 0 {
+			return err
+		}
+		name := strings.TrimRight(string(line), "\x00")
+		seconds, err := measure(ctx, world, name)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
+		// The next program starts at the answer, so this one must be quiet by then.
+		runtime.GC()
+		if err := world.Barrier(ctx); err != nil {
+			return err
+		}
 		if world.Rank() == 0 {
-			fmt.Printf("result %s %.4f\n", name, seconds*1e6)
+			fmt.Printf("result %.4f\n", seconds*1e6)
 		}
 	}
-	return nil
 }
 
 // value is element i of a rank's input. Sums of these are exact in float32.
@@ -109,7 +119,7 @@ func allocate(ctx context.Context, world *ccl.Comm, heap bool, count int) (b ccl
 }
 
 // measure returns the seconds that one call takes on the slowest rank.
-func measure(ctx context.Context, world *ccl.Comm, name string, budget float64) (_ float64, err error) {
+func measure(ctx context.Context, world *ccl.Comm, name string) (_ float64, err error) {
 	operation, size, _ := strings.Cut(name, ":")
 	operation, heap := strings.CutSuffix(operation, "-heap")
 	bytes, err := strconv.Atoi(size)
@@ -132,21 +142,22 @@ func measure(ctx context.Context, world *ccl.Comm, name string, budget float64) 
 		src[i] = value(world.Rank(), i)
 	}
 
-	calls := 2
-	for {
-		seconds, err := t.loop(ctx, world, calls)
-		if err != nil {
+	clear(dst) // so that its pages exist
+
+	calls, seconds := 1, 0.0
+	for seconds < batchSeconds {
+		calls *= 2
+		if seconds, err = t.loop(ctx, world, calls); err != nil {
 			return 0, err
 		}
-		if seconds >= budget/batches/2 {
-			break
-		}
-		calls *= 2
 	}
 	if clear(dst); operation == "broadcast" {
 		copy(dst, src)
 	}
 	times := make([]float64, batches)
+	if calls == 2 && seconds >= longSeconds {
+		times = times[:1]
+	}
 	for i := range times {
 		if times[i], err = t.loop(ctx, world, calls); err != nil {
 			return 0, err
@@ -158,7 +169,7 @@ func measure(ctx context.Context, world *ccl.Comm, name string, budget float64) 
 		}
 	}
 	slices.Sort(times)
-	return times[batches/2] / float64(calls), nil
+	return times[len(times)/2] / float64(calls), nil
 }
 
 // loop returns the seconds that so many calls in a row take on the slowest rank.

@@ -16,11 +16,11 @@ func TestEveryCaseChecksOut(t *testing.T) {
 		}
 		defer world.Close()
 		for _, name := range []string{"allreduce:8", "allreduce-heap:9000", "allgather:9000", "reducescatter:9000", "broadcast:9000", "sendrecv:9000"} {
-			if _, err := measure(t.Context(), world, name, 0); err != nil {
+			if _, err := measure(t.Context(), world, name); err != nil {
 				return err
 			}
 		}
-		if _, err := measure(t.Context(), world, "scan:8", 0); err == nil {
+		if _, err := measure(t.Context(), world, "scan:8"); err == nil {
 			return errors.New("an unknown operation was timed")
 		}
 		return nil
