@@ -1,0 +1,111 @@
+package ccl_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/internal/opcheck"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+func running(suite opcheck.Suite) rankBody {
+	return func(ctx context.Context, world *ccl.Comm) error {
+		_, err := suite.Run(ctx, world)
+		return err
+	}
+}
+
+func TestEveryOperationMatchesTheSerialReference(t *testing.T) {
+	for ranks := 1; ranks <= 9; ranks++ {
+		suite := opcheck.Suite{Seed: uint64(ranks), Rounds: 10, Steps: 60, MaxCount: 200_000 / (ranks * ranks), RankOrder: true}
+		t.Run(fmt.Sprint(ranks, " ranks in the rank"), func(t *testing.T) { onRanks(t, ranks, running(suite)) })
+		t.Run(fmt.Sprint(ranks, " ranks in plugins"), func(t *testing.T) { onJob(t, pluginJob(t, ranks), running(suite)) })
+	}
+}
+
+func TestEveryTypeAndReduction(t *testing.T) {
+	onRanks(t, 3, func(ctx context.Context, world *ccl.Comm) error {
+		for _, kind := range []backend.Kind{backend.AllReduce, backend.Reduce, backend.ReduceScatter, backend.ReduceScatterV} {
+			for typ := ccl.Int8; typ <= ccl.Float64; typ++ {
+				for r := ccl.Sum; r <= ccl.Avg; r++ {
+					c := opcheck.Case{Kind: kind, Type: typ, Reduction: r, Count: 131, Root: 1, Memory: opcheck.MixedHost, RankOrder: true, Seed: uint64(typ)}
+					if err := opcheck.Check(ctx, world, c); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func TestEveryOperationAcrossNodes(t *testing.T) {
+	job := hubtest.Start(t, hubtest.Options{Nodes: []int{0, 0, 0, 1, 2}})
+	onJob(t, job, running(opcheck.Suite{Seed: 7, Rounds: 6, Steps: 60, MaxCount: 20_000}))
+}
+
+func TestEveryPolicyOnTheHost(t *testing.T) {
+	for _, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
+		t.Run(string(policy), func(t *testing.T) {
+			onRanks(t, 3, running(opcheck.Suite{Seed: 3, Rounds: 6, MaxCount: 5000, RankOrder: true}), ccl.WithStreamPolicy(policy))
+		})
+	}
+}
+
+func TestRandomProgramsGiveTheSerialResult(t *testing.T) {
+	onRanks(t, 5, func(ctx context.Context, world *ccl.Comm) error {
+		for seed := range uint64(20) {
+			if err := opcheck.Program(ctx, world, seed, 100, 3000); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func TestSplitOrdersByKeyAndLeavesOutNoColor(t *testing.T) {
+	onRanks(t, 5, func(ctx context.Context, world *ccl.Comm) error {
+		color := []int{0, 1, 0, ccl.NoColor, 0}[world.Rank()]
+		part, err := world.Split(ctx, color, -world.Rank()/3)
+		if err != nil || (part == nil) != (color == ccl.NoColor) {
+			return fmt.Errorf("color %d gave %v, %w", color, part, err)
+		}
+		if part == nil {
+			return nil
+		}
+		got, want := make([]int, part.Size()), [][]int{{4, 0, 2}, {1}}[color]
+		if err := part.AllGather(ctx, ccl.Slice(got), ccl.Slice([]int{world.Rank()})); err != nil {
+			return err
+		}
+		if !slices.Equal(got, want) || !slices.Equal(part.Members(), want) {
+			return fmt.Errorf("gathered %v from members %v, want %v", got, part.Members(), want)
+		}
+		return part.Close()
+	})
+}
+
+func TestEachInitJoinsAFreshWorld(t *testing.T) {
+	job := hubtest.Local(t, 3)
+	for seed := range uint64(3) {
+		onJob(t, job, running(opcheck.Suite{Seed: seed, Rounds: 1, MaxCount: 100}))
+	}
+}
+
+func TestAWorldOfOneOutsideAnyLauncher(t *testing.T) {
+	world, err := ccl.Init(t.Context(), ccl.WithEnv(func(string) string { return "" }), ccl.WithBackend("shm"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer world.Close()
+	if world.Size() != 1 {
+		t.Fatalf("size %d", world.Size())
+	}
+	if err := running(opcheck.Suite{Rounds: 2, Steps: 10, MaxCount: 100})(t.Context(), world); err != nil {
+		t.Fatal(err)
+	}
+}
