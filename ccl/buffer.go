@@ -189,3 +189,9 @@ func (b *Buffer) usable() error {
 	}
 	return nil
 }
+
+// Extent returns the addresses that the buffer covers, in any placement. They
+// serve to tell whether two host buffers, or two device buffers, overlap.
+func (b Buffer) Extent() (lo, hi uint64, err error) {
+	return b.start(), b.start() + uint64(b.size), b.usable()
+}

@@ -1,3 +1,6 @@
 # The operation suite. It links no vendor backend, so those run as plugins.
 build/opsuite: FORCE
 	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./test/opsuite
+
+CGO_EXAMPLES += fsdp
+GPU_CHECK_FILES += bin/examples/fsdp

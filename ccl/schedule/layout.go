@@ -1,0 +1,104 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"time"
+)
+
+// solution is a timetable with a place in the arena for each temporary.
+type solution struct {
+	*problem
+	timetable
+	offsets []int
+	arena   int
+	// reuses holds, for each job, the jobs that used its temporaries' memory before.
+	reuses [][]int
+}
+
+// solve returns the best solution that it finds with an arena within limit. If
+// even running in order needs more, it returns one with that arena.
+func (p *problem) solve(limit int) solution {
+	plain := p.layOut(p.inOrder())
+	// Gaps in the arena can make it larger than what is live, so ask for less until it fits.
+	const tries = 4
+	for try := 0; try < tries && plain.arena <= limit; try++ {
+		live := limit - (limit-plain.arena)/tries*try
+		if s := p.layOut(p.search(live)); s.arena <= limit {
+			return s
+		} else if live == plain.arena {
+			break
+		}
+	}
+	// Keep program order's places, and overlap what they allow.
+	pinned := &problem{jobs: slices.Clone(p.jobs), temps: p.temps, lanes: p.lanes}
+	lastUser := map[[2]int]int{}
+	for i := range pinned.jobs {
+		j := &pinned.jobs[i]
+		j.after = slices.Concat(j.after, plain.reuses[i])
+		// reuses names only a lane's last user of a temporary, so the users must keep their order.
+		for _, temp := range j.temps {
+			if earlier, ok := lastUser[[2]int{temp, j.lane}]; ok {
+				j.after = append(j.after, earlier)
+			}
+			lastUser[[2]int{temp, j.lane}] = i
+		}
+		j.after = sortedSet(j.after)
+	}
+	plain.timetable = pinned.search(noLimit)
+	return plain
+}
+
+// tenancy is a range of the arena and the temporary that is, or was last, there.
+type tenancy struct{ lo, hi, temp int }
+
+// layOut gives each temporary the lowest place that is free for its whole life.
+func (p *problem) layOut(t timetable) solution {
+	s := solution{problem: p, timetable: t, offsets: make([]int, len(p.temps)), reuses: make([][]int, len(p.jobs))}
+	// A lane runs in order, so its last user stands for all its others.
+	lastUsers, dies := make([][]int, len(p.temps)), make([]time.Duration, len(p.temps))
+	for _, i := range t.order {
+		for _, temp := range p.jobs[i].temps {
+			lastUsers[temp] = append(slices.DeleteFunc(lastUsers[temp], func(j int) bool { return p.jobs[j].lane == p.jobs[i].lane }), i)
+			dies[temp] = max(dies[temp], t.start[i]+p.jobs[i].cost)
+		}
+	}
+	var tenancies []tenancy // they tile the arena
+	placed, predecessors := make([]bool, len(p.temps)), make([][]int, len(p.temps))
+	for _, i := range t.order {
+		for _, temp := range p.jobs[i].temps {
+			if size := p.temps[temp]; !placed[temp] && size > 0 {
+				lo := 0
+				for _, other := range tenancies {
+					if other.lo >= lo+size {
+						break
+					} else if dies[other.temp] > t.start[i] {
+						lo = other.hi
+					}
+				}
+				var evicted []int
+				tenancies, evicted = moveIn(tenancies, tenancy{lo, lo + size, temp})
+				for _, other := range evicted {
+					predecessors[temp] = append(predecessors[temp], lastUsers[other]...)
+				}
+				placed[temp], s.offsets[temp], s.arena = true, lo, max(s.arena, lo+size)
+			}
+			s.reuses[i] = append(s.reuses[i], predecessors[temp]...)
+		}
+	}
+	return s
+}
+
+// moveIn puts next in place of what it covers, and returns the temporaries that were there.
+func moveIn(tenancies []tenancy, next tenancy) (updated []tenancy, evicted []int) {
+	from, _ := slices.BinarySearchFunc(tenancies, next.lo, func(t tenancy, lo int) int { return cmp.Compare(t.lo, lo) })
+	to := sort.Search(len(tenancies), func(i int) bool { return tenancies[i].lo >= next.hi })
+	replacement := []tenancy{next}
+	for _, old := range tenancies[from:to] {
+		if evicted = append(evicted, old.temp); old.hi > next.hi {
+			replacement = append(replacement, tenancy{next.hi, old.hi, old.temp})
+		}
+	}
+	return slices.Replace(tenancies, from, to, replacement...), evicted
+}

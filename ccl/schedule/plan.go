@@ -1,0 +1,216 @@
+package schedule
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// Plan is a schedule with its memory. Compute runs on stream 0, and collectives
+// on streams from 1, one for each communicator.
+type Plan struct {
+	comms      []*ccl.Comm
+	nodes      []node
+	arena      ccl.Buffer
+	offsets    []int
+	lanes      int
+	actions    []action
+	prediction Prediction
+	closed     bool
+}
+
+// action starts one job.
+type action struct {
+	nodes  []int
+	lane   int
+	stream ccl.Stream
+	at     time.Duration
+	// after indexes the actions on other streams that must be done first.
+	after []int
+	start func(ccl.Stream) *ccl.Work
+}
+
+// Prediction is what the costs say of a plan.
+type Prediction struct {
+	// Time is one run's, and ProgramOrder what it would be without scheduling.
+	Time, ProgramOrder time.Duration
+	// Stall is the part of Time in which nothing computes.
+	Stall time.Duration
+	// Memory is the bytes allocated for temporaries.
+	Memory int
+	// Collectives counts them after combining.
+	Collectives int
+}
+
+func (g *graph) newPlan(ctx context.Context, s solution, oneStream bool) (*Plan, error) {
+	arena, err := g.comms[0].Alloc(ctx, ccl.Uint8, s.arena)
+	if err != nil {
+		g.comms[0].Abort(err) // the others would wait for this rank
+		return nil, fmt.Errorf("%w: set Options.MemoryLimit below %d", err, s.arena)
+	}
+	p := &Plan{comms: slices.Clone(g.comms), nodes: slices.Clone(g.nodes), arena: arena, offsets: s.offsets, lanes: s.lanes}
+	p.prediction = Prediction{Time: s.end, Stall: s.end, Memory: s.arena}
+	position := make([]int, len(s.jobs))
+	// awaited holds, for each lane, the latest action of each lane that it has waited for, plus 1.
+	awaited := make([]int, s.lanes*s.lanes)
+	for _, i := range s.order {
+		j, first := &s.jobs[i], &g.nodes[s.jobs[i].nodes[0]]
+		a := action{nodes: j.nodes, lane: j.lane, at: s.start[i], start: p.starter(j, s.temps)}
+		if oneStream {
+			a.lane = 0
+		}
+		a.stream = g.comms[first.comm].Stream(a.lane)
+		var earlier []int
+		for _, other := range slices.Concat(j.after, s.reuses[i]) {
+			earlier = append(earlier, position[other])
+		}
+		for _, other := range slices.Backward(sortedSet(earlier)) {
+			lane := p.actions[other].lane
+			if latest := &awaited[a.lane*s.lanes+lane]; lane != a.lane && other >= *latest {
+				a.after, *latest = append(a.after, other), other+1
+			}
+		}
+		position[i], p.actions = len(p.actions), append(p.actions, a)
+		if first.kind == compute {
+			p.prediction.Stall -= j.cost
+		} else {
+			p.prediction.Collectives++
+		}
+	}
+	return p, nil
+}
+
+func (p *Plan) resolve(v Value) ccl.Buffer {
+	if v.temp == 0 {
+		return v.buffer
+	}
+	offset := p.offsets[v.temp-1]
+	return p.arena.Range(offset+int(v.lo), offset+int(v.hi)).As(v.typ)
+}
+
+func (p *Plan) resolveAll(values []Value) (buffers []ccl.Buffer) {
+	for _, v := range values {
+		buffers = append(buffers, p.resolve(v))
+	}
+	return buffers
+}
+
+// starter returns the function that puts a job in a stream.
+func (p *Plan) starter(j *job, tempSizes []int) func(ccl.Stream) *ccl.Work {
+	n := &p.nodes[j.nodes[0]]
+	reads, writes := p.resolveAll(n.reads), p.resolveAll(n.writes)
+	switch {
+	case n.run != nil:
+		run := func() error { return n.run(reads, writes) }
+		return func(s ccl.Stream) *ccl.Work { return s.Func(n.name, run) }
+	case n.launch != nil:
+		launch := func(stream uintptr) error { return n.launch(stream, reads, writes) }
+		return func(s ccl.Stream) *ccl.Work { return s.Launch(n.name, launch) }
+	case len(j.nodes) == 1:
+		return func(s ccl.Stream) *ccl.Work { return n.communicate(s, writes[0], reads[0]) }
+	}
+	dst, src, in, out := p.pack(j.nodes, p.arena.Range(p.offsets[j.bucket], p.offsets[j.bucket]+tempSizes[j.bucket]))
+	return func(s ccl.Stream) *ccl.Work {
+		for _, pair := range in {
+			s.Copy(pair[0], pair[1])
+		}
+		last := n.communicate(s, dst, src)
+		for _, pair := range out {
+			last = s.Copy(pair[1], pair[0])
+		}
+		return last
+	}
+}
+
+func (n *node) communicate(s ccl.Stream, dst, src ccl.Buffer) *ccl.Work {
+	switch n.kind {
+	case backend.AllReduce:
+		return s.AllReduce(dst, src, n.reduction)
+	case backend.AllGather:
+		return s.AllGather(dst, src)
+	case backend.ReduceScatter:
+		return s.ReduceScatter(dst, src, n.reduction)
+	case backend.AllToAll:
+		return s.AllToAll(dst, src)
+	case backend.Broadcast:
+		return s.Broadcast(dst, n.root)
+	}
+	return s.Batch(ccl.SendTo(src, n.to), ccl.RecvFrom(dst, n.root))
+}
+
+// Run performs the step, after what is already in its streams, and returns when
+// it is done. Every rank calls it. An error, or the end of ctx, aborts the graph's communicators.
+func (p *Plan) Run(ctx context.Context) error {
+	if p.closed {
+		return fmt.Errorf("schedule: %w: the plan is closed", ccl.ErrInvalid)
+	}
+	if err := p.synchronize(ctx); err != nil {
+		return err
+	}
+	works := make([]*ccl.Work, len(p.actions))
+	for i, a := range p.actions {
+		for _, earlier := range a.after {
+			a.stream.After(works[earlier])
+		}
+		if works[i] = a.start(a.stream); works[i].Err() != nil {
+			p.abort(works[i].Err())
+			break
+		}
+	}
+	return p.synchronize(ctx)
+}
+
+func (p *Plan) synchronize(ctx context.Context) (err error) {
+	// Once the communicators have failed, their work ends soon.
+	defer context.AfterFunc(ctx, func() { p.abort(context.Cause(ctx)) })()
+	for lane := range p.lanes {
+		if laneErr := p.comms[0].Stream(lane).Synchronize(context.WithoutCancel(ctx)); laneErr != nil && err == nil {
+			err = errors.Join(laneErr, context.Cause(ctx))
+			p.abort(err)
+		}
+	}
+	return err
+}
+
+func (p *Plan) abort(cause error) {
+	for _, comm := range p.comms {
+		comm.Abort(cause)
+	}
+}
+
+// Prediction returns what the costs say of the plan.
+func (p *Plan) Prediction() Prediction { return p.prediction }
+
+// String lists the schedule: when each node should start, on which stream, and which it waits for on others.
+func (p *Plan) String() string {
+	var text strings.Builder
+	name := func(a action) string {
+		if len(a.nodes) > 1 {
+			return fmt.Sprintf("nodes %v (%s)", a.nodes, p.nodes[a.nodes[0]].name)
+		}
+		return label(a.nodes[0], p.nodes[a.nodes[0]].name)
+	}
+	for _, a := range p.actions {
+		fmt.Fprintf(&text, "%10v  stream %d  %s", a.at.Round(time.Microsecond), a.lane, name(a))
+		for _, earlier := range a.after {
+			fmt.Fprintf(&text, ", after %s", name(p.actions[earlier]))
+		}
+		text.WriteByte('\n')
+	}
+	return text.String()
+}
+
+// Close frees the temporaries.
+func (p *Plan) Close() error {
+	if p.closed {
+		return nil
+	}
+	p.closed = true
+	return p.arena.Free()
+}

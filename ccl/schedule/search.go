@@ -1,0 +1,112 @@
+package schedule
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// timetable is one schedule of a problem.
+type timetable struct {
+	// order lists the jobs as they start.
+	order []int
+	start []time.Duration
+	end   time.Duration
+}
+
+// inOrder returns the timetable that runs one job after another.
+func (p *problem) inOrder() timetable {
+	var t timetable
+	for i := range p.jobs {
+		t.order, t.start = append(t.order, i), append(t.start, t.end)
+		t.end += p.jobs[i].cost
+	}
+	return t
+}
+
+// searchEffort is about how many jobs search may simulate, beyond its first two tries.
+const searchEffort = 4000
+
+// search returns the shortest timetable that it finds in which live
+// temporaries stay within limit, which running in order must do.
+//
+// It is list scheduling: whenever a lane is free it takes the ready job with the
+// longest path to the end. Program order and random variations are tried too.
+// Ranks must agree, so it uses whole numbers and a fixed seed only.
+func (p *problem) search(limit int) timetable {
+	followers := followersOf(p.jobs)
+	urgency, position := make([]int64, len(p.jobs)), make([]int64, len(p.jobs))
+	for i := range slices.Backward(p.jobs) {
+		for _, follower := range followers[i] {
+			urgency[i] = min(urgency[i], urgency[follower])
+		}
+		urgency[i] -= int64(p.jobs[i].cost)
+		position[i] = int64(i)
+	}
+	best := p.simulate(followers, position, limit)
+	random := rand.New(rand.NewPCG(1, 1))
+	keys := slices.Clone(urgency)
+	for range 1 + min(searchEffort/max(len(p.jobs), 1), 100) {
+		if t := p.simulate(followers, keys, limit); t.end < best.end {
+			best = t
+		}
+		for i := range keys {
+			keys[i] = urgency[i] + int64(random.Uint64()%uint64(-urgency[i]))
+		}
+	}
+	return best
+}
+
+// lookAhead is how many ready jobs a lane considers when the first ones lack memory.
+const lookAhead = 8
+
+// simulate runs the jobs on paper. A free lane takes the ready job with the least key that memory allows.
+func (p *problem) simulate(followers [][]int, keys []int64, limit int) timetable {
+	t := timetable{start: make([]time.Duration, len(p.jobs))}
+	ready, running := make([]queue, p.lanes), &queue{}
+	busy, started, waiting := make([]bool, p.lanes), make([]bool, len(p.jobs)), make([]int, len(p.jobs))
+	budget, oldest := p.newBudget(limit), 0
+	begin := func(i int) {
+		budget.take(i)
+		started[i], busy[p.jobs[i].lane], t.start[i], t.order = true, true, t.end, append(t.order, i)
+		running.push(int64(t.end+p.jobs[i].cost), i)
+		for oldest < len(started) && started[oldest] {
+			oldest++
+		}
+	}
+	for i := range p.jobs {
+		if waiting[i] = len(p.jobs[i].after); waiting[i] == 0 {
+			ready[p.jobs[i].lane].push(keys[i], i)
+		}
+	}
+	for oldest < len(p.jobs) || running.Len() > 0 {
+		for lane := range ready {
+			var passed []int
+			for !busy[lane] && ready[lane].Len() > 0 && len(passed) < lookAhead {
+				if i := ready[lane].pop().job; !started[i] && budget.allows(i, oldest) {
+					begin(i)
+				} else if !started[i] {
+					passed = append(passed, i)
+				}
+			}
+			for _, i := range passed {
+				ready[lane].push(keys[i], i)
+			}
+		}
+		// The budget has kept room for the oldest job, however low its priority.
+		if i := oldest; i < len(p.jobs) && waiting[i] == 0 && !busy[p.jobs[i].lane] && (running.Len() == 0 || budget.allows(i, i)) {
+			begin(i)
+		}
+		for t.end = time.Duration((*running)[0].key); running.Len() > 0 && (*running)[0].key == int64(t.end); {
+			i := running.pop().job
+			busy[p.jobs[i].lane] = false
+			budget.release(i)
+			for _, follower := range followers[i] {
+				if waiting[follower]--; waiting[follower] == 0 {
+					ready[p.jobs[follower].lane].push(keys[follower], follower)
+				}
+			}
+		}
+	}
+	return t
+}

@@ -1,0 +1,101 @@
+// Fsdp runs a step of fully sharded training, in program order and scheduled,
+// and compares results and times. Each layer gathers its weights, multiplies,
+// and scatters the sum of its gradient.
+//
+//	gorun -np 2 --backend sdma --backend-opt route=staged --share-devices bin/examples/fsdp
+//
+// It links the GPU backends, so that they run inside the rank and share its
+// streams with cuBLAS. Without a device it runs a small model on the host.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/ccl/schedule"
+	_ "github.com/gorun-hpc/gorun/plugins/nccl"
+	_ "github.com/gorun-hpc/gorun/plugins/sdma"
+)
+
+func main() {
+	log.SetFlags(0)
+	layers := flag.Uint("layers", 8, "layers of the model")
+	width := flag.Uint("width", 0, "rows and columns of a layer's weights (default 8192 on a device, else 192)")
+	batch := flag.Uint("batch", 0, "rows of a rank's activations (default: the width)")
+	steps := flag.Uint("steps", 9, "timed steps of each plan")
+	flag.Parse()
+	if err := run(context.Background(), shape{int(*layers), int(*width), int(*batch)}, max(int(*steps), 1)); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, size shape, steps int) error {
+	world, err := ccl.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer world.Close()
+	m, err := newModel(ctx, world, size)
+	if err != nil {
+		return err
+	}
+	g := m.step()
+	for range 2 { // the first also warms up
+		if err := g.Measure(ctx); err != nil {
+			return err
+		}
+	}
+	inOrder, err := g.Compile(ctx, schedule.Options{ProgramOrder: true})
+	if err != nil {
+		return err
+	}
+	scheduled, err := g.Compile(ctx, schedule.Options{MemoryLimit: 2 * inOrder.Prediction().Memory})
+	if err != nil {
+		return err
+	}
+	plans := []*schedule.Plan{inOrder, scheduled}
+	if err := m.compare(ctx, plans); err != nil {
+		return err
+	}
+
+	times := make([][]time.Duration, len(plans))
+	for range steps {
+		for i, plan := range plans {
+			if err := world.Barrier(ctx); err != nil {
+				return err
+			}
+			began := time.Now()
+			if err := plan.Run(ctx); err != nil {
+				return err
+			}
+			times[i] = append(times[i], time.Since(began))
+		}
+	}
+	if world.Rank() == 0 {
+		report(m, plans, times)
+	}
+	return errors.Join(inOrder.Close(), scheduled.Close())
+}
+
+func report(m *model, plans []*schedule.Plan, times [][]time.Duration) {
+	ms := func(d time.Duration) float64 { return d.Seconds() * 1000 }
+	alone := plans[0].Prediction()
+	fmt.Printf("%d layers of %d x %[2]d %v, batch %d, %d ranks, backend %s: both plans give the same bits\n",
+		m.layers, m.width, m.typ, m.batch, m.world.Size(), m.world.Setup().Backend.Name)
+	fmt.Printf("one at a time, compute takes %.1f ms and communication %.1f ms\n", ms(alone.Time-alone.Stall), ms(alone.Stall))
+	var medians []float64
+	for i, name := range []string{"program order", "scheduled"} {
+		slices.Sort(times[i])
+		p := plans[i].Prediction()
+		medians = append(medians, ms(times[i][len(times[i])/2]))
+		fmt.Printf("%-13s %7.1f ms a step (%.1f to %.1f); predicted %.1f ms with a stall of %.1f ms; %d KiB of temporaries\n",
+			name, medians[i], ms(times[i][0]), ms(slices.Max(times[i])), ms(p.Time), ms(p.Stall), p.Memory>>10)
+	}
+	fmt.Printf("speed-up %.2fx\n", medians[0]/medians[1])
+}

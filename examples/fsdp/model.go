@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/ccl/schedule"
+	"github.com/gorun-hpc/gorun/internal/gemm"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+type shape struct{ layers, width, batch int }
+
+// model holds this rank's shard of each layer's weights and gradient.
+type model struct {
+	shape
+	world *ccl.Comm
+	typ   ccl.Type
+	// blas is nil on the host.
+	blas               *gemm.Multiplier
+	input              ccl.Buffer
+	weights, gradients []ccl.Buffer
+}
+
+func newModel(ctx context.Context, world *ccl.Comm, size shape) (m *model, err error) {
+	m = &model{shape: size, world: world, typ: ccl.Float32}
+	if setup := world.Setup(); setup.Backend.DeviceMemory {
+		if m.blas, err = gemm.Open(setup.Device); err != nil {
+			return nil, err
+		}
+		m.typ, m.width = ccl.BFloat16, cmp.Or(m.width, 8192)
+	}
+	m.width = cmp.Or(m.width, 192)
+	m.batch = cmp.Or(m.batch, m.width)
+	if m.width%world.Size() != 0 {
+		return nil, fmt.Errorf("a width of %d does not divide among %d ranks: choose another with -width", m.width, world.Size())
+	}
+	random := rand.New(rand.NewPCG(uint64(world.Rank()), 0))
+	filled := func(n int) ccl.Buffer {
+		buffer, allocErr := world.Alloc(ctx, m.typ, n)
+		err = cmp.Or(err, allocErr, world.Copy(ctx, buffer, m.noise(random, n)))
+		return buffer
+	}
+	m.input = filled(m.batch * m.width)
+	for range m.layers {
+		shard := m.width * m.width / world.Size()
+		m.weights, m.gradients = append(m.weights, filled(shard)), append(m.gradients, filled(shard))
+	}
+	return m, err
+}
+
+// noise returns n values of variance 1.
+func (m *model) noise(random *rand.Rand, n int) ccl.Buffer {
+	next := func() float32 { return (2*random.Float32() - 1) * 1.732 }
+	if m.typ == ccl.Float32 {
+		values := make([]float32, n)
+		for i := range values {
+			values[i] = next()
+		}
+		return ccl.Slice(values)
+	}
+	values := make([]uint16, n)
+	for i := range values {
+		values[i] = uint16(math.Float32bits(next()) >> 16)
+	}
+	return ccl.Slice(values).As(ccl.BFloat16)
+}
+
+// step describes the work in the order that one would write it without thought of overlap.
+func (m *model) step() *schedule.Graph {
+	g := schedule.New(m.world)
+	x := g.Use(m.input)
+	for layer := range m.layers {
+		weights, y, gradient := g.Temp(m.typ, m.width*m.width), g.Temp(m.typ, x.Len()), g.Temp(m.typ, m.width*m.width)
+		g.AllGather(weights, g.Use(m.weights[layer]))
+		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights, gemm.Product{M: m.batch, N: m.width, K: m.width}))
+		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y, gemm.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
+		g.ReduceScatter(g.Use(m.gradients[layer]), gradient, ccl.Sum)
+		x = y
+	}
+	return g
+}
+
+// product returns the task c = a·b, scaled to keep the variance.
+func (m *model) product(name string, c, a, b schedule.Value, p gemm.Product) schedule.Task {
+	p.Type, p.Scale = m.typ, float32(1/math.Sqrt(float64(p.K)))
+	task := schedule.Task{Name: name, Reads: []schedule.Value{a, b}, Writes: []schedule.Value{c}}
+	if m.blas == nil {
+		task.Run = func(reads, writes []ccl.Buffer) error { return multiplyOnHost(p, writes[0], reads[0], reads[1]) }
+		return task
+	}
+	task.Launch = func(stream uintptr, reads, writes []ccl.Buffer) error {
+		c, errC := writes[0].Pointer()
+		a, errA := reads[0].Pointer()
+		b, errB := reads[1].Pointer()
+		if err := errors.Join(errC, errA, errB); err != nil {
+			return err
+		}
+		p.C, p.A, p.B = uint64(c), uint64(a), uint64(b)
+		return m.blas.Multiply(backend.Stream(stream), p)
+	}
+	return task
+}
+
+func multiplyOnHost(p gemm.Product, result, left, right ccl.Buffer) error {
+	c, errC := ccl.View[float32](result)
+	a, errA := ccl.View[float32](left)
+	b, errB := ccl.View[float32](right)
+	if err := errors.Join(errC, errA, errB); err != nil {
+		return err
+	}
+	clear(c)
+	for i := range p.M {
+		for k := range p.K {
+			factor := a[i*p.K+k]
+			if p.TransposeA {
+				factor = a[k*p.M+i]
+			}
+			for j, value := range b[k*p.N:][:p.N] {
+				c[i*p.N+j] += p.Scale * factor * value
+			}
+		}
+	}
+	return nil
+}
+
+// compare runs each plan from zeroed gradients, and demands the same bits from all.
+func (m *model) compare(ctx context.Context, plans []*schedule.Plan) error {
+	var first [][]byte
+	for _, plan := range plans {
+		var results [][]byte
+		for _, gradient := range m.gradients {
+			zeros := make([]byte, gradient.Len()*m.typ.Size())
+			if err := m.world.Copy(ctx, gradient.As(ccl.Uint8), ccl.Slice(zeros)); err != nil {
+				return err
+			}
+			results = append(results, zeros)
+		}
+		if err := plan.Run(ctx); err != nil {
+			return err
+		}
+		if first == nil {
+			first = results
+		}
+		for layer, result := range results {
+			if err := m.world.Copy(ctx, ccl.Slice(result), m.gradients[layer].As(ccl.Uint8)); err != nil {
+				return err
+			}
+			if !bytes.Equal(result, first[layer]) || bytes.Count(result, []byte{0}) == len(result) {
+				return fmt.Errorf("rank %d: layer %d's gradient is zero, or differs between the plans", m.world.Rank(), layer)
+			}
+		}
+	}
+	return nil
+}
