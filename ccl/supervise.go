@@ -2,6 +2,7 @@ package ccl
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -117,11 +118,8 @@ func (w *world) reapAll() {
 	var streams []*stream
 	w.mu.Lock()
 	if len(w.supervised) > 0 {
-		for _, s := range w.streams {
-			if !s.tail.reached(done) {
-				streams = append(streams, s)
-			}
-		}
+		// A done tail does not mean an empty stream: a captured work is done at once.
+		streams = slices.Collect(maps.Values(w.streams))
 	}
 	w.mu.Unlock()
 	for _, s := range streams {
