@@ -1,0 +1,53 @@
+// Package mpi runs programs of four real MPI libraries under gorun.
+package mpi
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testenv/script"
+)
+
+// loopback keeps the libraries' own traffic on this machine.
+var loopback = []string{"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl=^ofi,openib", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_NET_DEVICES=lo", "FI_TCP_IFACE=lo"}
+
+func TestMPICH4(t *testing.T) { run(t, testenv.Program(t, "mpicc.mpich"), "all", "mpich") }
+func TestMPICH5(t *testing.T) { run(t, testenv.Peer(t, "mpich5/bin/mpicc"), "all", "mpich") }
+
+func TestOpenMPI4(t *testing.T) { run(t, testenv.Program(t, "mpicc.openmpi"), "all", "openmpi") }
+func TestOpenMPI5(t *testing.T) { run(t, testenv.Peer(t, "ompi5/bin/mpicc"), "all", "openmpi") }
+
+// TestMPI4Py uses Debian's package, which loads Open MPI where gorun cannot see it.
+func TestMPI4Py(t *testing.T) {
+	const python = "/usr/bin/python3"
+	if exec.Command(python, "-c", "import mpi4py").Run() != nil {
+		testenv.Missing(t, "python3-mpi4py")
+	}
+	buildPMIx(t)
+	script.Run(t, "testdata/mpi4py", append(loopback, "PYTHON="+python)...)
+}
+
+func buildPMIx(t *testing.T) {
+	if exec.Command("pkg-config", "--exists", "pmix").Run() != nil {
+		testenv.Missing(t, "libpmix-dev")
+	}
+	testenv.Make(t, "bin/gorun-plugin-pmix")
+}
+
+// run gives the scripts of each folder the test program in $PROGRAM.
+func run(t *testing.T, compiler string, folders ...string) {
+	buildPMIx(t)
+	program := filepath.Join(t.TempDir(), "program")
+	libraries := filepath.Join(filepath.Dir(compiler), "..", "lib")
+	build := exec.Command(compiler, "-Wall", "-Werror", "-Wl,-rpath,"+libraries, "-o", program, "testdata/program.c")
+	build.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", build, err, output)
+	}
+	for _, folder := range folders {
+		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program)...)
+	}
+}
