@@ -18,6 +18,9 @@ import (
 // nodeOversubscribed is PMIX_NODE_OVERSUBSCRIBED, which older headers lack.
 const nodeOversubscribed = "pmix.ndosub"
 
+// delimiters have a meaning in the library's lists of names.
+var delimiters = strings.NewReplacer(",", "-", ";", "-", ":", "-", "[", "", "]", "")
+
 // layout describes the job in the attributes of the PMIx standard.
 type layout struct {
 	pmixrpc.Job
@@ -30,11 +33,7 @@ func newLayout(job pmixrpc.Job) layout {
 	l := layout{Job: job, ranksOn: make([][]int, len(job.Hosts))}
 	taken := map[string]bool{}
 	for node, name := range job.Hosts {
-		// The library drops a name's domain, and gives commas and brackets a meaning.
-		name, _, _ = strings.Cut(name, ".")
-		if name == "" || strings.ContainsAny(name, ",;:[] ") {
-			name = "node"
-		}
+		name = delimiters.Replace(name)
 		for taken[name] {
 			name += "-" + strconv.Itoa(node)
 		}
