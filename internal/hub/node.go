@@ -201,6 +201,7 @@ func (n *Node) Close() {
 	n.tasks.Wait()
 
 	n.mu.Lock()
+	n.removeMPICHSegments()
 	for _, w := range n.worlds {
 		n.free(w)
 	}

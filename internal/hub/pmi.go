@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"hash/fnv"
 	"net"
 	"os"
 	"strconv"
@@ -130,6 +131,19 @@ func (n *Node) pmiValues() map[string]string {
 		}
 	}
 	return n.mpi.values
+}
+
+// removeMPICHSegments removes the files that MPICH 5 leaves when it does not
+// reach MPI_Finalize. It names them by a hash of the key-value space. It needs the lock.
+func (n *Node) removeMPICHSegments() {
+	if n.mpi.values == nil {
+		return
+	}
+	world := fnv.New32a()
+	_, _ = world.Write([]byte(n.namespace())) // never fails
+	for _, kind := range []string{"shm", "vci"} {
+		_ = os.Remove(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, world.Sum32(), n.config.Node)) // usually absent
+	}
 }
 
 func (p *pmiRank) Get(key string) (string, bool) {

@@ -34,12 +34,24 @@ static pmix_status_t on_job_control(const pmix_proc_t *proc, const pmix_proc_t t
 	return PMIX_ERR_NOT_SUPPORTED;
 }
 
+// Open MPI 5 sends its error messages here in place of printing them.
+static void on_log(const pmix_proc_t *proc, const pmix_info_t data[], size_t count, const pmix_info_t info[], size_t info_count,
+                   pmix_op_cbfunc_t done, void *context) {
+	for (size_t i = 0; i < count; i++) {
+		if (data[i].value.type == PMIX_STRING && data[i].value.data.string) {
+			showMessage(data[i].value.data.string);
+		}
+	}
+	finishLater(done, context);
+}
+
 pmix_status_t start_server(pmix_data_array_t *info) {
 	static pmix_server_module_t callbacks = {
 		.client_connected = on_connect,
 		.client_finalized = on_finalize,
 		.abort = on_abort,
 		.fence_nb = on_fence,
+		.log = on_log,
 		.job_control = on_job_control,
 	};
 	return PMIx_server_init(&callbacks, info->array, info->size);

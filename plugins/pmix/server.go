@@ -13,6 +13,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/control"
@@ -99,6 +100,18 @@ func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfu
 		_, err := agent.Call(context.Background(), control.TypeMPI, event, nil, nil)
 		C.finish_event(done, state, statusOf(err))
 	}()
+}
+
+//export showMessage
+func showMessage(text *C.char) {
+	agent.Tell(control.TypeWarn, control.Warning{Text: "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")})
+}
+
+// finishLater leaves the library's thread, which holds a lock that done takes.
+//
+//export finishLater
+func finishLater(done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
+	go func() { C.finish_event(done, state, C.PMIX_SUCCESS) }()
 }
 
 //export startFence

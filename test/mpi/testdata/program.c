@@ -69,7 +69,7 @@ int main(int argc, char **argv) {
 	const char *fault = argc > 1 && rank == size - 1 ? argv[1] : "";
 	if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
 	if (!strcmp(fault, "exit")) exit(atoi(argv[2]));
-	if (!strcmp(fault, "kill")) raise(SIGKILL);
+	if (!strcmp(fault, "kill") && system("cat /proc/$PPID/maps >maps") == 0) raise(SIGKILL);
 	describe();
 	MPI_Finalize();
 	return 0;
