@@ -40,8 +40,11 @@ func Run(ctx context.Context, spec job.Spec) error {
 	var upstream io.ReadWriteCloser
 	opening, cancel := context.WithCancel(ctx)
 	defer cancel()
-	result := watcher.Interruptible(cancel, func() (err error) {
-		nodes, upstream, err = open(opening, &spec, log)
+	result := watcher.Interruptible(cancel, func() error {
+		opened, stream, err := open(opening, &spec, log)
+		if err == nil {
+			nodes, upstream = opened, stream
+		}
 		return err
 	})
 	hurried := false

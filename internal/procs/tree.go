@@ -19,6 +19,8 @@ type Info struct {
 	Name               string
 	// Dying is true once the process has begun to exit or to dump core.
 	Dying bool
+	// Forked is true until the process has executed a program of its own.
+	Forked bool
 
 	ended            bool   // a zombie with no thread left
 	handled, ignored uint64 // masks of signals
@@ -56,8 +58,9 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 		// Fields are counted after the name.
 		state, parent, group, flags, threads, born, ignored, caught = 0, 1, 2, 6, 17, 19, 30, 31
 
-		dying = 0x4 | 0x8 | 0x200 // PF_EXITING, PF_POSTCOREDUMP, PF_DUMPCORE
-		tick  = 10 * time.Millisecond
+		dying  = 0x4 | 0x8 | 0x200 // PF_EXITING, PF_POSTCOREDUMP, PF_DUMPCORE
+		forked = 0x40              // PF_FORKNOEXEC
+		tick   = 10 * time.Millisecond
 	)
 	open, end := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[end+1:]))
@@ -70,7 +73,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	}
 	return Info{
 		PID: pid, Parent: int(number(parent)), Group: int(number(group)), Name: string(stat[open+1 : end]),
-		Dying: number(flags)&dying != 0,
+		Dying: number(flags)&dying != 0, Forked: number(flags)&forked != 0,
 		ended: fields[state] == "Z" && number(threads) <= 1, handled: number(caught), ignored: number(ignored),
 		born: time.Duration(number(born)) * tick,
 	}, true

@@ -75,7 +75,7 @@ func explainStart(r *rank, err error) error {
 	case executing && errors.Is(err, syscall.EAGAIN):
 		remedy = "raise the limit on processes (ulimit -u, or the cgroup's pids.max), or run fewer ranks"
 	case executing && errors.Is(err, syscall.ENOENT):
-		code, remedy = job.ExitNotFound, "if the file exists, the interpreter or loader that it names does not"
+		code, remedy = job.ExitNotExecutable, "the interpreter or loader that it names is missing"
 	case executing && errors.Is(err, syscall.ENOEXEC):
 		code, remedy = job.ExitNotExecutable, "it was not built for this kind of machine"
 	case executing && errors.Is(err, syscall.E2BIG):
