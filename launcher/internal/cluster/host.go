@@ -73,7 +73,6 @@ func hostMeeting(m meeting, key *link.Key, g greeting, log zerolog.Logger) (*hos
 		f.listener.Close()
 		return nil, err
 	}
-	own.node.Independent = true
 	f.members = []*member{own}
 	return f, nil
 }

@@ -79,7 +79,9 @@ func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report f
 		_ = json.NewEncoder(feed).Encode(o) // fails only if srun has, which is reported
 	}()
 	messages, err := pipeLines(st.silent, func(line string) {
-		fmt.Fprint(os.Stderr, line)
+		if !strings.Contains(line, "lacks support for cpu binding") { // its answer to --cpu-bind=none
+			fmt.Fprint(os.Stderr, line)
+		}
 		if match := taskEnded.FindStringSubmatch(line); match != nil {
 			go report(arrival{err: job.Errorf(job.ExitInternal,
 				"no agent started on host %s: it needs gorun at %s, in a container too, and a route to this machine", match[1], s.self)})

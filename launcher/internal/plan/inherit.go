@@ -133,6 +133,9 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 	if strings.HasPrefix(v["OMPI_MCA_pml"], "gorun") { // an outer gorun's guard against worlds of one
 		delete(v, "OMPI_MCA_pml")
 	}
+	if dir := own["GORUN_COPY_DIR"]; dir != "" && v["PATH"] != "" { // this node has no gorun but the copy that ssh brought
+		v["PATH"] += ":" + dir
+	}
 	delete(v, varToken)
 	delete(v, env.VarSocket)
 	return v
