@@ -2,12 +2,65 @@
 package shell
 
 import (
+	"context"
+	"fmt"
+	"os"
 	"testing"
+	"time"
 
+	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/doubles"
 	"github.com/gorun-hpc/gorun/internal/testenv"
 	"github.com/gorun-hpc/gorun/internal/testenv/script"
 )
 
-func TestScripts(t *testing.T) {
-	script.Run(t, "testdata", "ALLREDUCE="+testenv.Make(t, "bin/examples/allreduce"))
+// TestMain makes the test binary a faulty program too: see [misbehave].
+func TestMain(m *testing.M) {
+	if len(os.Args) == 3 && os.Args[1] == "misbehave" {
+		if err := misbehave(context.Background(), os.Args[2]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// misbehave has the last rank stay away from the second allreduce, or call another collective.
+func misbehave(ctx context.Context, fault string) error {
+	world, err := ccl.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer world.Close()
+	x, err := world.Alloc(ctx, ccl.Float32, 1024)
+	if err != nil {
+		return err
+	}
+	if err := world.AllReduce(ctx, x, x, ccl.Sum); err != nil {
+		return err
+	}
+	if world.Rank() == world.Size()-1 {
+		if fault == "disagree" {
+			return world.Broadcast(ctx, x, 0)
+		}
+		time.Sleep(time.Hour)
+	}
+	return world.AllReduce(ctx, x, x, ccl.Sum)
+}
+
+func programs(t *testing.T) []string {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return []string{"ALLREDUCE=" + testenv.Make(t, "bin/examples/allreduce"), "SELF=" + self}
+}
+
+func TestScripts(t *testing.T) { script.Run(t, "testdata", programs(t)...) }
+
+func TestOnADouble(t *testing.T) {
+	testenv.Make(t, "bin/gorun-plugin-nccl")
+	script.Run(t, "testdata/device", append(programs(t), doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 3})...)...)
 }
