@@ -18,7 +18,7 @@ type (
 )
 
 // runPlain is Run in plain Go, for the elements from lo up to hi.
-func (k Kernel) runPlain(dsts, srcs [][]byte, lo, hi int) {
+func (k *Kernel) runPlain(dsts, srcs [][]byte, lo, hi int) {
 	for ; lo < hi; lo += block {
 		n := min(block, hi-lo)
 		switch Accumulator(k.in) {
@@ -42,7 +42,7 @@ func (k Kernel) runPlain(dsts, srcs [][]byte, lo, hi int) {
 	}
 }
 
-func integerBlock[T integer](k Kernel, dsts, srcs [][]byte, lo, n int) {
+func integerBlock[T integer](k *Kernel, dsts, srcs [][]byte, lo, n int) {
 	var space [block]T
 	acc := space[:n]
 	gather(k.reduction, acc, srcs, lo)
@@ -59,7 +59,7 @@ func integerBlock[T integer](k Kernel, dsts, srcs [][]byte, lo, n int) {
 	store(dsts, lo, acc)
 }
 
-func (k Kernel) float64Block(dsts, srcs [][]byte, lo, n int) {
+func (k *Kernel) float64Block(dsts, srcs [][]byte, lo, n int) {
 	var space [block]float64
 	acc := space[:n]
 	gather(k.reduction, acc, srcs, lo)
@@ -67,7 +67,7 @@ func (k Kernel) float64Block(dsts, srcs [][]byte, lo, n int) {
 	store(dsts, lo, acc)
 }
 
-func (k Kernel) float32Block(dsts, srcs [][]byte, lo, n int) {
+func (k *Kernel) float32Block(dsts, srcs [][]byte, lo, n int) {
 	var space [block]float32
 	acc := space[:n]
 	if k.in == backend.Float32 {

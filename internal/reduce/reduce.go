@@ -7,7 +7,11 @@
 // depend on neither the processor nor the element's position.
 package reduce
 
-import "github.com/gorun-hpc/gorun/plugins/backend"
+import (
+	"math/bits"
+
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
 
 // Kernel is one reduction from one type to another.
 type Kernel struct {
@@ -60,13 +64,17 @@ func newKernel(in, out backend.Type, r backend.Reduction, ranks int) Kernel {
 // size. An output may be the same memory as an input of the same type, but must
 // not overlap one otherwise. Run does not allocate.
 func (k Kernel) Run(dsts, srcs [][]byte) {
-	count := len(srcs[0]) / k.in.Size()
+	inSize, outSize := k.in.Size(), k.out.Size()
+	count := len(srcs[0]) >> bits.TrailingZeros(uint(inSize))
 	// The vector code checks no bounds.
 	for _, src := range srcs {
-		_ = src[:count*k.in.Size():len(src)]
+		_ = src[: count*inSize : len(src)]
 	}
 	for _, dst := range dsts {
-		_ = dst[:count*k.out.Size():len(dst)]
+		_ = dst[: count*outSize : len(dst)]
+	}
+	if count <= few && k.runFew(dsts, srcs, count) {
+		return
 	}
 	if done := k.runVector(dsts, srcs, count); done < count {
 		k.runPlain(dsts, srcs, done, count)

@@ -47,7 +47,7 @@ func (t *vectorTable) fill(kernels []vectorKernel) {
 }
 
 // runVector handles the leading whole vectors, and returns how many elements that was.
-func (k Kernel) runVector(dsts, srcs [][]byte, count int) int {
+func (k *Kernel) runVector(dsts, srcs [][]byte, count int) int {
 	v := vectors[k.in][k.out][k.reduction]
 	if v == nil || count < v.lanes {
 		return 0

@@ -64,7 +64,7 @@ func compareWithPlain(t *testing.T, random *rand.Rand, k Kernel, inputs int) {
 	if vectors[k.in][k.out][k.reduction] == nil {
 		t.Fatalf("%+v has no vector code", k)
 	}
-	for _, n := range []int{0, 1, 16, 64, 95, 1024, 1000 + random.IntN(300)} {
+	for _, n := range []int{0, 1, 3, 4, 16, 64, 95, 1024, 1000 + random.IntN(300)} {
 		skip := random.IntN(2)
 		k.Uncached = random.IntN(2) == 0
 		srcs := make([][]byte, inputs)

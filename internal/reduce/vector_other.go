@@ -3,4 +3,4 @@
 package reduce
 
 // runVector leaves every element to the plain code.
-func (k Kernel) runVector(dsts, srcs [][]byte, count int) int { return 0 }
+func (k *Kernel) runVector(dsts, srcs [][]byte, count int) int { return 0 }

@@ -28,7 +28,6 @@ const (
 type across struct {
 	partials, results, balance scratch
 	inputs, outputs            [][]byte
-	remoteDone                 chan error
 }
 
 // scratch is memory that grows to the most that was asked of it.

@@ -51,13 +51,24 @@ func rooted(kind backend.Kind) bool {
 	return uint32(kinds)>>kind&1 == 1
 }
 
+// signature returns a hash of argumentsOf(op), but for the counts of an AllToAllV.
 func signature(op *backend.Op) uint64 {
-	a := argumentsOf(op)
-	h := mix(mix(0, uint64(a.Kind)|uint64(a.Type)<<8|uint64(a.Reduction)<<16|uint64(a.Root)<<24), uint64(a.Count))
-	if a.Kind != backend.AllToAllV {
-		for _, count := range a.Counts {
-			h = mix(h, uint64(count))
-		}
+	kind := op.Kind
+	if kind == backend.Barrier {
+		return uint64(kind)
+	}
+	h := uint64(kind) | uint64(op.Type)<<8
+	if kind.Reduces() {
+		h |= uint64(op.Reduction) << 16
+	}
+	if rooted(kind) {
+		h |= uint64(op.Root) << 24
+	}
+	if !uneven(kind) {
+		return h ^ mix(1, uint64(op.Count))
+	}
+	for rank := 0; rank < len(op.Counts) && kind != backend.AllToAllV; rank++ {
+		h = mix(mix(h, 0), uint64(op.Counts[rank]))
 	}
 	return h
 }

@@ -1,15 +1,55 @@
 package shm
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/plugins/backend"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
 )
 
+// call is what one collective needs while it runs.
+type call struct {
+	*comm
+	op     *backend.Op
+	steps  *node.Call
+	remote *mesh.Exchange
+	// shares and sends are by rank, the other two by index within the node.
+	shares, sends, localShares, localSends []node.Span
+	across
+}
+
+func (c *comm) newCall() *call {
+	k := &call{comm: c, steps: c.local.NewCall(), shares: make([]node.Span, len(c.seats)), sends: make([]node.Span, len(c.seats))}
+	if c.mesh != nil {
+		k.remote = c.mesh.NewExchange()
+		k.localShares, k.localSends = make([]node.Span, len(c.neighbours)), make([]node.Span, len(c.neighbours))
+	}
+	return k
+}
+
+var errTooManyCalls = fmt.Errorf("shm: over %d collectives are in progress at once on one communicator: use fewer streams", node.MaxCalls)
+
 // collective runs any operation but a Batch.
-func (k *call) collective() (err error) {
+func (c *comm) collective(op *backend.Op) error {
+	k := c.calls.take()
+	if k == nil {
+		return c.ended(cmp.Or(c.peers.Failed(), errTooManyCalls))
+	}
+	err := c.peers.Failed()
+	if err == nil {
+		k.op = op
+		err = c.ended(k.run())
+		k.op = nil
+	}
+	c.calls.give(k)
+	return err
+}
+
+func (k *call) run() (err error) {
 	k.steps.Begin(k.op.Seq, signature(k.op), k.op.Cancel)
 	if k.op.Kind == backend.AllToAllV {
 		err = k.checkBalance()

@@ -2,8 +2,8 @@ package shm
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 
@@ -27,11 +27,9 @@ type comm struct {
 	// mesh is nil if all members are on one node.
 	mesh *mesh.Mesh
 
-	mu          sync.Mutex
-	idle        []*call
-	calls       int // in progress
-	collectives int // of those
-	drained     sync.Cond
+	calls   pool[call]
+	batches pool[batch]
+
 	// wakeMu keeps wake away from a communicator that is being built or freed.
 	wakeMu sync.Mutex
 	usable bool
@@ -39,7 +37,6 @@ type comm struct {
 
 func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err error) {
 	c := &comm{topology: newTopology(group, s.member.Nodes), member: s.member}
-	c.drained.L = &c.mu
 	var listener *mesh.Listener
 	if len(c.nodes) > 1 {
 		if listener, err = s.listen(); err != nil {
@@ -60,6 +57,8 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 	if listener != nil {
 		c.mesh, address = listener.Open(c.peers, s.member.Patience), listener.Address()
 	}
+	c.calls.init(c.newCall, node.MaxCalls)
+	c.batches.init(c.newBatch, math.MaxInt)
 	c.setUsable(true)
 	if err := c.greet(ctx, address); err != nil {
 		c.close(err)
@@ -108,112 +107,25 @@ func (c *comm) wake() {
 // close ends the calls in progress with cause, and frees the communicator.
 func (c *comm) close(cause error) {
 	c.peers.Fail(cause)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for c.calls > 0 {
-		c.drained.Wait()
-	}
+	calls, batches := c.calls.drain(), c.batches.drain()
 	c.setUsable(false)
 	c.peers.Stop()
 	if c.mesh != nil {
-		for _, idle := range c.idle {
-			idle.remote.Close()
+		for _, k := range calls {
+			k.remote.Close()
+		}
+		for _, b := range batches {
+			b.remote.Close()
 		}
 		c.mesh.Close()
 	}
-	c.idle = nil
 	c.unmap()
 }
 
-// call is what one operation needs while it runs. Calls are kept for reuse, so that operations do not allocate.
-type call struct {
-	*comm
-	op     *backend.Op
-	steps  *node.Call
-	remote *mesh.Exchange
-	// shares and sends are by rank, the other two by index within the node.
-	shares, sends, localShares, localSends []node.Span
-	across
-}
-
-func (c *comm) submit(op *backend.Op) (err error) {
-	collective := 1
-	if op.Kind == backend.Batch {
-		collective = 0
-	}
-	k, err := c.takeCall(collective)
+// ended passes on an operation's result. A failure leaves the ranks out of step, so it fails the communicator.
+func (c *comm) ended(err error) error {
 	if err != nil {
-		return err
-	}
-	if k.op = op; collective == 1 {
-		err = k.collective()
-	} else {
-		err = k.batch()
-	}
-	k.op = nil
-	if err != nil && !errors.Is(err, backend.ErrRefused) {
 		c.peers.Fail(err)
 	}
-	c.mu.Lock()
-	c.idle, c.calls, c.collectives = append(c.idle, k), c.calls-1, c.collectives-collective
-	c.mu.Unlock()
-	c.drained.Signal()
 	return err
-}
-
-func (c *comm) takeCall(collective int) (k *call, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.peers.Failed(); err != nil {
-		return nil, err
-	}
-	if c.collectives+collective > node.MaxCalls {
-		return nil, fmt.Errorf("shm: over %d collectives are in progress at once on one communicator: use fewer streams", node.MaxCalls)
-	}
-	c.calls, c.collectives = c.calls+1, c.collectives+collective
-	if last := len(c.idle) - 1; last >= 0 {
-		k, c.idle = c.idle[last], c.idle[:last]
-		return k, nil
-	}
-	k = &call{comm: c, steps: c.local.NewCall(), shares: make([]node.Span, len(c.seats)), sends: make([]node.Span, len(c.seats))}
-	if c.mesh != nil {
-		k.remote = c.mesh.NewExchange()
-		k.localShares, k.localSends = make([]node.Span, len(c.neighbours)), make([]node.Span, len(c.neighbours))
-	}
-	return k, nil
-}
-
-// batch runs a Batch.
-func (k *call) batch() error {
-	transfers, near := k.op.Transfers, 0
-	for i := range transfers {
-		if transfers[i].Buffer.Space == backend.DeviceMemory {
-			return errDeviceBuffer
-		}
-	}
-	for i := range transfers {
-		if t := &transfers[i]; k.isNeighbour(t.Peer) {
-			k.steps.Add(t, k.seats[t.Peer].index)
-			near++
-		} else {
-			k.remote.Add(t)
-		}
-	}
-	switch near {
-	case len(transfers):
-		return k.steps.Transfer(k.op.Cancel)
-	case 0:
-		return k.remote.Run(k.op.Cancel)
-	}
-	// No one wait covers both shared memory and sockets.
-	if k.remoteDone == nil {
-		k.remoteDone = make(chan error, 1)
-	}
-	go func() { k.remoteDone <- k.remote.Run(k.op.Cancel) }()
-	if err := k.steps.Transfer(k.op.Cancel); err != nil {
-		k.peers.Fail(err)
-		<-k.remoteDone
-		return err
-	}
-	return <-k.remoteDone
 }

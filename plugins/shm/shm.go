@@ -146,7 +146,10 @@ func (s *session) Submit(op *backend.Op) error {
 	if c == nil {
 		return errors.Join(context.Cause(s.alive), errUnknownComm)
 	}
-	return c.submit(op)
+	if op.Kind == backend.Batch {
+		return c.batch(op)
+	}
+	return c.collective(op)
 }
 
 var errDeviceBuffer = fmt.Errorf("%w: shm takes host memory only: copy the data to the host, or choose a device backend with --backend", backend.ErrRefused)

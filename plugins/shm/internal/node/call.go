@@ -3,39 +3,38 @@ package node
 import (
 	"errors"
 	"sync/atomic"
+
+	"github.com/gorun-hpc/gorun/internal/release"
 )
 
 // ErrDisagree is what a step returns, on every rank of the node, if their
 // signatures differ. No rank has then read another's data, and the call can go on.
 var ErrDisagree = errors.New("the ranks disagree on a collective")
 
-// Call is one rank's part in one operation at a time. A collective is a series
+// Call is one rank's part in one collective at a time. A collective is a series
 // of steps, such as Share and Combine, which all ranks of the node take in one
 // order. After any error but ErrDisagree, the group is of no further use.
 type Call struct {
 	*Group
 	// Signature is compared between the ranks at each step.
-	Signature uint64
-	seq       uint64
-	steps     int
-	cancel    <-chan struct{}
+	Signature  uint64
+	seq, steps uint64
+	cancel     <-chan struct{}
 
-	// The step in progress:
-	held, previous claim
-	own            *post
-	stage          []byte
-	stageInHeap    bool
-	stageAddress   uint64
-	round          uint32
-	arrived        int   // the ranks below this index have reached round
-	anyFlags       flags // the union of the ranks' flags
-	retires        bool  // every rank has finished previous
-	views          []view
+	// The step in progress, or else the last:
+	own, other    *post
+	tag, previous uint64
+	stage         []byte
+	stageInHeap   bool
+	stageAddress  uint64
+	round         uint32
+	arrived       int   // the ranks below this index have reached round
+	anyFlags      flags // the union of the ranks' flags
+	retires       bool  // every rank has finished the previous step
+	views         []view
 
 	inputs, outputs [][]byte
 	aside           []byte
-	incoming        envelope
-	transfers       []transfer
 }
 
 // view is what a step knows of one rank. src and dst are nil unless they can be reached directly.
@@ -44,9 +43,11 @@ type view struct {
 	src, dst, stage []byte
 }
 
-// NewCall returns a Call, to be used for many operations.
+// NewCall returns a Call, to be used for many collectives. A group has room for MaxCalls.
 func (g *Group) NewCall() *Call {
-	return &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size), outputs: make([][]byte, 0, g.size+1)}
+	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size), outputs: make([][]byte, 0, g.size+1)}
+	c.adoptPosts()
+	return c
 }
 
 // Begin starts the collective with that sequence number.
@@ -67,32 +68,25 @@ func (c *Call) Meet() error {
 
 // meetWith starts a step whose data fits in the posts.
 func (c *Call) meetWith(data []byte) error {
-	if _, err := c.open(false); err != nil {
+	if err := c.nextPost(); err != nil {
 		return err
 	}
+	c.round, c.stage = 0, nil
 	copy(c.own.body[:], data)
 	c.own.flags = 0
-	c.arrive()
-	return c.await()
-}
-
-func (c *Call) open(wantStage bool) (stage int, err error) {
-	c.held, stage, c.previous, err = c.claim(tagOf(c.seq, c.steps), wantStage)
-	c.own, c.stage, c.round = c.post(c.held.number, c.me), nil, 0
-	c.steps++
-	return stage, err
+	return c.barrier()
 }
 
 // openStaged starts a step in which peers may read src and write dst. Either may be empty.
-func (c *Call) openStaged(dst, src Buffer) error {
-	stage, err := c.open(true)
-	if err != nil {
+func (c *Call) openStaged(dst, src Buffer) (err error) {
+	if err := c.nextPost(); err != nil {
 		return err
 	}
+	c.round = 0
 	own, at := c.own, c.own.places()
 	at.src, at.srcSize, at.dst, at.dstSize = src.place-1, uint64(len(src.Data)), dst.place-1, uint64(len(dst.Data))
-	own.flags, own.stage = flagFor(src, sharedSrc, privateSrc)|flagFor(dst, sharedDst, privateDst), int16(stage)
-	if stage == noStage {
+	own.flags = flagFor(src, sharedSrc, privateSrc) | flagFor(dst, sharedDst, privateDst)
+	if own.number >= stageCount {
 		own.flags |= heapStage
 		c.stage, c.stageAddress, err = c.heap.Alloc(2 * c.half)
 		c.stageInHeap, at.stage = err == nil, c.stageAddress
@@ -112,33 +106,22 @@ func flagFor(b Buffer, ifShared, ifPrivate flags) flags {
 	return 0
 }
 
-// arrive tells the peers that this rank has reached the next barrier. The first one publishes the post.
-func (c *Call) arrive() {
-	c.round++
-	c.arrived = 0
-	if c.round > 1 {
-		c.own.round.Store(c.round)
-		return
+// barrier waits until every rank has got as far. The first of a step publishes
+// the post. If it fails, the step is over.
+func (c *Call) barrier() (err error) {
+	own := c.own
+	if c.round, c.arrived = c.round+1, 0; c.round > 1 {
+		own.round.Store(c.round)
+	} else {
+		own.previous, own.signature = c.previous, c.Signature
+		own.round = atomic.Uint32{} // not yet visible, so it needs no fence
+		own.tag.Store(c.tag)
 	}
-	c.own.previous, c.own.signature = c.previous.tag, c.Signature
-	c.own.round = atomic.Uint32{} // not yet visible, so it needs no fence
-	c.own.tag.Store(c.held.tag)
-}
-
-// await waits until every rank has arrived. If it fails, the step is over.
-func (c *Call) await() error {
-	var err error
 	if c.allArrived() {
 		// The last rank to arrive gets here, so sleepers are woken once a barrier.
 		c.bell.Ring()
-	} else if !c.wait(c.bell, c.cancel, func() bool {
-		if c.allArrived() {
-			return true
-		}
-		err = c.obstacle()
-		return err != nil
-	}) {
-		err = c.peers.Cancelled(c.missing())
+	} else {
+		err = c.await()
 	}
 	if err == nil && c.round == 1 {
 		err = c.survey()
@@ -149,9 +132,23 @@ func (c *Call) await() error {
 	return err
 }
 
-func (c *Call) barrier() error {
-	c.arrive()
-	return c.await()
+func (c *Call) await() (err error) {
+	// Most waits are over before a pause instruction would be.
+	for range min(c.patience.Spins, eagerChecks) {
+		if c.allArrived() {
+			return nil
+		}
+	}
+	if !c.wait(c.bell, c.cancel, func() bool {
+		if c.allArrived() {
+			return true
+		}
+		err = c.obstacle()
+		return err != nil
+	}) {
+		return c.peers.Cancelled(c.missing())
+	}
+	return err
 }
 
 func (c *Call) allArrived() bool {
@@ -166,7 +163,7 @@ func (c *Call) hasArrived(index int) bool {
 	if c.round > 1 {
 		return v.post.round.Load() >= c.round
 	}
-	p := c.find(index, c.held.tag)
+	p := c.find(index, c.tag)
 	if p != nil {
 		v.post = p
 	}
@@ -201,10 +198,11 @@ func (c *Call) survey() (err error) {
 	for index := range c.views {
 		p := c.views[index].post
 		if p.signature != c.Signature {
+			c.retires = false
 			return ErrDisagree
 		}
 		c.anyFlags |= p.flags
-		c.retires = c.retires && p.previous == c.previous.tag
+		c.retires = c.retires && p.previous == c.previous
 	}
 	if c.stage == nil {
 		return nil
@@ -233,16 +231,13 @@ func (c *Call) close(inUse bool) error {
 			return err
 		}
 	}
-	if !c.retires {
-		c.previous = claim{}
-	}
-	c.release(c.held, c.previous)
+	release.Store(&c.own.finished, c.tag)
 	return c.freeHeapStage()
 }
 
 func (c *Call) abandon(cause error) {
 	if errors.Is(cause, ErrDisagree) {
-		c.release(c.held, claim{})
+		c.own.finished.Store(c.tag)
 	} else {
 		// The program may now change buffers that a peer is still reading. Taking
 		// back the arrival keeps that peer from returning what it read as a result.

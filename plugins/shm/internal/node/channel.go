@@ -115,7 +115,8 @@ func (g *Group) pull(t *transfer, into *envelope) (found bool) {
 			p.setAside(slot.envelope)
 		}
 	}
-	advanced := p.received != before
+	// The sender has room as long as it hears of every half of the channel.
+	advanced := p.received/(channelLength/2) != before/(channelLength/2)
 	if advanced {
 		ch.read.Store(p.received)
 	}

@@ -21,13 +21,15 @@ const (
 	// linePair keeps apart words that different ranks write: processors fetch lines in pairs.
 	linePair = 2 * cacheLine
 	pageSize = 4096
+	// eagerChecks is how often a wait looks before it starts to pause between looks.
+	eagerChecks = 32
 )
 
 // desk holds the words of one rank that seldom change.
 type desk struct {
 	// bell wakes the rank's sends and receives.
 	bell ipc.Doorbell
-	// reach is the number of spare posts that the rank has ever used.
+	// reach is the number of posts that the rank has put to use.
 	reach atomic.Uint32
 	// withdrawn says that a transfer failed, so its buffer may hold anything by now.
 	withdrawn atomic.Bool
@@ -74,8 +76,6 @@ type Group struct {
 	half     int
 	cell     int // each rank's part of a half
 
-	ledger ledger
-
 	ports      []port // by index
 	blockMu    sync.Mutex
 	freeBlocks uint32
@@ -107,7 +107,6 @@ func New(c Config) *Group {
 		blocks:   c.Segment[l.blocks:l.end],
 		half:     l.half,
 		cell:     min(l.half/size&^(cacheLine-1), maxCell),
-		ledger:   ledger{entries: make([]entry, homePosts)},
 		ports:    make([]port, size), freeBlocks: 1<<blockCount - 1,
 	}
 }
