@@ -144,7 +144,7 @@ func refusedMPIFlags() []flag {
 		refused(openMPI, "--max-vm-size --add-host --add-hostfile", "VALUE", "name the hosts with -H or --hostfile"),
 		refused(openMPI|hydra, "--continuous --enable-recovery -disable-auto-cleanup", "", "a failure ends all ranks; --max-restarts starts them again"),
 		refused(openMPI, "--with-ft", "MODE", "a failure ends all ranks; --max-restarts starts them again"),
-		refused(openMPI, "--tune -am", "FILE", "give its settings with --mca and -x"),
+		refused(openMPI, "--tune -am --amca", "FILE", "give its settings with --mca and -x"),
 		refused(openMPI, "--runtime-options --stream-buffering --initial-errhandler --forward-signals", "VALUE", "set the library's options with --mca or -x"),
 		refused(openMPI, "--preload-binary -s --set-cwd-to-session-dir", "", "gorun copies only itself; use a shared folder, or gorun bcast"),
 		refused(openMPI, "--preload-files", "FILES", "gorun copies only itself; use a shared folder, or gorun bcast"),

@@ -142,6 +142,9 @@ func (r *rank) deviceRank() int {
 // no device was found, it goes by the text of CUDA's variable, as torchrun does.
 func (r *rank) showOwnDevice(v variables) error {
 	found := r.devices()
+	if len(found.List) > 0 && found.Variable == "" {
+		return job.Usagef("--virtual-local-rank: no variable hides %s devices: leave the flag out", found.Vendor)
+	}
 	name, entries := cmp.Or(found.Variable, devices.VarCUDA), []string(nil)
 	for _, device := range found.List {
 		entries = append(entries, device.ID)

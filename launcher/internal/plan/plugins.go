@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/devices"
@@ -62,7 +64,7 @@ func describePlugins(ctx context.Context, visible []devices.Set, environ variabl
 // probePlugin has the backend that --backend names load its libraries.
 func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *job.Survey) error {
 	if c.Backend == hostBackend && c.Placement != env.PlacementPlugin {
-		return nil
+		return checkOptions(c, nil)
 	}
 	path, err := pluginhost.Find(c.Backend, environ.get)
 	switch {
@@ -78,6 +80,21 @@ func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *
 		return err
 	}
 	s.Backends = []job.Backend{backendOf(c.Backend, &report.Description)}
+	return checkOptions(c, report.Description.Options)
+}
+
+// checkOptions refuses a key that the named backend does not declare. A key such
+// as other.size is another backend's, and passes, so that one script serves several.
+func checkOptions(c *job.Collectives, declared []backend.Option) error {
+	var names []string
+	for _, option := range declared {
+		names = append(names, option.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Options)) {
+		if owner, _, prefixed := strings.Cut(name, "."); !slices.Contains(names, name) && (!prefixed || owner == c.Backend) {
+			return job.Usagef("--backend-opt %s: backend %s has no such option; it takes %s", name, c.Backend, cmp.Or(strings.Join(names, ", "), "none"))
+		}
+	}
 	return nil
 }
 

@@ -25,7 +25,7 @@ func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
 	if err := surveyPrograms(spec, &s); err != nil {
 		return s, err
 	}
-	// Devices are the node's: no program can have a list of its own.
+	// The first program's variables decide which devices and plugins the node has.
 	environ := inherited(spec, s.Hostname, false)
 	environ.setPairs(spec.Programs[0].Env)
 	if err := surveyCPUs(spec, devices.SysrootOf(environ.lookup), &s); err != nil {

@@ -1,0 +1,122 @@
+// Package torchrun_test holds gorun to the real torchrun.
+package torchrun_test
+
+import (
+	"bytes"
+	"context"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// run starts a launcher in dir with torch's Python first on PATH, and returns
+// its sorted stdout lines, without Gloo's own, and its stderr.
+func run(t *testing.T, launcher, dir string, args ...string) ([]string, string) {
+	t.Helper()
+	bin := filepath.Dir(testenv.Peer(t, "torch/bin/python"))
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, launcher, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &stdout, &stderr
+	cmd.Env = []string{"PATH=" + bin + ":/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + t.TempDir(), "GLOO_SOCKET_IFNAME=lo", "LC_ALL=C.UTF-8"}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if err := cmd.Run(); err != nil {
+		t.Fatalf("%s: %v\n%s%s", cmd, err, &stdout, &stderr)
+	}
+	lines := slices.Sorted(strings.Lines(stdout.String()))
+	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "[Gloo]") }), stderr.String()
+}
+
+// observed is what a job shows of its launcher.
+type observed struct {
+	console   []string
+	logs      map[string]string
+	variables map[string]string
+}
+
+func observe(t *testing.T, launcher string) observed {
+	t.Helper()
+	dir := t.TempDir()
+	o := observed{logs: map[string]string{}, variables: map[string]string{}}
+	o.console, _ = run(t, launcher, dir, "--nproc_per_node=2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--rdzv-id", "job7",
+		"--local-addr", "127.0.0.1", "--max-restarts", "3", "--role", "trainer", "--log-dir", "logs", "--tee", "1", "--redirects", "1:2", "--no-python",
+		"sh", "-c", `env -0 >env$RANK; echo out$RANK; echo err$RANK >&2`)
+	random := regexp.MustCompile(`.*logs/job7_[^/]+`)
+	err := filepath.WalkDir(filepath.Join(dir, "logs"), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		o.logs[random.ReplaceAllString(path, "RUN")] = string(text)
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	pairs, err := os.ReadFile(filepath.Join(dir, "env1"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for pair := range strings.SplitSeq(string(pairs), "\x00") {
+		name, value, _ := strings.Cut(pair, "=")
+		o.variables[name] = random.ReplaceAllString(value, "RUN")
+	}
+	return o
+}
+
+func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
+	t.Parallel()
+	want, got := observe(t, testenv.Peer(t, "torch/bin/torchrun")), observe(t, testenv.Make(t, "bin/gorun"))
+	if !slices.Equal(got.console, want.console) || len(want.console) != 2 {
+		t.Errorf("console: got %q, want %q", got.console, want.console)
+	}
+	if !maps.Equal(got.logs, want.logs) || len(want.logs) != 3 {
+		t.Errorf("logs: got %q, want %q", got.logs, want.logs)
+	}
+
+	if port, err := strconv.Atoi(got.variables["MASTER_PORT"]); err != nil || port < 1024 {
+		t.Errorf("MASTER_PORT is %q", got.variables["MASTER_PORT"])
+	}
+	want.variables["TORCHELASTIC_USE_AGENT_STORE"] = "False" // rank 0 hosts the store
+	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its environment.
+	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*)$`)
+	all := maps.Clone(want.variables)
+	maps.Copy(all, got.variables)
+	for name := range all {
+		if !unlike.MatchString(name) && got.variables[name] != want.variables[name] {
+			t.Errorf("%s: got %q, want %q", name, got.variables[name], want.variables[name])
+		}
+	}
+}
+
+func TestDDPAlsoThroughARestart(t *testing.T) {
+	t.Parallel()
+	gorun, dir := testenv.Make(t, "bin/gorun"), t.TempDir()
+	script := filepath.Join(testenv.Root(t), "test/torchrun/testdata/ddp.py")
+
+	alone, _ := run(t, gorun, dir, script, "alone.pt")
+	loss, found := strings.CutPrefix(strings.Join(alone, ""), "rank 0 from step 0: ")
+	if !found {
+		t.Fatalf("one rank printed %q", alone)
+	}
+	restarted, stderr := run(t, gorun, dir, "--nproc-per-node", "2", "--max-restarts", "1", "--log-dir", "logs", script, "restarted.pt", "4")
+	if want := []string{"rank 0 from step 4: " + loss, "rank 1 from step 4: " + loss}; !slices.Equal(restarted, want) {
+		t.Errorf("got %q, want %q\n%s", restarted, want, stderr)
+	}
+	recorded, _ := filepath.Glob(filepath.Join(dir, "logs/none_*/attempt_0/1/error.json"))
+	if text, err := os.ReadFile(strings.Join(recorded, "")); !bytes.Contains(text, []byte("planned failure at step 4")) {
+		t.Errorf("rank 1's error file holds %q (%v)", text, err)
+	}
+}
