@@ -74,6 +74,12 @@ func (w *world) close() (err error) {
 	w.mu.Unlock()
 	w.reapAll()
 	comms := w.openComms()
+	for _, c := range comms {
+		// Peers may be stuck in the backend, and their failure is no news for Close to report.
+		if cause := c.watch.Aborted(); cause != nil && c.group.ID == control.WorldComm {
+			w.chosen.abort(cause)
+		}
+	}
 	if slices.ContainsFunc(comms, (*Comm).busy) {
 		w.abandoned.Store(true)
 		for _, e := range w.engines() {

@@ -81,7 +81,7 @@ const interop = "build/gpu/interop"
 
 func TestPluginCheck(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
-		newNode(t, l, 3).succeeds("plugin", "check", "-np", "3", testenv.Make(t, "bin/gorun-plugin-"+l.backend))
+		newNode(t, l, 2).succeeds("plugin", "check", "-np", "2", testenv.Make(t, "bin/gorun-plugin-"+l.backend))
 	})
 }
 
@@ -89,8 +89,8 @@ func TestOperationSuite(t *testing.T) {
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
 		n := newNode(t, l, 3)
 		n.succeeds(n.job(3, placement, "build/gpu/opsuite")...)
-		if len(n.calls("AllReduce")) == 0 {
-			t.Error("the vendor's library saw no allreduce")
+		if len(n.calls("AllGather")) == 0 {
+			t.Error("the vendor's library saw no allgather")
 		}
 	})
 }

@@ -128,7 +128,6 @@ func abortWhileWaiting(ctx context.Context, world *ccl.Comm) error {
 	if world.Rank() == last {
 		time.Sleep(300 * time.Millisecond)
 		world.Abort(errors.New("it gave up on purpose"))
-		_ = world.Close() // it may hear of the others' failure
 		return nil
 	}
 	work := p.allReduce()
