@@ -22,7 +22,7 @@ import (
 
 var scenarios = map[string]func(*rank){
 	"bits": bits, "long": long, "free": free,
-	"streams": streams, "graph": graph, "held": held,
+	"streams": streams, "crowd": crowd, "graph": graph, "held": held,
 	"abort": abort, "disagree": disagree,
 }
 

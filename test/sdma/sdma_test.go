@@ -110,7 +110,7 @@ func TestLongAndUnalignedRanges(t *testing.T) {
 }
 
 func TestStreamsAndGraphs(t *testing.T) {
-	onMachines(t, "", func(t *testing.T, m machine) { m.scenarios(t, "--backend-opt chunk=32K", "streams", "graph") })
+	onMachines(t, "", func(t *testing.T, m machine) { m.scenarios(t, "--backend-opt chunk=32K", "streams", "crowd", "graph") })
 }
 
 func TestFailures(t *testing.T) {

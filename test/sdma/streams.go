@@ -54,6 +54,25 @@ func streams(r *rank) {
 	r.expect("allreduce behind a receive", early, combined(ccl.Uint8, ccl.Sum, r.everyNoise(size, 1)))
 }
 
+// crowd has every rank start several receives, each on a stream of its own, before any of the sends.
+func crowd(r *rank) {
+	const size, messages = 1 << 20, 6
+	in, out := r.alloc(messages*size, 0), r.alloc(messages*size, 0)
+	r.upload(out, noise(out.Len(), 0, r.Rank()))
+	var works []*ccl.Work
+	for i := range messages {
+		works = append(works, r.Stream(10+i).Recv(in.Range(i*size, (i+1)*size), r.previous))
+	}
+	check(r.meet())
+	for i := range messages {
+		works = append(works, r.Stream(20+i).Send(out.Range(i*size, (i+1)*size), r.next))
+	}
+	for _, work := range works {
+		check(work.Wait(r.ctx))
+	}
+	r.expect("receives", in, noise(in.Len(), 0, r.previous))
+}
+
 // replayed is a captured allgather, reduce-scatter, allreduce and ring exchange.
 type replayed struct {
 	size                                int
