@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,6 +36,7 @@ func pluginCheckCommand() *cli.Command {
 			&cli.BoolFlag{Name: "share-devices", Usage: "let several ranks use one device", DisableDefaultText: true},
 			pluginOptionsFlag(),
 			&cli.StringFlag{Name: "stream-policy", Value: string(env.PolicyAuto), Usage: "run under this stream `POLICY`"},
+			&cli.StringFlag{Name: "only", Usage: "run the checks whose names match `REGEXP`"},
 			&cli.StringFlag{Name: "timeout", Value: conformance.DefaultTimeout.String(), Usage: "call a case hung after `DURATION`"},
 		},
 		Action: checkPlugin,
@@ -52,6 +55,9 @@ func checkPlugin(c *cli.Context) error {
 	timeout, err := job.ParseDuration(c.String("timeout"))
 	if err != nil || timeout == 0 {
 		return job.Usagef("--timeout %q: want a duration above 0, such as 30s", c.String("timeout"))
+	}
+	if only, err := regexp.Compile(c.String("only")); err != nil || !slices.ContainsFunc(conformance.Names(), only.MatchString) {
+		return job.Usagef("--only %q: want a regular expression that matches some of: %s", c.String("only"), strings.Join(conformance.Names(), "; "))
 	}
 	if c.IsSet("np") && (c.Int("np") < 1 || c.Int("np") > job.MaxRanksPerNode) {
 		return job.Usagef("-np %d: want 1 to %d ranks", c.Int("np"), job.MaxRanksPerNode)
@@ -84,7 +90,7 @@ func checkPlugin(c *cli.Context) error {
 	}
 	// The verdict travels by a file, since a rank that exits with it would be reported as a fault.
 	passed := filepath.Join(scratch, "passed")
-	if err := launch(append(args, self, checkRankCommand, timeout.String(), passed, checkHeading(path, ranks, report))); err != nil {
+	if err := launch(append(args, self, checkRankCommand, timeout.String(), c.String("only"), passed, checkHeading(path, ranks, report))); err != nil {
 		return err
 	}
 	if _, err := os.Stat(passed); err != nil {
@@ -126,19 +132,21 @@ func putFirstOnPluginPath(path, name, scratch string) error {
 	return os.Setenv(env.VarPluginPath, dir+string(os.PathListSeparator)+os.Getenv(env.VarPluginPath))
 }
 
-// runCheckRank takes the time limit, the file to create on success, and the table's heading.
+// runCheckRank takes the time limit, --only, the file to create on success, and the table's heading.
 func runCheckRank(c *cli.Context) error {
-	timeout, err := time.ParseDuration(c.Args().Get(0))
-	if err != nil || c.NArg() != 3 {
+	timeout, timeoutErr := time.ParseDuration(c.Args().Get(0))
+	only, onlyErr := regexp.Compile(c.Args().Get(1))
+	options := conformance.Options{Timeout: timeout, Only: only}
+	if timeoutErr != nil || onlyErr != nil || c.NArg() != 4 {
 		return job.Usagef("this command is internal: use gorun plugin check")
 	}
 	if os.Getenv(env.VarRank) != "0" {
-		return conformance.Run(c.Context, os.Getenv, timeout, func(conformance.Result) {})
+		return conformance.Run(c.Context, os.Getenv, options, func(conformance.Result) {})
 	}
-	fmt.Println(c.Args().Get(2))
+	fmt.Println(c.Args().Get(3))
 	table := conformance.Table{Output: os.Stdout}
-	if err := conformance.Run(c.Context, os.Getenv, timeout, table.Add); err != nil || !table.Finish() {
+	if err := conformance.Run(c.Context, os.Getenv, options, table.Add); err != nil || !table.Finish() {
 		return err
 	}
-	return os.WriteFile(c.Args().Get(1), nil, 0o600)
+	return os.WriteFile(c.Args().Get(2), nil, 0o600)
 }

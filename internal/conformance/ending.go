@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
@@ -12,6 +13,14 @@ import (
 )
 
 var errDemanded = errors.New("as the check demands")
+
+// unlessDemanded drops the check's own abort, which any later call may return. Only its text survives a plugin.
+func unlessDemanded(err error) error {
+	if err != nil && strings.Contains(err.Error(), errDemanded.Error()) {
+		return nil
+	}
+	return err
+}
 
 // checkAbort has the last rank abort while the others wait for it, first in a
 // receive and then in a collective. Their waits must fail, and Close must return.
@@ -38,7 +47,7 @@ func checkAbort(r *run) error {
 			} else if !errors.Is(err, ccl.ErrAborted) || r.ctx.Err() != nil {
 				return err
 			}
-			return r.closeWorld()
+			return unlessDemanded(r.closeWorld())
 		})(r)
 	}); err != nil {
 		return err

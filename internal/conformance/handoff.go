@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -32,6 +31,9 @@ type bare struct {
 // withSessions opens n sessions on this rank's device, in a world of their own.
 func (r *run) withSessions(n int, body func(page backend.Buffer, sessions []*bare) error) (err error) {
 	place := r.referee.Env
+	if err := r.countJoin(); err != nil {
+		return err
+	}
 	m, err := member.Join(r.ctx, place)
 	if err != nil {
 		return err
@@ -55,12 +57,7 @@ func (r *run) withSessions(n int, body func(page backend.Buffer, sessions []*bar
 		if err != nil {
 			return err
 		}
-		defer func() {
-			// After Abort, Close may return the cause, whose text alone survives a plugin.
-			if closeErr := b.session.Close(); closeErr != nil && !strings.Contains(closeErr.Error(), errDemanded.Error()) {
-				err = errors.Join(err, closeErr)
-			}
-		}()
+		defer func() { err = errors.Join(err, unlessDemanded(b.session.Close())) }()
 		if !r.setup.Backend.Synchronous {
 			if b.stream, b.err = b.session.NewStream(backend.StreamConfig{}); b.err == nil {
 				b.event, b.err = b.session.NewEvent()

@@ -4,13 +4,14 @@ package conformance
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
+	"regexp"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -63,6 +64,8 @@ type suite struct {
 	// world is nil after a failure, until a check needs it again.
 	world *ccl.Comm
 	setup ccl.Setup
+	// joins counts the worlds that this rank has entered, which must match the others'.
+	joins atomic.Int32
 }
 
 // run is one check in progress.
@@ -76,18 +79,18 @@ type run struct {
 	watchdog *time.Timer
 }
 
-// outcome is what one rank says of a check.
-type outcome struct {
-	Failure string
-	// Fallout says that the failure only follows from another rank's.
-	Fallout bool
-	Hung    bool
+// Options says what to run. Every rank must be given the same.
+type Options struct {
+	// Timeout bounds one case.
+	Timeout time.Duration
+	// Only, if not nil, chooses checks by name. The backend is opened in any case.
+	Only *regexp.Regexp
 }
 
 // Run runs every check on the backend that getenv names, and reports each.
-// Every rank calls it. timeout bounds one case. The error is not the backend's,
-// but says that the ranks have lost each other.
-func Run(ctx context.Context, getenv func(string) string, timeout time.Duration, report func(Result)) error {
+// Every rank calls it. The error is not the backend's, but says that the ranks
+// have lost each other.
+func Run(ctx context.Context, getenv func(string) string, options Options, report func(Result)) error {
 	place, err := env.Read(getenv)
 	if err != nil {
 		return err
@@ -97,14 +100,17 @@ func Run(ctx context.Context, getenv func(string) string, timeout time.Duration,
 		return err
 	}
 	defer referee.Close()
-	s := &suite{getenv: getenv, timeout: timeout, referee: referee, rank: place.Rank, size: place.Size}
+	s := &suite{getenv: getenv, timeout: options.Timeout, referee: referee, rank: place.Rank, size: place.Size}
 	var stopped string
 	for i, c := range checks() {
+		if i > 0 && options.Only != nil && !options.Only.MatchString(c.name) {
+			continue
+		}
 		if stopped != "" {
 			report(Result{Check: c.name, Verdict: Skipped, Note: stopped})
 			continue
 		}
-		result, hung, err := s.perform(ctx, c)
+		result, hung, err := s.perform(ctx, c, control.WorldComm+1+uint64(i))
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.name, err)
 		}
@@ -116,84 +122,6 @@ func Run(ctx context.Context, getenv func(string) string, timeout time.Duration,
 		}
 	}
 	return nil
-}
-
-func (s *suite) perform(ctx context.Context, c check) (result Result, hung bool, err error) {
-	start := time.Now()
-	r := &run{suite: s, name: c.name}
-	mine := outcome{}
-	failure := r.guard(ctx, c.run)
-	if _, skipped := errors.AsType[skip](failure); failure != nil && !skipped {
-		mine = s.blame(failure, errors.Is(context.Cause(r.ctx), errHang))
-	}
-	verdict, err := s.agree(ctx, c.name, mine)
-	result = Result{Check: c.name, Verdict: Passed, Time: time.Since(start)}
-	switch {
-	case err != nil:
-		return result, false, err
-	case verdict.Failure != "":
-		result.Verdict, result.Note = Failed, verdict.Failure
-		if !verdict.Hung {
-			_ = s.closeWorld() // it has failed already
-		}
-	case failure != nil:
-		result.Verdict, result.Note = Skipped, failure.Error()
-	default:
-		result.Cases, result.Note = r.cases, r.note
-	}
-	return result, verdict.Hung, nil
-}
-
-var errHang = errors.New("hang")
-
-// guard runs body until it returns or stops making progress. A body that is
-// stuck in the backend is left behind.
-func (r *run) guard(ctx context.Context, body func(*run) error) error {
-	var cancel context.CancelCauseFunc
-	r.ctx, cancel = context.WithCancelCause(ctx)
-	defer cancel(nil)
-	r.watchdog = time.AfterFunc(r.timeout, func() { cancel(fmt.Errorf("%w: no progress for %v", errHang, r.timeout)) })
-	defer r.watchdog.Stop()
-	finished := make(chan error, 1)
-	go func() {
-		err := body(r)
-		if _, skipped := errors.AsType[skip](err); err != nil && !skipped && r.world != nil {
-			r.world.Abort(err) // the others may be waiting for this rank
-		}
-		finished <- err
-	}()
-	select {
-	case err := <-finished:
-		return err
-	case <-r.ctx.Done():
-	}
-	select {
-	case err := <-finished:
-		return err
-	case <-time.After(unwindTime):
-		return fmt.Errorf("%w, in a call that cannot be cancelled", context.Cause(r.ctx))
-	}
-}
-
-func (s *suite) blame(failure error, hung bool) outcome {
-	culprit, named := ccl.Culprit(failure)
-	return outcome{Failure: failure.Error(), Fallout: named && culprit != s.rank, Hung: hung}
-}
-
-// agree returns the failure that best explains the others.
-func (s *suite) agree(ctx context.Context, name string, mine outcome) (outcome, error) {
-	var verdict outcome
-	data, _ := json.Marshal(mine) // strings and booleans always encode
-	all, err := s.referee.Exchange(ctx, "verdict/"+name, nil, data)
-	for _, data := range all {
-		var theirs outcome
-		err = errors.Join(err, json.Unmarshal(data, &theirs))
-		if theirs.Failure != "" && (verdict.Failure == "" || verdict.Fallout && !theirs.Fallout) {
-			verdict.Failure, verdict.Fallout = theirs.Failure, theirs.Fallout
-		}
-		verdict.Hung = verdict.Hung || theirs.Hung
-	}
-	return verdict, err
 }
 
 // each runs n cases.
@@ -208,20 +136,9 @@ func (r *run) each(n int, body func(i int) error) error {
 	return nil
 }
 
-// meet returns once every rank has come as far, with what each passed. It gives
-// up if the world fails, since a rank that has failed will not come.
+// meet returns once every member has come as far, with what each passed. Nil is all ranks.
 func (r *run) meet(ctx context.Context, members []int, data []byte) ([][]byte, error) {
 	r.meetings++
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	if world := r.world; world != nil {
-		go func() {
-			for ctx.Err() == nil && world.Err() == nil {
-				time.Sleep(10 * time.Millisecond)
-			}
-			cancel(world.Err())
-		}()
-	}
 	return r.referee.Exchange(ctx, fmt.Sprint("meeting/", r.name, "/", r.meetings), members, data)
 }
 
@@ -229,6 +146,9 @@ func (r *run) meet(ctx context.Context, members []int, data []byte) ([][]byte, e
 func inWorld(body func(*run) error) func(*run) error {
 	return func(r *run) (err error) {
 		if r.world == nil {
+			if err := r.countJoin(); err != nil {
+				return err
+			}
 			if r.world, err = ccl.Init(r.ctx, ccl.WithEnv(r.getenv)); err != nil {
 				return err
 			}
@@ -247,6 +167,33 @@ func withPeers(body func(*run) error) func(*run) error {
 		}
 		return inWorld(body)(r)
 	}
+}
+
+// countJoin comes before each join.
+func (r *run) countJoin() error {
+	err := context.Cause(r.ctx)
+	if err == nil {
+		r.joins.Add(1)
+	}
+	return err
+}
+
+// startAfresh closes a failed world, and passes through those that only other ranks have entered.
+func (s *suite) startAfresh(ctx context.Context, joins int) error {
+	if s.world != nil {
+		s.world.Abort(errCalledOff)
+	}
+	_ = s.closeWorld() // it has failed already
+	for ; int(s.joins.Load()) < joins; s.joins.Add(1) {
+		m, err := member.Join(ctx, s.referee.Env)
+		if err == nil {
+			err = m.Close()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *suite) closeWorld() error {
@@ -276,4 +223,13 @@ func checks() []check {
 		{"abort", withPeers(checkAbort)},
 		{"clean exit", inWorld(checkExit)},
 	}...)
+}
+
+// Names lists the checks in order.
+func Names() []string {
+	var names []string
+	for _, c := range checks() {
+		names = append(names, c.name)
+	}
+	return names
 }

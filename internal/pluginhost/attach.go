@@ -64,7 +64,7 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 		defer close(p.failed)
 		if err := client.process.Watch(watching, a.Suspended); err != nil {
 			giveUp(fmt.Errorf("it %w", err))
-			p.failed <- fmt.Errorf("the %s plugin of rank %d (pid %d) %w", a.Request.Backend, a.Request.Config.Rank, client.process.PID, err)
+			p.failed <- fmt.Errorf("its %s plugin (pid %d) %w", a.Request.Backend, client.process.PID, err)
 			client.process.Kill()
 		}
 	}()
@@ -111,7 +111,7 @@ func (a Attachment) command() (pluginproc.Command, error) {
 }
 
 // Failed delivers one error if the plugin dies or freezes; a frozen one is then
-// killed. The error is a whole clause that names plugin and rank. The channel is
+// killed. The error names the plugin, and follows the name of the rank. The channel is
 // closed after that, or after Close.
 func (p *Attached) Failed() <-chan error { return p.failed }
 

@@ -39,7 +39,9 @@ const (
 type channel struct {
 	version   atomic.Uint32
 	lanesUsed atomic.Uint32
-	_         [pageSize - 8]byte
+	// pulse grows while the plugin closes its session.
+	pulse atomic.Uint32
+	_     [pageSize - 12]byte
 	// aborted is written by the rank. failed is written by the plugin, also in answer to aborted.
 	aborted, failed note
 	gates           [maxGates]gate

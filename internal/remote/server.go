@@ -15,8 +15,11 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// drainTimeout is how long Close lets queued operations be submitted before it aborts them.
-const drainTimeout = time.Second
+const (
+	// drainTimeout is how long Close lets queued operations be submitted before it aborts them.
+	drainTimeout  = time.Second
+	pulseInterval = 20 * time.Millisecond
+)
 
 // Server is the plugin's side of a channel. It and the channel last as long as the process.
 type Server struct {
@@ -109,6 +112,9 @@ func (s *Server) Abandon() error {
 }
 
 func (s *Server) closeSession() error {
+	closed := make(chan struct{})
+	defer close(closed)
+	go s.showLife(closed)
 	if s.channel.failed.written() { // fail may not have come that far yet
 		s.session.Abort(s.channel.failed.read())
 	}
@@ -125,6 +131,17 @@ func (s *Server) closeSession() error {
 	s.closed = true
 	s.open.Unlock()
 	return s.session.Close()
+}
+
+func (s *Server) showLife(until <-chan struct{}) {
+	for {
+		s.channel.pulse.Add(1)
+		select {
+		case <-until:
+			return
+		case <-time.After(pulseInterval):
+		}
+	}
 }
 
 // epoch holds the context of a lane's calls.

@@ -21,9 +21,10 @@ import (
 
 const (
 	closeTimeout = 30 * time.Second
-	// After a failure the plugin may be dead, so Close waits for it only if it
-	// has answered the abort within answerTimeout, and then not for long.
+	// After one failure the rank hears of no other. So Close then waits only for
+	// a plugin that answers the abort, while its pulse goes on, and not for long.
 	answerTimeout      = 200 * time.Millisecond
+	pulseTimeout       = 2 * time.Second
 	failedCloseTimeout = 10 * time.Second
 )
 
@@ -205,17 +206,21 @@ func (s *session) closePlugin() error {
 	if err != nil {
 		return err
 	}
-	giveUp := func() bool { return healthy && s.failure.Load() != nil }
-	l.calls.send(l.message, s.patience, giveUp)
-	l.replies.ring.Readable().Wait(s.patience, timeout, func() bool { return l.replies.ready() || giveUp() })
-	reply, err := l.replies.take()
-	switch {
-	case reply != nil:
-		return (&reader{data: reply}).error()
-	case err != nil:
-		return err
-	case giveUp():
-		return s.err()
+	l.calls.send(l.message, s.patience, s.failed) // an idle lane has room
+	for waited := time.Duration(0); waited < timeout; waited += pulseTimeout {
+		pulse := s.channel.pulse.Load()
+		l.replies.ring.Readable().Wait(s.patience, pulseTimeout, l.replies.ready)
+		switch reply, err := l.replies.take(); {
+		case reply != nil:
+			return (&reader{data: reply}).error()
+		case err != nil:
+			return err
+		case !s.failed() || s.channel.pulse.Load() != pulse:
+		case healthy:
+			return s.err()
+		default:
+			return fmt.Errorf("the %s plugin died or froze while closing its session", s.description.Name)
+		}
 	}
 	return fmt.Errorf("the %s plugin did not close its session within %v", s.description.Name, timeout)
 }

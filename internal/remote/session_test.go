@@ -192,12 +192,12 @@ func TestALostPluginIsNamed(t *testing.T) {
 				if err := syscall.Kill(r.pid, signal); err != nil {
 					t.Fatal(err)
 				}
-				wantError(t, result(), fmt.Sprintf("plugin of rank 0 (pid %d) %s", r.pid, want))
+				wantError(t, result(), "rank 0", fmt.Sprintf("plugin (pid %d) %s", r.pid, want))
 				eventually(t, "the plugin is gone", func() bool { return syscall.Kill(r.pid, 0) != nil })
 			})
 		})
 	}
-	wantError(t, open(t, "echo").Submit(&backend.Op{Kind: crash}), "echo plugin of rank 0", "exited with status 2", "a vendor's bug")
+	wantError(t, open(t, "echo").Submit(&backend.Op{Kind: crash}), "rank 0", "its echo plugin", "exited with status 2", "a vendor's bug")
 }
 
 func TestALostPluginIsNamedUnderAWrapper(t *testing.T) {

@@ -51,8 +51,9 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 		r.Backend, r.Placement, r.Device = name, env.PlacementRank, r.LocalRank
 		r.ShareDevices, r.BackendOptions = options.ShareDevices, options.BackendOptions
 	}})
+	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout)}
 	job.Run(func(rank int, getenv func(string) string) error {
-		return conformance.Run(t.Context(), getenv, cmp.Or(options.Timeout, conformance.DefaultTimeout), func(r conformance.Result) {
+		return conformance.Run(t.Context(), getenv, settings, func(r conformance.Result) {
 			if rank == 0 && r.Verdict == conformance.Failed {
 				t.Errorf("%s: %s", r.Check, r.Note)
 			} else if rank == 0 {

@@ -26,36 +26,34 @@ func TestCheckPassesTheExampleUnderAnyFileName(t *testing.T) {
 }
 
 func TestCheckCatchesFaults(t *testing.T) {
+	const rows = "^(allreduce|broadcast|stream order|stream wait|abort|clean exit)$"
 	for fault, c := range map[string]struct {
-		// failing lists the rows that must fail, and mayFail the only others that may.
-		failing, mayFail []string
-		cause            string
+		failing []string
+		cause   string
 	}{
-		"none":   {cause: `allreduce +ok .* 1 declared, the rest by fallback`},
-		"sum":    {[]string{"allreduce"}, []string{"odd sizes", "in place", "large", "stream order"}, `allreduce of 64 int32 by sum.*element 63 of the output`},
-		"wait":   {[]string{"stream wait"}, []string{"programs"}, `ran before the event on stream 1`},
-		"stream": {[]string{"stream order"}, []string{"programs"}, `behind a receive and a copy on its stream: broadcast`},
-		"hang":   {[]string{"allreduce"}, nil, `allreduce of 64 int32 by sum.*hang: no progress for 10s(?s:.*)skip .* after a hang`},
-		"crash": {[]string{"allreduce"}, []string{"odd sizes", "in place", "large", "stream order", "abort"},
-			`allreduce +FAIL .*the broken plugin of rank 1 \(pid \d+\) exited with status 2(?s:.*)reduce +ok`},
-		"close": {[]string{"clean exit"}, []string{"abort"}, `the broken plugin of rank 1 \(pid \d+\) exited with status 2`},
+		"none":   {nil, `allreduce +ok .* 1 declared, the rest by fallback`},
+		"sum":    {[]string{"allreduce", "stream order"}, `allreduce of 64 int32 by sum.*element 63 of the output`},
+		"wait":   {[]string{"stream wait"}, `ran before the event on stream 1`},
+		"stream": {[]string{"stream order"}, `behind a receive and a copy on its stream: broadcast`},
+		"hang":   {[]string{"allreduce"}, `allreduce of 64 int32 by sum.*hang: no progress for 8s(?s:.*)skip .* after a hang`},
+		"crash":  {[]string{"allreduce", "stream order"}, `allreduce +FAIL .*rank 1 .*its broken plugin \(pid \d+\) exited with status 2`},
+		"close":  {[]string{"abort", "clean exit"}, `clean exit +FAIL .*rank 1 .*its broken plugin \(pid \d+\) exited with status 2`},
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
 			timeout := "1m"
 			if fault == "hang" {
-				timeout = "10s"
+				timeout = "8s"
 			}
-			r := gorun(t, nil, "plugin", "check", "-np", "2", "--timeout", timeout, "--backend-opt", "fault="+fault,
+			r := gorun(t, nil, "plugin", "check", "-np", "2", "--only", rows, "--timeout", timeout, "--backend-opt", "fault="+fault,
 				testenv.Make(t, "build/broken/gorun-plugin-broken"))
 			r.want(min(len(c.failing), 1), c.cause)
-			for _, row := range c.failing {
-				r.want(1, `(?m)^`+row+` +FAIL`)
-			}
+			var failed []string
 			for _, row := range regexp.MustCompile(`(?m)^(\S.*?) +FAIL`).FindAllStringSubmatch(r.output, -1) {
-				if !slices.Contains(c.failing, row[1]) && !slices.Contains(c.mayFail, row[1]) {
-					t.Errorf("%s failed too:\n%s", row[1], r.output)
-				}
+				failed = append(failed, row[1])
+			}
+			if !slices.Equal(failed, c.failing) {
+				t.Errorf("%q failed, want %q:\n%s", failed, c.failing, r.output)
 			}
 		})
 	}
@@ -68,6 +66,7 @@ func TestCheckRefusesBadInput(t *testing.T) {
 	gorun(t, nil, "plugin", "check", path, "-np", "2").want(2, `after its flags`)
 	gorun(t, nil, "plugin", "check", "-np", "0", path).want(2, `-np 0: want 1 to`)
 	gorun(t, nil, "plugin", "check", "--timeout", "soon", path).want(2, `--timeout "soon"`)
+	gorun(t, nil, "plugin", "check", "--only", "nothing", path).want(2, `matches some of: open; copy`)
 	gorun(t, nil, "plugin", "check", "--backend-opt", "x", path).want(2, `want KEY=VALUE`)
 	gorun(t, nil, "plugin", "check", "-np", "4", path).want(2, `--share-devices`)
 	gorun(t, nil, "plugin", "check", "./absent").want(127, `no such file`)
