@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -84,6 +85,8 @@ type input struct {
 
 // flushLimit bounds the waits for last words, which only a stuck link prolongs.
 const flushLimit = 2 * time.Second
+
+var errClosed = errors.New("the attempt has ended")
 
 // NewNode starts to listen on the node's socket.
 func NewNode(config NodeConfig) (*Node, error) {
@@ -196,7 +199,7 @@ func (n *Node) Close() {
 		}
 	}
 	n.mu.Unlock()
-	n.mpi.pmixOnce.Do(func() {}) // waits for a start in progress
+	n.mpi.pmixOnce.Do(func() { n.mpi.pmixErr = errClosed }) // waits for a start in progress
 	n.mpi.pmix.stop()
 	n.tasks.Wait()
 

@@ -100,10 +100,6 @@ func (p *picture) addWait(rank int, operation string, age time.Duration, missing
 
 // addRecords adds the oldest pending operation of each rank's lanes.
 func (p *picture) addRecords(w *worldReport) {
-	type rankLane struct {
-		rank int
-		lane
-	}
 	reached := map[rankLane]uint64{} // one more than the highest Seq
 	for _, r := range w.Records {
 		key := rankLane{r.Rank, r.lane()}
@@ -129,71 +125,6 @@ func (p *picture) addRecords(w *worldReport) {
 		}
 		p.addWait(r.Rank, r.call()+r.place(w.Comms[r.Comm]), r.Age, missing)
 	}
-}
-
-// step is one operation, as all who take part in it number it.
-type step struct {
-	lane
-	seq uint64
-}
-
-// call describes the arguments, as in "allreduce(1024 float32, sum)".
-func (r record) call() string {
-	data := fmt.Sprintf("%d %v", r.Count, r.Type)
-	switch {
-	case r.Kind == backend.Barrier:
-		return "barrier"
-	case r.Kind == backend.Batch && r.Send:
-		return fmt.Sprintf("send(%s, to rank %d)", data, r.Peer)
-	case r.Kind == backend.Batch:
-		return fmt.Sprintf("recv(%s, from rank %d)", data, r.Peer)
-	case r.Kind == backend.AllToAllV:
-		data = r.Type.String()
-	}
-	if r.Kind.Reduces() {
-		data += ", " + r.Reduction.String()
-	}
-	if r.Peer >= 0 {
-		data += fmt.Sprintf(", root rank %d", r.Peer)
-	}
-	return fmt.Sprintf("%v(%s)", r.Kind, data)
-}
-
-// place says which operation of which communicator it is, as in " #7 among ranks 0-3".
-func (r record) place(members []int) string {
-	text := fmt.Sprintf(" #%d", r.Seq)
-	if r.Comm != control.WorldComm && len(members) > 0 {
-		text += " among " + NameRanks(slices.Sorted(slices.Values(members)))
-	}
-	return text
-}
-
-// findDisagreement returns the records, by rank, of the earliest operation on a
-// device whose members gave different arguments, or nil.
-func findDisagreement(records []record) []record {
-	first := map[step]record{}
-	var found *step
-	for _, r := range records {
-		at := step{r.lane(), r.Seq}
-		if other, known := first[at]; !known {
-			first[at] = r
-		} else if (r.Device || other.Device) && !agree(r, other) && (found == nil || at.lane == found.lane && at.seq < found.seq) {
-			found = &at
-		}
-	}
-	if found == nil {
-		return nil
-	}
-	records = slices.DeleteFunc(slices.Clone(records), func(r record) bool { return step{r.lane(), r.Seq} != *found })
-	slices.SortFunc(records, func(a, b record) int { return cmp.Compare(a.Rank, b.Rank) })
-	return records
-}
-
-func agree(a, b record) bool {
-	if a.Kind == backend.Batch || a.Kind == backend.Barrier {
-		return a.Kind == b.Kind && (a.Kind == backend.Barrier || a.Count == b.Count && a.Type == b.Type)
-	}
-	return a.Kind == b.Kind && a.Count == b.Count && a.Type == b.Type && a.Peer == b.Peer && (!a.Kind.Reduces() || a.Reduction == b.Reduction)
 }
 
 // longest returns the rank that has waited longest, and for how long.

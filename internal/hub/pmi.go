@@ -3,6 +3,7 @@ package hub
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"net"
@@ -37,6 +38,9 @@ func (n *Node) openPMI(rank int) ([]string, []*os.File, error) {
 	host := &pmiRank{node: n, rank: rank, input: &input{conn, make(chan struct{})}}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.closed {
+		return nil, nil, errors.Join(errClosed, conn.Close(), theirs.Close())
+	}
 	n.ranks[rank].inputs[host.input] = true
 	n.tasks.Go(host.serve)
 

@@ -6,9 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 const (
@@ -36,36 +34,6 @@ type worldReport struct {
 	World   int
 	Comms   map[uint64][]int
 	Records []record
-}
-
-// record is an entry of the board.
-type record struct {
-	board.Entry
-	Rank int
-	// Age is how long it has been pending.
-	Age time.Duration
-}
-
-type recordID struct {
-	rank   int
-	ticket uint64
-}
-
-// lane is a sequence of operations that a rank numbers: a communicator's
-// collectives, or its transfers from one rank to another.
-type lane struct {
-	comm     uint64
-	from, to int // control.NoRank for collectives
-}
-
-func (r record) lane() lane {
-	switch {
-	case r.Kind != backend.Batch:
-		return lane{r.Comm, control.NoRank, control.NoRank}
-	case r.Send:
-		return lane{r.Comm, r.Rank, int(r.Peer)}
-	}
-	return lane{r.Comm, int(r.Peer), r.Rank}
 }
 
 // stall tells the Center that operations are pending.
@@ -126,41 +94,6 @@ func (n *Node) readBoard(w *nodeWorld) []record {
 	}
 	w.firstSeen = seen
 	return records
-}
-
-// essential keeps, of each rank's lanes, the records around the point that it
-// has reached, and the newest, which shows how far it has got.
-func essential(records []record) []record {
-	const around = 4
-	type rankLane struct {
-		rank int
-		lane
-	}
-	type count struct{ pending, done int }
-	left := map[rankLane]count{}
-	tally := func(counts map[rankLane]count, r record, step int) count {
-		key := rankLane{r.Rank, r.lane()}
-		c := counts[key]
-		if r.Pending {
-			c.pending += step
-		} else {
-			c.done += step
-		}
-		counts[key] = c
-		return c
-	}
-	for _, r := range records {
-		tally(left, r, 1)
-	}
-	passed := map[rankLane]count{}
-	var kept []record
-	for _, r := range records {
-		before, after := tally(passed, r, 1), tally(left, r, -1)
-		if r.Pending && (before.pending <= around || after.pending == 0) || !r.Pending && after.done < around {
-			kept = append(kept, r)
-		}
-	}
-	return kept
 }
 
 func (n *Node) report() nodeReport {

@@ -90,7 +90,8 @@ func (t *Trace) add(job *Job, rank int, list []control.Span) {
 	}
 	for _, span := range list {
 		span.End = max(span.End, span.Start)
-		duration := float64(span.End-span.Start) / 1e3
+		// One nanosecond less, or rounding could make a bar overlap the next.
+		duration := float64(max(span.End-span.Start-1, 0)) / 1e3
 		event := traceEvent{
 			Name: span.Name, Phase: "X", Process: process, Thread: t.place(job, rank, span),
 			Start: float64(max(span.Start-t.origin, 0)) / 1e3, Duration: &duration,

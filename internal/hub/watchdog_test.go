@@ -3,6 +3,7 @@ package hub_test
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -149,6 +150,18 @@ func TestDisagreementOnADeviceIsNamed(t *testing.T) {
 	}
 }
 
+func TestHostAndDeviceBuffersDoNotMeet(t *testing.T) {
+	t.Parallel()
+	j := hubtest.Local(t, 2)
+	for rank := range 2 {
+		record := allReduce(0, 8)
+		record.Device = rank == 0
+		join(t, j, rank).Board.Begin(record)
+	}
+	eventually(t, "a warning", func() bool { return len(j.Warnings()) > 0 })
+	wantText(t, j.Warnings()[0], "rank 0 called allreduce(8 float32, sum); rank 1 called allreduce(8 float32, sum) on host memory")
+}
+
 func TestTraceHasATrackForEachRankAndStream(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trace.json")
 	trace, err := hub.CreateTrace(path)
@@ -183,7 +196,7 @@ func TestTraceHasATrackForEachRankAndStream(t *testing.T) {
 	var got, want []string
 	for _, e := range events {
 		if e.Ph == "X" {
-			got = append(got, fmt.Sprint(names[[2]int{e.Pid, 0}], "/", names[[2]int{e.Pid, e.Tid}], "/", e.Name, "/", e.Dur))
+			got = append(got, fmt.Sprint(names[[2]int{e.Pid, 0}], "/", names[[2]int{e.Pid, e.Tid}], "/", e.Name, "/", math.Round(e.Dur)))
 		} else if e.Args.Name != "" {
 			names[[2]int{e.Pid, e.Tid}] = e.Args.Name
 		}

@@ -12,8 +12,10 @@ import "C"
 import (
 	"context"
 	"fmt"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/control"
@@ -21,7 +23,11 @@ import (
 )
 
 // Serve runs the plugin. It does not return.
-func Serve() { pmixrpc.Serve(server{}) }
+func Serve() {
+	// A scheduler signals every process of a job, and ranks that save their state still need the server.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
+	pmixrpc.Serve(server{})
+}
 
 // agent is set before the library starts, which a process can do once.
 var agent *control.Client
