@@ -18,7 +18,7 @@ include $(wildcard mk/*.mk)
 
 # go build knows what is out of date, so it is always asked.
 bin/gorun: FORCE
-	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/gorun
+	CGO_ENABLED=0 $(GO_BUILD) -tags urfave_cli_no_docs -o $@ ./cmd/gorun
 
 bin/gorun-plugin-%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*

@@ -34,7 +34,7 @@ func edit(change func(*env.Rank)) Option {
 
 // WithBackend names the backend. Every rank must name the same.
 func WithBackend(name string) Option {
-	return edit(func(r *env.Rank) { r.Backend, r.BackendFallbacks = name, nil })
+	return edit(func(r *env.Rank) { r.Backend, r.BackendFallbacks, r.BackendNote = name, nil, "" })
 }
 
 // WithBackendOption sets one of the backend's options, as --backend-opt does.
@@ -115,6 +115,9 @@ func readPlace(options []Option) (env.Rank, error) {
 func (w *world) open(ctx context.Context) (*Comm, error) {
 	if err := w.chooseBackend(ctx); err != nil {
 		return nil, err
+	}
+	if place := &w.member.Env; place.BackendNote != "" && place.LocalRank == 0 {
+		w.member.Tell(control.TypeWarn, control.Warning{Text: place.BackendNote})
 	}
 	w.policy = w.member.Env.StreamPolicy
 	if w.policy == env.PolicyAuto {

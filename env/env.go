@@ -22,6 +22,7 @@ const (
 	VarShareDevices     = "GORUN_SHARE_DEVICES"
 	VarBackend          = "GORUN_BACKEND"
 	VarBackendFallbacks = "GORUN_BACKEND_FALLBACKS"
+	VarBackendNote      = "GORUN_BACKEND_NOTE"
 	VarBackendOptions   = "GORUN_BACKEND_OPTIONS"
 	VarPlacement        = "GORUN_PLACEMENT"
 	VarStreamPolicy     = "GORUN_STREAM_POLICY"
@@ -53,6 +54,8 @@ type Rank struct {
 	// BackendFallbacks are tried in turn if Backend is unusable on any rank.
 	// Only --backend auto sets them.
 	BackendFallbacks []string
+	// BackendNote says why --backend auto leaves devices unused. Init has the launcher print it.
+	BackendNote string
 	// BackendOptions holds the --backend-opt pairs; the variable is a JSON object.
 	BackendOptions map[string]string
 	Placement      Placement
@@ -85,6 +88,7 @@ func (r Rank) Environ() []string {
 		VarShareDevices + "=" + share,
 		VarBackend + "=" + r.Backend,
 		VarBackendFallbacks + "=" + strings.Join(r.BackendFallbacks, ","),
+		VarBackendNote + "=" + r.BackendNote,
 		VarBackendOptions + "=" + options,
 		VarPlacement + "=" + string(r.Placement),
 		VarStreamPolicy + "=" + string(r.StreamPolicy),
@@ -100,7 +104,7 @@ var foreignSizes = []string{"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "S
 // several ranks and no agent to reach them through.
 func Read(getenv func(string) string) (Rank, error) {
 	p := parser{getenv: getenv}
-	r := Rank{JobID: getenv(VarJobID), Socket: getenv(VarSocket), Backend: getenv(VarBackend)}
+	r := Rank{JobID: getenv(VarJobID), Socket: getenv(VarSocket), Backend: getenv(VarBackend), BackendNote: getenv(VarBackendNote)}
 	r.Size = p.number(VarSize, 1, 1, maxRanks)
 	r.Rank = p.number(VarRank, 0, 0, r.Size-1)
 	r.LocalSize = p.number(VarLocalSize, r.Size, 1, r.Size)

@@ -4,3 +4,6 @@ build/opsuite: FORCE
 
 CGO_EXAMPLES += fsdp
 GPU_CHECK_FILES += bin/examples/fsdp
+
+build/timeline: FORCE
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./bench/timeline

@@ -27,14 +27,7 @@ func (m *Member) Exchange(ctx context.Context, key string, members []int, data [
 	if err != nil {
 		return nil, err
 	}
-	parts, rest := make([][]byte, len(result.Sizes)), reply.Payload
-	for i, size := range result.Sizes {
-		if size < 0 || size > len(rest) {
-			return nil, fmt.Errorf("exchange %q: the agent's reply is cut short", key)
-		}
-		parts[i], rest = rest[:size:size], rest[size:]
-	}
-	return parts, nil
+	return control.SplitParts(reply.Payload, result.Sizes)
 }
 
 // Segment implements backend.Host.

@@ -1,0 +1,95 @@
+// Package examples_test runs the example programs under gorun, as the docs show them.
+package examples_test
+
+import (
+	"context"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/doubles"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// setup is a backend, and what a job needs to reach it.
+type setup struct{ flags, environ []string }
+
+func setups(t *testing.T) map[string]setup {
+	for _, plugin := range []string{"shm", "nccl", "sdma", "hccl"} {
+		testenv.Make(t, "bin/gorun-plugin-"+plugin)
+	}
+	double := func(vendor string) []string { return doubles.Environ(t, doubles.Config{Vendor: vendor, Devices: 3}) }
+	return map[string]setup{
+		"shm":         {flags: []string{"--backend", "shm"}},
+		"shm plugin":  {flags: []string{"--backend", "shm", "--placement", "plugin"}},
+		"nccl double": {[]string{"--backend", "nccl"}, double(devices.NVIDIA)},
+		"sdma double": {[]string{"--backend", "sdma"}, double(devices.NVIDIA)},
+		"hccl double": {[]string{"--backend", "hccl"}, double(devices.Ascend)},
+	}
+}
+
+func (s setup) run(t *testing.T, ranks int, example string, args ...string) string {
+	t.Helper()
+	gorun, program := testenv.Make(t, "bin/gorun"), testenv.Make(t, "bin/examples/"+example)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, gorun, append(append(s.flags, "-np", strconv.Itoa(ranks), program), args...)...)
+	cmd.Env = append(os.Environ(), s.environ...)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd.Args, err, output)
+	}
+	return string(output)
+}
+
+func losses(output string) (values []float64) {
+	for _, match := range regexp.MustCompile(`loss (\S+)`).FindAllStringSubmatch(output, -1) {
+		value, _ := strconv.ParseFloat(match[1], 64)
+		values = append(values, value)
+	}
+	return values
+}
+
+func TestTheSameBinariesRunOnEveryBackend(t *testing.T) {
+	all := setups(t)
+	alone := losses(all["shm"].run(t, 1, "train", "-steps", "60"))
+	if len(alone) != 4 || !(alone[3] < alone[0]/2) {
+		t.Fatalf("one rank's losses are %v", alone)
+	}
+	for name, s := range all {
+		t.Run(name, func(t *testing.T) {
+			if output := s.run(t, 3, "allreduce", "-n", "100001"); strings.Count(output, "is right (backend "+s.flags[1]) != 3 {
+				t.Errorf("allreduce printed:\n%s", output)
+			}
+			if output := s.run(t, 3, "pipeline"); !strings.Contains(output, "through 3 stages right") {
+				t.Errorf("pipeline printed:\n%s", output)
+			}
+			together := losses(s.run(t, 3, "train", "-steps", "60"))
+			for i := range alone {
+				if len(together) != len(alone) || !(math.Abs(together[i]-alone[i]) <= 1e-4*alone[i]) {
+					t.Fatalf("3 ranks' losses are %v, and one rank's %v", together, alone)
+				}
+			}
+		})
+	}
+}
+
+func TestTheScheduledStepCanBeDrawn(t *testing.T) {
+	trace := filepath.Join(t.TempDir(), "trace.json")
+	output := setup{flags: []string{"--backend", "shm", "--trace", trace}}.run(t, 2, "fsdp", "-width", "32", "-steps", "1")
+	if !strings.Contains(output, "both plans give the same bits") {
+		t.Errorf("fsdp printed:\n%s", output)
+	}
+	picture, err := exec.Command(testenv.Make(t, "build/timeline"), trace).Output()
+	// Two steps of two ranks, with four nodes in each of eight layers.
+	if bars := strings.Count(string(picture), "<title>"); err != nil || bars != 2*2*4*8 {
+		t.Errorf("%d bars, error %v", bars, err)
+	}
+}
