@@ -72,6 +72,16 @@ func Describe(filter string) (Node, error) {
 	return node, err
 }
 
+// PinnedInterface names the interface that has the pinned address, if any does.
+func (n Node) PinnedInterface() string {
+	for _, a := range n.Addresses {
+		if a.Prefix.Addr().String() == n.Pinned {
+			return a.Interface
+		}
+	}
+	return ""
+}
+
 // demerit orders addresses by how likely other nodes are to reach them.
 func (a Address) demerit() int {
 	demerit := 0

@@ -145,5 +145,6 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 func programEnviron(spec *job.Spec, program *job.Program, hostname string) variables {
 	v := inherited(spec, hostname, program.Bare)
 	v.setPairs(program.Env)
+	steerLibraries(v, spec.Nodes.Interface)
 	return v
 }

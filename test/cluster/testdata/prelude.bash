@@ -43,7 +43,7 @@ need_peer() {
 # run STATUS COMMAND... runs a command into the files out and err.
 run() {
 	local status=0
-	"${@:2}" >out 2>err || status=$?
+	timeout --foreground 90 "${@:2}" >out 2>err || status=$?
 	[[ $status == "$1" ]] || fail "status $status, want $1: ${*:2}"
 }
 

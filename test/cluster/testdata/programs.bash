@@ -59,7 +59,7 @@ test_watchdog_names_a_remote_straggler() {
 test_gloo_under_slurm() {
 	need_peer torch/bin/python
 	run 0 "${SALLOC[@]}" gorun -np 3 "$peer" "$DATA/gloo.py"
-	lines out {0,1,2}' sum 3 restarts 0'
+	lines <(grep sum out) {0,1,2}' sum 3 restarts 0'
 }
 
 test_gloo_restarts_on_the_rendezvous_port() {
@@ -70,6 +70,6 @@ test_gloo_restarts_on_the_rendezvous_port() {
 	done
 	for rank in 0 1; do
 		ends $rank 0
-		lines out.$rank "$rank sum 1 restarts 1"
+		lines <(grep sum out.$rank) "$rank sum 1 restarts 1"
 	done
 }
