@@ -23,8 +23,9 @@ spec:
   completionMode: Indexed
   completions: 4 # the same as parallelism and --nnodes
   parallelism: 4
-  # A pod that is lost is replaced, and gorun restarts the ranks once it has joined.
-  backoffLimit: 3
+  # A lost pod is replaced, and gorun restarts the ranks once the new one has
+  # joined. The loss of pod 0 fails all four, which are then all replaced.
+  backoffLimit: 12
   template:
     spec:
       subdomain: train

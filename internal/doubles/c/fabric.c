@@ -49,6 +49,8 @@ fabric *fabric_join(const char *id, int size, int rank, const char *host) {
 	*f = (fabric){.shared = shared, .rank = rank, .size = size, .device = sim_current_device()};
 	shared->ranks[rank].device = f->device;
 	snprintf(shared->ranks[rank].host, sizeof shared->ranks[rank].host, "%s", host);
+	if (!*host)
+		gethostname(shared->ranks[rank].host, sizeof shared->ranks[rank].host - 1);
 	shared->joined++;
 	return f;
 }

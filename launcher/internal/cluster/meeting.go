@@ -267,6 +267,12 @@ func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger)
 			return nil, nil, err
 		}
 	}
+	if limit := spec.Failure.Timeout; limit > 0 { // once the node has joined, the coordinator keeps the time
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit,
+			job.Errorf(job.ExitTimeout, "timed out after %v (--timeout), waiting to join the job at %s", limit, m.addresses()[0]))
+		defer cancel()
+	}
 	conn, err := m.join(ctx, key, g, log)
 	return nil, conn, err
 }

@@ -165,13 +165,15 @@ func (s *srunStarter) arguments(wanted []job.Host) []string {
 }
 
 // srunEnviron drops the variables that srun would take as options. They
-// describe the user's tasks, which are the ranks and not the agents.
+// describe the user's tasks, which are the ranks and not the agents. It also
+// drops those of this login, which srun would carry to every node.
 func srunEnviron(environ []string) []string {
 	options := []string{
 		"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_CPUS_PER_TASK=", "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_GPUS_PER_TASK=",
 		"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_GPU_BIND=", "SLURM_TRES_BIND=", "SLURM_HINT=", "SLURM_DISTRIBUTION=", "SLURM_DIST_PLANESIZE=",
 		"SLURM_HOSTFILE=", "SLURM_ARBITRARY_NODELIST=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_LABELIO=",
 		"SLURM_STDINMODE=", "SLURM_STDOUTMODE=", "SLURM_STDERRMODE=", "SRUN_INPUT=", "SRUN_OUTPUT=", "SRUN_ERROR=", "SLURM_PTY_",
+		"HOSTNAME=", "HOST=", "SSH_", "XDG_RUNTIME_DIR=", "XDG_SESSION_", "DBUS_SESSION_BUS_ADDRESS=",
 	}
 	return slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
 		return slices.ContainsFunc(options, func(prefix string) bool { return strings.HasPrefix(pair, prefix) })

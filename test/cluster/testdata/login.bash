@@ -42,6 +42,16 @@ test_unreachable_host_is_named() {
 	[[ ! -e started ]]
 }
 
+test_login_that_hangs_can_be_ended() {
+	local hangs=(--rsh "sh -c 'echo \$\$ >pid.\$0; exec sleep 300'" -H 'a,b')
+	start job gorun "${hangs[@]}" true
+	await written pid.a pid.b
+	kill -INT "${pid_of[job]}"
+	ends job 130
+	gone pid.*
+	run 124 gorun --timeout 1 "${hangs[@]}" true
+}
+
 test_host_file_forms() {
 	for text in 'localhost:2' 'localhost slots=2\r\n' '# c\n\nlocalhost\nlocalhost # c\n' 'localhost slots=1\nlocalhost slots=1\n'; do
 		printf %b "$text" >hf

@@ -100,6 +100,13 @@ test_missing_and_repeated_nodes_are_named() {
 	says err 'is already node 1'
 }
 
+test_absent_first_node_is_named() {
+	for limit in '--timeout=1' '--rdzv-conf=join_timeout=1'; do
+		run 124 on n2 "${STATIC[@]}" --node-rank 1 "$limit" true
+		says err "n1:$PORT"
+	done
+}
+
 test_busy_port_is_named() {
 	start a on n1 "${STATIC[@]}" --node-rank 0 true
 	await listening n1

@@ -26,7 +26,7 @@ test_sbatch_tasks_are_slots() {
 }
 
 test_hosts_within_the_allocation_use_srun() {
-	run 0 "${SALLOC[@]}" gorun -H n2:2 sh -c "$WHO"' ${SSH_CONNECTION:-srun}'
+	run 0 env SSH_CONNECTION=login "${SALLOC[@]}" gorun -H n2:2 sh -c "$WHO"' ${SSH_CONNECTION:-srun}'
 	lines out {0,1}'/2 n2 srun'
 }
 
@@ -105,6 +105,21 @@ test_node_killed_and_restarted() {
 	says err.job '^gorun.*n2'
 	lines out.job n1 n2
 	kill "$(<pid.child1)" 2>/dev/null || true
+}
+
+test_launcher_killed() {
+	start job "${SALLOC[@]}" sh -c 'gorun -np 2 sh -c "$0" & echo $! >launcher; until [ -e over ]; do sleep .1; done' "$PARK"
+	await written pid.0 pid.1 launcher
+	kill -KILL "$(<launcher)"
+	await gone pid.* agent.*
+	touch over
+	ends job 0
+}
+
+test_interactive_shell_spans_the_allocation() {
+	need script
+	run 0 script --quiet --return --command "srun --quiet --nodelist n[1-2] --nodes 2 --pty sh -c 'gorun -np 2 hostname >hosts </dev/null'" /dev/null
+	lines hosts n1 n2
 }
 
 test_secret_is_in_no_argument_or_variable() {

@@ -38,6 +38,16 @@ test_node_without_gorun_gets_a_copy() {
 	cmp files.first files.second
 }
 
+test_copy_avoids_a_home_that_forbids_programs() {
+	install -D "$(command -v gorun)" "$BED/local/elsewhere/gorun"
+	mkdir cache spare
+	on n3 mount -t tmpfs -o noexec home cache
+	copy() { "$BED/local/elsewhere/gorun" --rsh "sh -c 'exec ssh \$0 XDG_CACHE_HOME=$PWD/cache TMPDIR=$1 \$1'" -H n3 hostname; }
+	[[ $(copy "$PWD/spare") == n3 && -d spare/gorun-0 ]]
+	copy "$PWD/cache" 2>err && fail "gorun ran from nowhere"
+	says err 'no folder here can hold and run a copy'
+}
+
 test_input_and_output_are_whole() {
 	head -c 3000000 /dev/urandom >data
 	gorun -H n1,n2 --stdin 1 cat <data | cmp data
