@@ -19,7 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 )
 
-// NodeAgentCommand is the only argument of the process that runs a node's ranks.
+// NodeAgentCommand is the first argument of the process that runs a node's ranks.
 const NodeAgentCommand = fleet.AgentCommand
 
 // readerPatience is how long a job that is wanted gone waits for the reader of its output.
@@ -109,5 +109,5 @@ func RunAgent(ctx context.Context, stream io.ReadWriteCloser) error {
 	return agent.Guard(ctx, stream, signals.Watch(nil), nil)
 }
 
-// RunNodeAgent is the main function of a process started with [NodeAgentCommand].
-func RunNodeAgent(ctx context.Context) error { return agent.Serve(ctx) }
+// RunNodeAgent is the main function of a process started with [NodeAgentCommand] and one more argument.
+func RunNodeAgent(ctx context.Context, argument string) error { return agent.Serve(ctx, argument) }

@@ -9,6 +9,6 @@ import (
 func init() {
 	register(&cli.Command{
 		Name: launcher.NodeAgentCommand, Hidden: true, Usage: "run this node's ranks for the gorun that started it",
-		Action: func(c *cli.Context) error { return launcher.RunNodeAgent(c.Context) },
+		Action: func(c *cli.Context) error { return launcher.RunNodeAgent(c.Context, c.Args().First()) },
 	})
 }

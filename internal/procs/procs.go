@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -25,7 +26,8 @@ type Command struct {
 	Env []string
 	Dir string
 	// Files become descriptors 0, 1, 2 and so on. Missing or nil entries are
-	// /dev/null up to 2, and closed above. The caller still closes its copies.
+	// /dev/null up to 2; above, they are what this process has inherited there,
+	// if anything. The caller still closes its copies.
 	Files []*os.File
 	// CPUs, if not empty, is the child's affinity.
 	CPUs []int
@@ -126,13 +128,19 @@ func Start(c Command) (*Process, error) {
 			attr.Files[fd] = c.Files[fd].Fd()
 		case fd <= 2:
 			attr.Files[fd] = null.Fd()
+		case inherited()[fd]:
+			attr.Files[fd] = uintptr(fd)
 		default:
 			attr.Files[fd] = ^uintptr(0)
 		}
 	}
 	p := &Process{onExit: c.OnExit, done: make(chan struct{})}
 	children.expect()
-	onLastingThread(func() { p.PID, err = forkOnCPUs(c, attr) })
+	if fork := func() { p.PID, err = forkOnCPUs(c, attr) }; c.Outlive && len(c.CPUs) == 0 {
+		fork()
+	} else {
+		OnForkingThread(fork)
+	}
 	runtime.KeepAlive(c.Files)
 	if err != nil {
 		children.admit(nil)
@@ -161,14 +169,33 @@ func forkOnCPUs(c Command, attr *syscall.ProcAttr) (int, error) {
 	return syscall.ForkExec(c.Path, c.Args, attr)
 }
 
+// inherited holds the descriptors that this process got from its parent, and passes on.
+var inherited = sync.OnceValue(func() map[int]bool {
+	fds := map[int]bool{}
+	for _, name := range folderNames("/proc/self/fd") {
+		if fd, err := strconv.Atoi(name); err == nil {
+			flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+			fds[fd] = err == nil && flags&unix.FD_CLOEXEC == 0
+		}
+	}
+	return fds
+})
+
 var lastingThreads struct {
 	sync.Mutex
 	idle []chan func()
+	ids  sync.Map
 }
 
-// onLastingThread runs work on a thread that never ends, since the kernel sends
-// the parent-death signal when the forking thread does.
-func onLastingThread(work func()) {
+// OnForkingThread runs work on a thread that never ends, since the kernel sends
+// the parent-death signal when the thread that forked does. [Start] calls it;
+// a caller that starts many children in a row saves the hand-overs by doing so itself.
+func OnForkingThread(work func()) {
+	// Only the goroutine that is locked to such a thread ever runs on it.
+	if _, lasting := lastingThreads.ids.Load(unix.Gettid()); lasting {
+		work()
+		return
+	}
 	var thread chan func()
 	lastingThreads.Lock()
 	if last := len(lastingThreads.idle) - 1; last >= 0 {
@@ -177,6 +204,7 @@ func onLastingThread(work func()) {
 		thread = make(chan func())
 		go func() {
 			runtime.LockOSThread()
+			lastingThreads.ids.Store(unix.Gettid(), true)
 			for work := range thread {
 				work()
 			}

@@ -10,9 +10,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"sync"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/hub"
 	"github.com/gorun-hpc/gorun/internal/job"
@@ -41,18 +43,18 @@ type agent struct {
 	found     job.Survey
 }
 
-// Serve is the life of a process that [fleet.StartLocal] has started.
-func Serve(ctx context.Context) error {
-	var stat syscall.Stat_t
-	if err := syscall.Fstat(fleet.AgentFD, &stat); err != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
+// Serve is the life of a process that [fleet.StartLocal] has started, with the given argument.
+func Serve(ctx context.Context, argument string) error {
+	stream, err := openStream(argument)
+	if err != nil {
 		return job.Usagef("%s is started by gorun itself", fleet.AgentCommand)
 	}
-	syscall.CloseOnExec(fleet.AgentFD)
 	if err := procs.ReapAll(); err != nil {
 		return err
 	}
-	a := &agent{peer: relay.NewPeer(os.NewFile(fleet.AgentFD, "guardian"))}
+	a := &agent{peer: relay.NewPeer(stream)}
 	go a.reportSignals()
+	go relay.WarmUp()
 	var malformed error
 	_ = a.peer.Serve(relay.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
@@ -65,6 +67,22 @@ func Serve(ctx context.Context) error {
 		return errors.Join(malformed, errors.New(describeUnkillable(left)))
 	}
 	return malformed
+}
+
+// openStream moves the stream to a low descriptor, since each fork copies the table up to the highest.
+func openStream(number string) (*os.File, error) {
+	given, err := strconv.Atoi(number)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := unix.Getpeername(given); err != nil {
+		return nil, err
+	}
+	fd, err := unix.FcntlInt(uintptr(given), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "guardian"), unix.Close(given)
 }
 
 // reportSignals leaves a signal to the agent's parent, since schedulers send it to both.

@@ -82,9 +82,11 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 	var next atomic.Int32
 	for range min(len(t.ranks), runtime.GOMAXPROCS(0), maxStarters) {
 		t.starting.Go(func() {
-			for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
-				t.startRank(t.ranks[i])
-			}
+			procs.OnForkingThread(func() {
+				for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
+					t.startRank(t.ranks[i])
+				}
+			})
 		})
 	}
 	return t

@@ -133,6 +133,7 @@ func (c *coordinator) survey(t *attempt) []job.Node {
 		n.surveys++
 		n.peer.Send(relay.TypeSurvey, request)
 	}
+	relay.WarmUp()
 	answered := 0
 	c.await(func() bool {
 		for answered < len(t.nodes) && t.nodes[answered].surveyed != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -14,12 +15,20 @@ import (
 	"github.com/gorun-hpc/gorun/internal/procs"
 )
 
-// AgentCommand is the hidden subcommand that runs a node's agent, and AgentFD
-// the descriptor on which it finds its stream.
-const (
-	AgentCommand = "node-agent"
-	AgentFD      = 3
-)
+// AgentCommand is the hidden subcommand that runs a node's agent. Its argument is the descriptor of its stream.
+const AgentCommand = "node-agent"
+
+// agentDescriptor returns a high number. That leaves the user's descriptors to the
+// ranks, and has the kernel size the agent's table before it has threads: afterwards,
+// each doubling waits for an RCU grace period, which is longer than a whole launch.
+func agentDescriptor() int {
+	const wanted, spare = 512, 8
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < wanted+spare {
+		return max(int(limit.Cur)-spare, 3)
+	}
+	return wanted
+}
 
 // agentPatience is how long an agent may take to kill its ranks and exit once its stream has closed.
 const agentPatience = 3 * time.Second
@@ -42,10 +51,12 @@ func StartLocal(host job.Host) (*Node, error) {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "agent"), os.NewFile(uintptr(pair[1]), "guardian")
 	defer theirs.Close()
+	fd := agentDescriptor()
+	files := make([]*os.File, fd+1)
+	files[0], files[2], files[fd] = os.Stdin, os.Stderr, theirs
 	// /proc/self/exe is this very program even if a new version has been installed since.
 	agent, err := procs.Start(procs.Command{
-		Path: "/proc/self/exe", Args: []string{"gorun", AgentCommand}, Outlive: true,
-		Files: []*os.File{0: os.Stdin, 2: os.Stderr, AgentFD: theirs},
+		Path: "/proc/self/exe", Args: []string{"gorun", AgentCommand, strconv.Itoa(fd)}, Files: files, Outlive: true,
 	})
 	if err != nil {
 		_ = ours.Close()

@@ -6,6 +6,7 @@
 package relay
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/hub"
@@ -149,6 +150,14 @@ type Remains struct {
 	ErrorFile string
 	// Log is the file that holds its stderr, if one does.
 	Log string
+}
+
+// WarmUp has encoding/json study the messages' types, which takes about a
+// millisecond, for a caller that is waiting for its peer anyway.
+func WarmUp() {
+	for _, message := range []any{Surveyed{}, Start{}, Exited{}, Done{}} {
+		_, _ = json.Marshal(message)
+	}
 }
 
 // AsError returns err in the form that travels, or nil.
