@@ -15,15 +15,7 @@ import (
 
 // launch runs the job that args describe.
 func launch(args []string) error {
-	dir, err := os.Getwd()
-	if err != nil {
-		return job.Usagef("the working directory is gone (%w): change to another", err)
-	}
-	host, err := os.Hostname()
-	if err != nil {
-		return fmt.Errorf("read the host's name: %w", err)
-	}
-	spec, err := cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
+	spec, err := parseJob(args)
 	if request, ok := errors.AsType[cmdline.CompletionRequest](err); ok {
 		return show(request.Script())
 	}
@@ -36,6 +28,18 @@ func launch(args []string) error {
 		return err
 	}
 	return launcher.Run(context.Background(), spec)
+}
+
+func parseJob(args []string) (job.Spec, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return job.Spec{}, job.Usagef("the working directory is gone (%w): change to another", err)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return job.Spec{}, fmt.Errorf("read the host's name: %w", err)
+	}
+	return cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
 }
 
 func show(text string) error {

@@ -125,76 +125,19 @@ func (t *Trial) transfers() []ccl.Transfer {
 	return transfers
 }
 
-// Run performs the operation with a blocking call.
-func (t *Trial) Run(ctx context.Context) error {
-	c := t.comm
-	switch t.Kind {
-	case backend.AllReduce:
-		return c.AllReduce(ctx, t.dst, t.src, t.Reduction)
-	case backend.Reduce:
-		return c.Reduce(ctx, t.dst, t.src, t.Reduction, t.Root)
-	case backend.Broadcast:
-		return c.Broadcast(ctx, t.dst, t.Root)
-	case backend.AllGather:
-		return c.AllGather(ctx, t.dst, t.src)
-	case backend.Gather:
-		return c.Gather(ctx, t.dst, t.src, t.Root)
-	case backend.Scatter:
-		return c.Scatter(ctx, t.dst, t.src, t.Root)
-	case backend.ReduceScatter:
-		return c.ReduceScatter(ctx, t.dst, t.src, t.Reduction)
-	case backend.AllToAll:
-		return c.AllToAll(ctx, t.dst, t.src)
-	case backend.AllGatherV:
-		return c.AllGatherV(ctx, t.dst, t.src, t.dstCounts)
-	case backend.GatherV:
-		return c.GatherV(ctx, t.dst, t.src, t.dstCounts, t.Root)
-	case backend.ScatterV:
-		return c.ScatterV(ctx, t.dst, t.src, t.srcCounts, t.Root)
-	case backend.ReduceScatterV:
-		return c.ReduceScatterV(ctx, t.dst, t.src, t.srcCounts, t.Reduction)
-	case backend.AllToAllV:
-		return c.AllToAllV(ctx, t.dst, t.src, t.dstCounts, t.srcCounts)
-	case backend.Barrier:
-		return c.Barrier(ctx)
+func (t *Trial) call() *Call {
+	call := &Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src, DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
+	if t.Kind == backend.Batch {
+		call.Transfers = t.transfers()
 	}
-	return c.Batch(ctx, t.transfers()...)
+	return call
 }
 
+// Run performs the operation with a blocking call.
+func (t *Trial) Run(ctx context.Context) error { return t.call().Run(ctx, t.comm) }
+
 // Start puts the operation in a stream of the trial's communicator.
-func (t *Trial) Start(s ccl.Stream) *ccl.Work {
-	switch t.Kind {
-	case backend.AllReduce:
-		return s.AllReduce(t.dst, t.src, t.Reduction)
-	case backend.Reduce:
-		return s.Reduce(t.dst, t.src, t.Reduction, t.Root)
-	case backend.Broadcast:
-		return s.Broadcast(t.dst, t.Root)
-	case backend.AllGather:
-		return s.AllGather(t.dst, t.src)
-	case backend.Gather:
-		return s.Gather(t.dst, t.src, t.Root)
-	case backend.Scatter:
-		return s.Scatter(t.dst, t.src, t.Root)
-	case backend.ReduceScatter:
-		return s.ReduceScatter(t.dst, t.src, t.Reduction)
-	case backend.AllToAll:
-		return s.AllToAll(t.dst, t.src)
-	case backend.AllGatherV:
-		return s.AllGatherV(t.dst, t.src, t.dstCounts)
-	case backend.GatherV:
-		return s.GatherV(t.dst, t.src, t.dstCounts, t.Root)
-	case backend.ScatterV:
-		return s.ScatterV(t.dst, t.src, t.srcCounts, t.Root)
-	case backend.ReduceScatterV:
-		return s.ReduceScatterV(t.dst, t.src, t.srcCounts, t.Reduction)
-	case backend.AllToAllV:
-		return s.AllToAllV(t.dst, t.src, t.dstCounts, t.srcCounts)
-	case backend.Barrier:
-		return s.Barrier()
-	}
-	return s.Batch(t.transfers()...)
-}
+func (t *Trial) Start(s ccl.Stream) *ccl.Work { return t.call().Start(s) }
 
 // Verify checks the result, and that no input or guard has changed. It frees the buffers.
 func (t *Trial) Verify(ctx context.Context) (err error) {

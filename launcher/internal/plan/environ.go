@@ -14,9 +14,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/job"
 )
 
-// varBackendNote holds a warning for ccl.Init to give. A program that brings its own collectives has no need of it.
-const varBackendNote = "GORUN_BACKEND_NOTE"
-
 // setVariables adds a rank's own variables to the environment of its program.
 func (r *rank) setVariables(v variables) error {
 	device := r.device()
@@ -33,8 +30,8 @@ func (r *rank) setVariables(v variables) error {
 		Backend: r.plan.Backend, BackendFallbacks: r.plan.Fallbacks, BackendOptions: c.Options,
 		Placement: c.Placement, StreamPolicy: c.StreamPolicy, Streams: c.Streams,
 	}.Environ())
-	if delete(v, varBackendNote); r.plan.Unused != "" {
-		v[varBackendNote] = "collectives use shm, and no device, because " + r.plan.Unused
+	if r.plan.Unused != "" {
+		v[env.VarBackendNote] = "collectives use shm, and no device, because " + r.plan.Unused
 	}
 	if r.spec.Style != job.StyleMpirun {
 		r.setTorchVariables(v)
