@@ -169,7 +169,8 @@ func (x *call) exchange(e exchange) {
 		return
 	}
 	l.enter(&x.queue)
-	if copiesBothWays(links) {
+	// Copies within one device are kernels, which only slow each other.
+	if copiesBothWays(links) && (x.route == routeStaged || !x.oneDevice) {
 		x.enqueueDuplex(links)
 	} else {
 		for round := range rounds(links) {

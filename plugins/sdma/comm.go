@@ -14,6 +14,8 @@ type comm struct {
 	s     *session
 	group backend.Group
 	route route
+	// oneDevice says that all members share a device.
+	oneDevice bool
 	// team carries the collectives. Sends and receives have a team of two for each peer and direction.
 	team  *team
 	pairs map[direction]*team
@@ -82,6 +84,7 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 			return "", fmt.Errorf("rank %d has %v, but rank %d has %v: give all ranks the same options", members[0], all[0].Settings, members[i], other.Settings)
 		}
 	}
+	c.oneDevice = !slices.ContainsFunc(all, func(other introduction) bool { return other.BusID != busID })
 	if s.settings.Route == routeStaged {
 		return routeStaged, nil
 	}

@@ -53,7 +53,7 @@ func (sdma) Probe(_ context.Context, options map[string]string) backend.Status {
 	if _, err := parseSettings(options); err != nil {
 		return backend.Status{Reason: err.Error(), Remedy: "correct the --backend-opt"}
 	}
-	runtime, err := gpu.LoadDetected()
+	runtime, err := loadRuntime()
 	if err != nil {
 		return dl.Status(err)
 	}
@@ -71,7 +71,7 @@ func (sdma) Open(_ context.Context, config backend.Config) (backend.Session, err
 	if err != nil {
 		return nil, fmt.Errorf("sdma: %w", err)
 	}
-	runtime, err := gpu.LoadDetected()
+	runtime, err := loadRuntime()
 	if err != nil {
 		return nil, fmt.Errorf("sdma: %w", err)
 	}

@@ -47,12 +47,15 @@ func newSession(base *gpu.Session, config backend.Config, settings settings) *se
 }
 
 // prepare does what all communicators need. It runs before the first wait is
-// enqueued, because loading a kernel may wait for the whole device.
+// enqueued, because some of that may wait for the whole device.
 func (s *session) prepare(ctx context.Context) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.alarm.Load() != nil {
 		return nil
+	}
+	if err := reserveStreams(s.Device); err != nil {
+		return err
 	}
 	if s.reducer, err = loadReducer(s.Device); err != nil {
 		return err

@@ -113,6 +113,12 @@ func TestStreamsAndGraphs(t *testing.T) {
 	onMachines(t, "", func(t *testing.T, m machine) { m.scenarios(t, "--backend-opt chunk=32K", "streams", "crowd", "graph") })
 }
 
+func TestCallersMemoryAndStreamInAPlugin(t *testing.T) {
+	onMachines(t, "CUDA", func(t *testing.T, m machine) {
+		m.succeeds(t, "--backend sdma --placement plugin", "build/gpu/interop", "caller", "graph", "abort")
+	})
+}
+
 func TestFailures(t *testing.T) {
 	onMachines(t, "CUDA", func(t *testing.T, m machine) { m.scenarios(t, "", "abort", "disagree") })
 }

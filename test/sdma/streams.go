@@ -56,7 +56,7 @@ func streams(r *rank) {
 
 // crowd has every rank start several receives, each on a stream of its own, before any of the sends.
 func crowd(r *rank) {
-	const size, messages = 1 << 20, 6
+	const size, messages = 300 << 10, 24
 	in, out := r.alloc(messages*size, 0), r.alloc(messages*size, 0)
 	r.upload(out, noise(out.Len(), 0, r.Rank()))
 	var works []*ccl.Work
@@ -65,7 +65,7 @@ func crowd(r *rank) {
 	}
 	check(r.meet())
 	for i := range messages {
-		works = append(works, r.Stream(20+i).Send(out.Range(i*size, (i+1)*size), r.next))
+		works = append(works, r.Stream(10+messages+i).Send(out.Range(i*size, (i+1)*size), r.next))
 	}
 	for _, work := range works {
 		check(work.Wait(r.ctx))
