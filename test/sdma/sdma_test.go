@@ -94,7 +94,8 @@ func onMachines(t *testing.T, prefix string, test func(*testing.T, machine)) {
 
 func TestPluginCheck(t *testing.T) {
 	onMachines(t, "", func(t *testing.T, m machine) {
-		m.succeeds(t, "plugin check -np 3", "bin/gorun-plugin-sdma")
+		ranks := map[string]string{devices.NVIDIA: "3", devices.AMD: "2"}[m.Vendor]
+		m.succeeds(t, "plugin check -np "+ranks, "bin/gorun-plugin-sdma")
 	})
 }
 
