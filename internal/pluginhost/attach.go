@@ -15,8 +15,13 @@ import (
 	"github.com/gorun-hpc/gorun/internal/pluginproc"
 )
 
-// detachTimeout bounds the closing of a session whose rank has gone.
-const detachTimeout = 2 * time.Second
+const (
+	// openPatience is how many times its usual patience a plugin has to open a
+	// session, since a node's drivers create contexts one after another.
+	openPatience = 10
+	// detachTimeout bounds the closing of a session whose rank has gone.
+	detachTimeout = 2 * time.Second
+)
 
 // Attachment asks for the plugin of one rank.
 type Attachment struct {
@@ -68,6 +73,9 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 			client.process.Kill()
 		}
 	}()
+	if command.Patience < pluginproc.Forever/openPatience {
+		go a.limit(ctx, openPatience*command.Patience, giveUp)
+	}
 
 	reply, err := client.rpc.Attach(ctx, &pluginpb.AttachRequest{
 		Socket: a.Socket, World: int64(a.World), ConfigJson: config,
@@ -84,6 +92,22 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// limit gives up once the job has run for that long, unless ctx ends first.
+func (a Attachment) limit(ctx context.Context, limit time.Duration, giveUp func(error)) {
+	const tick = 100 * time.Millisecond
+	for waited := time.Duration(0); waited < limit; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(tick):
+		}
+		if a.Suspended == nil || !a.Suspended() {
+			waited += tick
+		}
+	}
+	giveUp(fmt.Errorf("no answer within %v (see %s)", limit, VarTimeout))
 }
 
 func (a Attachment) command() (pluginproc.Command, error) {

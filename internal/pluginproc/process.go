@@ -139,7 +139,9 @@ func (p *Process) explainStart(err error) error {
 	}
 	switch version := p.child.output.version(); {
 	case version == 0:
-		if cause := p.AwaitExit(); cause != nil {
+		if cause := p.AwaitExit(); cause != nil && len(p.command.Wrapper) > 0 {
+			return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
+		} else if cause != nil {
 			return fmt.Errorf("is not a working gorun plugin: before its handshake it %w", cause)
 		}
 	case version > p.command.Protocol.Version:
@@ -160,7 +162,11 @@ func (p *Process) Done() <-chan struct{} { return p.child.done }
 func (p *Process) Err() error {
 	select {
 	case <-p.child.done:
-		return p.child.withOutput(errors.New(p.child.process.Wait().String()))
+		how := p.child.process.Wait().String()
+		if len(p.command.Wrapper) > 0 {
+			how = "has ended, and its wrapper " + how
+		}
+		return p.child.withOutput(errors.New(how))
 	default:
 		return nil
 	}

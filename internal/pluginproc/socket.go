@@ -2,10 +2,12 @@ package pluginproc
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,6 +37,10 @@ func listenerPID(path string, fallback int) int {
 	}
 	conn := ipc.NewFileConn(raw)
 	defer conn.Close()
+	// Hanging up before the server's greeting would raise SIGPIPE there, at which a debugger stops.
+	if raw.CloseWrite() == nil && raw.SetReadDeadline(time.Now().Add(exitGrace)) == nil {
+		_, _ = io.Copy(io.Discard, raw)
+	}
 	if pid, _, err := conn.Peer(); err == nil && pid > 0 {
 		return pid
 	}
