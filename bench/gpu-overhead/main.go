@@ -41,7 +41,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	plain, err := measurePlain(ctx)
+	plain, withEvent, err := measurePlain(ctx)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,8 @@ func run(ctx context.Context) error {
 		fmt.Fprintf(table, "%s\t%s\t%.2f\t%+.2f\t%.2f\t%+.2f\n", placement, stream,
 			micros(c.enqueue), micros(c.enqueue-plain.enqueue), micros(c.done), micros(c.done-plain.done))
 	}
-	row("plain C", "its own", plain)
+	row("plain C", "bare", plain)
+	row("plain C", "with an event", withEvent)
 	for _, placement := range []env.Placement{env.PlacementRank, env.PlacementPlugin} {
 		for _, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
 			if err := measureWorld(ctx, placement, policy, row); err != nil {
@@ -61,29 +62,29 @@ func run(ctx context.Context) error {
 			}
 		}
 	}
-	again, err := measurePlain(ctx)
+	again, _, err := measurePlain(ctx)
 	if err == nil {
-		row("plain C", "again", again)
+		row("plain C", "bare, again", again)
 	}
 	return err
 }
 
-func measurePlain(ctx context.Context) (c cost, err error) {
+func measurePlain(ctx context.Context) (bare, withEvent cost, err error) {
 	status := nccl.New().Probe(ctx, nil)
 	if !status.Ready {
-		return c, fmt.Errorf("%s: %s", status.Reason, status.Remedy)
+		return bare, withEvent, fmt.Errorf("%s: %s", status.Reason, status.Remedy)
 	}
 	self, err := os.Executable()
 	if err != nil {
-		return c, err
+		return bare, withEvent, err
 	}
 	plain := exec.CommandContext(ctx, self+"-plain", status.Libraries[0].Path, status.Libraries[1].Path, fmt.Sprint(*batch), fmt.Sprint(*samples))
 	plain.Stderr = os.Stderr
 	output, err := plain.Output()
 	if err == nil {
-		_, err = fmt.Sscan(string(output), &c.enqueue, &c.done)
+		_, err = fmt.Sscan(string(output), &bare.enqueue, &bare.done, &withEvent.enqueue, &withEvent.done)
 	}
-	return c, err
+	return bare, withEvent, err
 }
 
 func measureWorld(ctx context.Context, placement env.Placement, policy env.StreamPolicy, row func(env.Placement, string, cost)) (err error) {

@@ -1,6 +1,6 @@
-// The baseline of gpu-overhead: a one-rank ncclAllReduce from plain C, with no
-// event and nothing else around it. Prints the median nanoseconds to enqueue
-// one, and from enqueueing to done.
+// The baseline of gpu-overhead: a one-rank ncclAllReduce from plain C. Prints the
+// median nanoseconds to enqueue one, and from enqueueing to done: first for the
+// bare call, then with the event that a program needs to wait for just that call.
 //
 // usage: gpu-overhead-plain LIBCUDA LIBNCCL BATCH SAMPLES
 #include <dlfcn.h>
@@ -43,26 +43,36 @@ int main(int argc, char **argv) {
 	NCCL_FUNCTIONS(LOAD)
 	int (*init_rank)(nccl_handle *, int, nccl_id, int) = dlsym(library, "ncclCommInitRank");
 
-	enum { COUNT = 256 };
-	gpu_handle context, stream, src, dst, comm;
+	enum { COUNT = 256, EVENTS = 64 };
+	gpu_handle context, stream, src, dst, comm, events[EVENTS];
 	nccl_id id;
 	CHECK(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
 	CHECK(cuStreamCreateWithPriority(&stream, GPU_STREAM_NON_BLOCKING, 0));
 	CHECK(cuMemAlloc_v2(&src, COUNT * sizeof(float)) || cuMemAlloc_v2(&dst, COUNT * sizeof(float)));
 	CHECK(!init_rank || ncclGetUniqueId(&id) || init_rank(&comm, 1, id, 0));
+	for (int i = 0; i < EVENTS; i++)
+		CHECK(cuEventCreate(&events[i], GPU_EVENT_NO_TIMING));
 
+#define ENQUEUE(j) (ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || (record && cuEventRecord(events[j % EVENTS], stream)))
 	double enqueue[samples], done[samples];
-	for (int i = 0; i < samples; i++) {
-		double start = now();
-		for (int j = 0; j < batch; j++)
-			CHECK(ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream));
-		enqueue[i] = (now() - start) / batch;
-		CHECK(cuStreamSynchronize(stream));
-		start = now();
-		for (int j = 0; j < batch; j++)
-			CHECK(ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || cuStreamSynchronize(stream));
-		done[i] = (now() - start) / batch;
+	for (int record = 0; record < 2; record++) {
+		for (int i = 0; i < samples; i++) {
+			double start = now();
+			for (int j = 0; j < batch; j++)
+				CHECK(ENQUEUE(j));
+			enqueue[i] = (now() - start) / batch;
+			CHECK(cuStreamSynchronize(stream));
+			start = now();
+			for (int j = 0; j < batch; j++) {
+				CHECK(ENQUEUE(j));
+				int state;
+				while ((state = record ? cuEventQuery(events[j % EVENTS]) : cuStreamSynchronize(stream)) == GPU_NOT_READY)
+					continue;
+				CHECK(state);
+			}
+			done[i] = (now() - start) / batch;
+		}
+		printf("%.0f %.0f\n", median(enqueue, samples), median(done, samples));
 	}
-	printf("%.0f %.0f\n", median(enqueue, samples), median(done, samples));
 	return ncclCommDestroy(comm);
 }
