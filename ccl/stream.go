@@ -215,7 +215,9 @@ func (s Stream) Synchronize(ctx context.Context) error {
 	w.mu.Unlock()
 	for _, tail := range tails {
 		if !tail.await(done, ctx.Done(), s.comm.failed) {
-			return w.describe("synchronize", errors.Join(context.Cause(ctx), s.comm.Err()))
+			err := errors.Join(context.Cause(ctx), s.comm.Err())
+			w.blame(err)
+			return w.describe("synchronize", err)
 		}
 	}
 	var errs []error

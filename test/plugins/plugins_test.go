@@ -66,8 +66,9 @@ func TestAVendorsPluginIsFoundSetsTheRankCountAndWinsAuto(t *testing.T) {
 	gorun(t, nil, show...).want(0, `^0 of 1: shm -1\n$`)
 	gorun(t, withToy(t), show...).want(0, `0 of 3: toy 0`, `1 of 3: toy 1`, `2 of 3: toy 2`)
 	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES=0,2"), show...).want(0, `1 of 2: toy 1`)
-	gorun(t, withToy(t), append([]string{"-np", "4"}, show...)...).want(0, `3 of 4: shm`, `toy needs a device for each`)
-	gorun(t, withToy(t), testenv.Make(t, "bin/examples/allreduce")).want(0, `toy`)
+	allreduce := testenv.Make(t, "bin/examples/allreduce")
+	gorun(t, withToy(t), allreduce).want(0, `rank 2 of 3: .* is right \(backend toy\)`)
+	gorun(t, withToy(t), "-np", "4", allreduce).want(0, `rank 3 of 4: .* \(backend shm\)`, `toy needs a device for each`)
 }
 
 func TestTheExamplesOwnTestsPass(t *testing.T) {
@@ -112,4 +113,10 @@ func TestAPluginRunsUnderAWrapperWithItsRanksVariables(t *testing.T) {
 	wrapper := `GORUN_PLUGIN_WRAPPER=sh -c 'echo "wrapping $GORUN_RANK $WORD" && "$@"' sh`
 	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late", testenv.Make(t, "bin/examples/allreduce")).
 		want(0, `wrapping 0 late`, `wrapping 1 late`)
+}
+
+func TestAPluginRunsUnderGdb(t *testing.T) {
+	t.Parallel()
+	gdb := []string{"-np", "2", "--backend", "toy", "--plugin-wrapper", testenv.Program(t, "gdb") + " -batch -nx -ex run --args"}
+	gorun(t, withToy(t), append(gdb, testenv.Make(t, "bin/examples/allreduce"))...).want(0, `rank 1 of 2: .* is right \(backend toy\)`)
 }

@@ -29,6 +29,9 @@ func (b broken) Describe() backend.Description {
 }
 
 func (b broken) Open(ctx context.Context, config backend.Config) (backend.Session, error) {
+	if config.Options["fault"] == "open" && config.Rank == 1 {
+		select {}
+	}
 	inner, err := b.Backend.Open(ctx, config)
 	return &session{Session: inner, config: config, fault: config.Options["fault"]}, err
 }
