@@ -84,7 +84,7 @@ func (n *Node) mpiEvent(event control.MPIEvent) error {
 // error with an abort, which would hide the cause.
 func (n *Node) mpiExchange(part exchangePart, data []byte, gathered func(answer, []byte)) {
 	part.World = mpiWorld
-	n.ask(control.NoRank, linkExchange, part, data, func(a answer, payload []byte) {
+	n.ask(linkExchange, part, data, func(a answer, payload []byte) {
 		if a.Error == nil {
 			gathered(a, payload)
 			return

@@ -71,8 +71,7 @@ type rankState struct {
 	exit  string
 	ended chan struct{}
 	// joins counts the worlds that the rank has entered.
-	joins   int
-	culprit int
+	joins int
 	// inputs are the connections that are read to their end when the rank exits.
 	inputs map[*input]bool
 }
@@ -97,7 +96,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 	}
 	n.out.send = config.Send
 	for i, rank := range n.local {
-		n.ranks[rank] = &rankState{localRank: i, culprit: control.NoRank, ended: make(chan struct{}), inputs: map[*input]bool{}}
+		n.ranks[rank] = &rankState{localRank: i, ended: make(chan struct{}), inputs: map[*input]bool{}}
 	}
 	var err error
 	if n.listener, err = listen(n.Socket()); err != nil {
@@ -146,13 +145,6 @@ func (n *Node) RankExited(rank int, how string) {
 	}
 	n.mu.Unlock()
 	n.out.flush(flushLimit)
-}
-
-// Culprit returns the rank that a rank first blamed for a failure, or control.NoRank.
-func (n *Node) Culprit(rank int) int {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.ranks[rank].culprit
 }
 
 // Suspend stops the clock that times operations, or starts it again.
@@ -227,16 +219,10 @@ func (n *Node) localRank(rank int) (*rankState, error) {
 
 func (n *Node) tell(kind string, body any) { n.out.post(newFrame(kind, 0, body, nil)) }
 
-// ask sends the Center a request of rank, which may be control.NoRank. answered
-// is called with the lock held.
-func (n *Node) ask(rank int, kind string, body any, payload []byte, answered func(answer, []byte)) uint32 {
+// ask sends the Center a request, and returns its ticket. answered is called with the lock held.
+func (n *Node) ask(kind string, body any, payload []byte, answered func(answer, []byte)) uint32 {
 	n.lastTicket = max(n.lastTicket+1, 1)
-	n.pending[n.lastTicket] = func(a answer, payload []byte) {
-		if a.Error != nil {
-			n.noteCulprit(rank, a.Error.Culprit)
-		}
-		answered(a, payload)
-	}
+	n.pending[n.lastTicket] = answered
 	n.out.post(newFrame(kind, n.lastTicket, body, payload))
 	return n.lastTicket
 }
@@ -247,11 +233,5 @@ func (n *Node) settle(a answer, payload []byte) {
 			delete(n.pending, id)
 			answered(a, payload)
 		}
-	}
-}
-
-func (n *Node) noteCulprit(rank, culprit int) {
-	if state := n.ranks[rank]; state != nil && state.culprit == control.NoRank && culprit != rank && n.job.hasRank(culprit) {
-		state.culprit = culprit
 	}
 }

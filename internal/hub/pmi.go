@@ -163,7 +163,7 @@ func (p *pmiRank) useName(action, service, port string) (string, error) {
 	var failure *control.Error
 	request := control.KV{Rank: p.rank, Action: action, Key: []byte("\x00" + service)}
 	if !p.wait(func(done func()) {
-		p.node.ask(p.rank, linkKV, request, []byte(port), func(a answer, payload []byte) { value, failure = payload, a.Error; done() })
+		p.node.ask(linkKV, request, []byte(port), func(a answer, payload []byte) { value, failure = payload, a.Error; done() })
 	}) {
 		return "", control.ErrDisconnected
 	}

@@ -195,7 +195,7 @@ func (n *Node) relay(c *client, request wire.Frame, kind string, body any, obser
 	}
 	var ticket uint32
 	id := request.ID
-	ticket = n.ask(c.rank, kind, body, request.Payload, func(a answer, payload []byte) {
+	ticket = n.ask(kind, body, request.Payload, func(a answer, payload []byte) {
 		delete(c.tickets, ticket)
 		if observe != nil {
 			observe(a)

@@ -23,7 +23,7 @@ func (n *Node) status(c *client, request wire.Frame) {
 		c.reply(request.ID, status)
 		return
 	}
-	n.ask(control.NoRank, linkStatus, nil, nil, func(a answer, _ []byte) {
+	n.ask(linkStatus, nil, nil, func(a answer, _ []byte) {
 		if err := (wire.Frame{Body: a.Body}).Decode(&status.Ranks); err != nil {
 			c.refuse(request.ID, err)
 			return

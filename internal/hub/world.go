@@ -197,7 +197,6 @@ func (n *Node) dispatchMember(c *client, f wire.Frame) error {
 		})
 	case control.TypeBlame:
 		return handle(f, func(b control.Blame) error {
-			n.noteCulprit(c.rank, b.Culprit)
 			n.tell(linkBlame, blame{Rank: c.rank, Culprit: b.Culprit})
 			return nil
 		})

@@ -110,7 +110,7 @@ func TestAbsentRankFailsThoseWhoWait(t *testing.T) {
 			err := <-failed
 			wantFailure(t, err, 1, "rank 1 (host node1")
 			wantFailure(t, err, 1, test.want)
-			if culprit := j.Node(0).Culprit(0); culprit != 1 {
+			if culprit := j.Culprit(0); culprit != 1 {
 				t.Errorf("rank 0 blames %d", culprit)
 			}
 			late := join(t, j, 2).Watch(control.WorldComm, nil)

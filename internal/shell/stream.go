@@ -68,7 +68,8 @@ func (t *transfer) run(ctx context.Context, operation string, limit int, separat
 			t.write([]byte(separator))
 		}
 		t.write(part)
-		for more, wanted := unfinished[sender], true; more; {
+		for more := unfinished[sender]; more; {
+			var wanted bool
 			if more, wanted, err = t.relayPiece(ctx, sender); err != nil {
 				return err
 			}

@@ -44,6 +44,7 @@ type Job struct {
 
 	mu       sync.Mutex
 	warnings []string
+	culprits map[int]int
 }
 
 // Local starts a job of that many ranks on one node.
@@ -55,7 +56,7 @@ func Local(t testing.TB, ranks int) *Job {
 // Start starts a job.
 func Start(t testing.TB, options Options) *Job {
 	t.Helper()
-	j := &Job{t: t, failed: make(chan hub.Failure, 1)}
+	j := &Job{t: t, failed: make(chan hub.Failure, 1), culprits: map[int]int{}}
 	description := hub.Job{ID: "test-" + rand.Text()[:12], Nodes: options.Nodes, Command: []string{t.Name()}, Trace: options.Trace != nil}
 	for node := range slices.Max(options.Nodes) + 1 {
 		description.Hosts = append(description.Hosts, fmt.Sprint("node", node))
@@ -65,6 +66,11 @@ func Start(t testing.TB, options Options) *Job {
 		Job: description, CollectiveTimeout: options.CollectiveTimeout, WarnAfter: options.WarnAfter, Trace: options.Trace,
 		Send: func(node int, f wire.Frame) { j.Nodes[node].Deliver(f) },
 		Fail: func(failure hub.Failure) { j.failed <- failure },
+		Blame: func(rank, culprit int) {
+			j.mu.Lock()
+			defer j.mu.Unlock()
+			j.culprits[rank] = culprit
+		},
 		Warn: func(text string) {
 			j.mu.Lock()
 			defer j.mu.Unlock()
@@ -155,6 +161,16 @@ func (j *Job) Warnings() []string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.warnings)
+}
+
+// Culprit returns the rank that a rank's latest failure is put down to, or control.NoRank.
+func (j *Job) Culprit(rank int) int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if culprit, blamed := j.culprits[rank]; blamed {
+		return culprit
+	}
+	return control.NoRank
 }
 
 // Failed delivers the failure with which the launcher would end the job.
