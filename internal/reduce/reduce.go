@@ -15,12 +15,17 @@ import (
 
 // Kernel is one reduction from one type to another.
 type Kernel struct {
-	in, out   backend.Type
-	reduction backend.Reduction // never Avg, which is Sum with a divisor
-	divisor   int
+	form
+	divisor int
 	// Uncached asks that results be written past the processor's caches where
 	// that is possible. It pays for outputs that would not fit in them.
 	Uncached bool
+}
+
+// form is a struct of its own so that Kernel has few enough fields to stay in registers.
+type form struct {
+	in, out   backend.Type
+	reduction backend.Reduction // never Avg, which is Sum with a divisor
 }
 
 // Combine sets dst to the reduction of srcs, which are as long as dst. dst may be one of them.
@@ -54,9 +59,9 @@ func Accumulator(t backend.Type) backend.Type {
 
 func newKernel(in, out backend.Type, r backend.Reduction, ranks int) Kernel {
 	if r == backend.Avg {
-		return Kernel{in: in, out: out, reduction: backend.Sum, divisor: ranks}
+		return Kernel{form: form{in, out, backend.Sum}, divisor: ranks}
 	}
-	return Kernel{in: in, out: out, reduction: r, divisor: 1}
+	return Kernel{form: form{in, out, r}, divisor: 1}
 }
 
 // Run writes the reduction of srcs to each of dsts. There is at least one of

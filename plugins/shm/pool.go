@@ -4,13 +4,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/release"
 )
 
 // pool keeps the scratch state of operations for reuse, so that they do not
 // allocate. One operation at a time, the usual case, takes no lock.
 type pool[T any] struct {
 	first     *T
-	firstBusy atomic.Bool
+	firstBusy atomic.Uint64
 	create    func() *T
 	limit     int
 
@@ -25,7 +27,7 @@ func (p *pool[T]) init(create func() *T, limit int) {
 
 // take returns nil if limit are in use, or after drain.
 func (p *pool[T]) take() *T {
-	if p.firstBusy.CompareAndSwap(false, true) {
+	if p.firstBusy.CompareAndSwap(0, 1) {
 		return p.first
 	}
 	return p.takeOther()
@@ -47,7 +49,7 @@ func (p *pool[T]) takeOther() (item *T) {
 
 func (p *pool[T]) give(item *T) {
 	if item == p.first {
-		p.firstBusy.Store(false)
+		release.Store(&p.firstBusy, 0)
 		return
 	}
 	p.mu.Lock()
@@ -63,7 +65,7 @@ func (p *pool[T]) drain() []*T {
 		p.drained = true
 		return len(p.idle) == len(p.all)
 	}
-	for !othersBack() || !p.firstBusy.CompareAndSwap(false, true) {
+	for !othersBack() || !p.firstBusy.CompareAndSwap(0, 1) {
 		time.Sleep(100 * time.Microsecond)
 	}
 	return append(p.all, p.first)

@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/release"
 )
@@ -21,8 +22,12 @@ type Call struct {
 	seq, steps uint64
 	cancel     <-chan struct{}
 
-	// The step in progress, or else the last:
+	// The step in progress, or else the last. Reading a post takes its cache line
+	// from the peers, so the call keeps copies of what it has written to its own.
 	own, other    *post
+	finished      *atomic.Uint64 // in own, which even a check for nil would read
+	number        uint16
+	flags         flags
 	tag, previous uint64
 	stage         []byte
 	stageInHeap   bool
@@ -37,15 +42,20 @@ type Call struct {
 	aside           []byte
 }
 
-// view is what a step knows of one rank. src and dst are nil unless they can be reached directly.
+// view is what a step knows of a peer. src and dst are nil unless they can be reached directly.
 type view struct {
-	post            *post
+	post *post
+	// likely is the place in Group.posts where the rank's next post will be, unless it is another call's.
+	likely          int
 	src, dst, stage []byte
 }
 
 // NewCall returns a Call, to be used for many collectives. A group has room for MaxCalls.
 func (g *Group) NewCall() *Call {
 	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size), outputs: make([][]byte, 0, g.size+1)}
+	for index := range c.views {
+		c.views[index].likely = index
+	}
 	c.adoptPosts()
 	return c
 }
@@ -71,9 +81,8 @@ func (c *Call) meetWith(data []byte) error {
 	if err := c.nextPost(); err != nil {
 		return err
 	}
-	c.round, c.stage = 0, nil
+	c.round, c.stage, c.flags = 0, nil, 0
 	copy(c.own.body[:], data)
-	c.own.flags = 0
 	return c.barrier()
 }
 
@@ -83,15 +92,15 @@ func (c *Call) openStaged(dst, src Buffer) (err error) {
 		return err
 	}
 	c.round = 0
-	own, at := c.own, c.own.places()
+	at := c.own.places()
 	at.src, at.srcSize, at.dst, at.dstSize = src.place-1, uint64(len(src.Data)), dst.place-1, uint64(len(dst.Data))
-	own.flags = flagFor(src, sharedSrc, privateSrc) | flagFor(dst, sharedDst, privateDst)
-	if own.number >= stageCount {
-		own.flags |= heapStage
+	c.flags = flagFor(src, sharedSrc, privateSrc) | flagFor(dst, sharedDst, privateDst)
+	if c.number >= stageCount {
+		c.flags |= heapStage
 		c.stage, c.stageAddress, err = c.heap.Alloc(2 * c.half)
 		c.stageInHeap, at.stage = err == nil, c.stageAddress
 	} else {
-		c.stage, err = c.stageOf(c.me, own)
+		c.stage = c.stageAt(c.me, c.number)
 	}
 	return err
 }
@@ -113,11 +122,11 @@ func (c *Call) barrier() (err error) {
 	if c.round, c.arrived = c.round+1, 0; c.round > 1 {
 		own.round.Store(c.round)
 	} else {
-		own.previous, own.signature = c.previous, c.Signature
+		own.previous, own.signature, own.flags, own.number = c.previous, c.Signature, c.flags, c.number
 		own.round = atomic.Uint32{} // not yet visible, so it needs no fence
 		own.tag.Store(c.tag)
 	}
-	if c.allArrived() {
+	if c.arriveSoon() || c.allArrived() {
 		// The last rank to arrive gets here, so sleepers are woken once a barrier.
 		c.bell.Ring()
 	} else {
@@ -132,13 +141,28 @@ func (c *Call) barrier() (err error) {
 	return err
 }
 
-func (c *Call) await() (err error) {
-	// Most waits are over before a pause instruction would be.
-	for range min(c.patience.Spins, eagerChecks) {
-		if c.allArrived() {
-			return nil
+// arriveSoon spins briefly on the one word of each rank that is likely to change,
+// and reports whether all have arrived. Most waits end here.
+func (c *Call) arriveSoon() bool {
+	checks := min(c.patience.Spins, eagerChecks)
+	for ; c.arrived < c.size; c.arrived++ {
+		if c.arrived == c.me {
+			continue
+		}
+		v := &c.views[c.arrived]
+		if c.round == 1 {
+			v.post = &c.posts[v.likely]
+		}
+		for p := v.post; c.round == 1 && p.tag.Load() != c.tag || c.round > 1 && p.round.Load() < c.round; checks-- {
+			if checks <= 0 {
+				return false
+			}
 		}
 	}
+	return true
+}
+
+func (c *Call) await() (err error) {
 	if !c.wait(c.bell, c.cancel, func() bool {
 		if c.allArrived() {
 			return true
@@ -160,6 +184,9 @@ func (c *Call) allArrived() bool {
 
 func (c *Call) hasArrived(index int) bool {
 	v := &c.views[index]
+	if index == c.me {
+		return true
+	}
 	if c.round > 1 {
 		return v.post.round.Load() >= c.round
 	}
@@ -194,9 +221,14 @@ func (c *Call) missing() (ranks []int) {
 
 // survey reads the posts, once all are there.
 func (c *Call) survey() (err error) {
-	c.anyFlags, c.retires = 0, true
+	c.anyFlags, c.retires = c.flags, true
 	for index := range c.views {
-		p := c.views[index].post
+		if index == c.me {
+			continue
+		}
+		v := &c.views[index]
+		p := v.post
+		v.likely = int(p.number^1)*c.size + index
 		if p.signature != c.Signature {
 			c.retires = false
 			return ErrDisagree
@@ -204,24 +236,34 @@ func (c *Call) survey() (err error) {
 		c.anyFlags |= p.flags
 		c.retires = c.retires && p.previous == c.previous
 	}
-	if c.stage == nil {
-		return nil
+	if c.retires {
+		claim((*byte)(unsafe.Pointer(c.other)))
 	}
-	for index := range c.views {
-		v := &c.views[index]
-		at := v.post.places()
-		v.src, v.dst = nil, nil
-		if v.stage, err = c.stageOf(index, v.post); err == nil && v.post.flags&sharedSrc != 0 {
-			v.src, err = c.heap.Bytes(at.src, int(at.srcSize))
-		}
-		if err == nil && v.post.flags&sharedDst != 0 {
-			v.dst, err = c.heap.Bytes(at.dst, int(at.dstSize))
-		}
-		if err != nil {
-			return err
+	for index := 0; index < c.size && c.stage != nil && err == nil; index++ {
+		if index != c.me {
+			err = c.locate(index)
 		}
 	}
-	return nil
+	return err
+}
+
+// locate fills in the view of a peer from its post.
+func (c *Call) locate(index int) (err error) {
+	v := &c.views[index]
+	p, at := v.post, v.post.places()
+	v.src, v.dst = nil, nil
+	if p.flags&heapStage != 0 {
+		v.stage, err = c.heap.Bytes(at.stage, 2*c.half)
+	} else {
+		v.stage = c.stageAt(index, p.number)
+	}
+	if err == nil && p.flags&sharedSrc != 0 {
+		v.src, err = c.heap.Bytes(at.src, int(at.srcSize))
+	}
+	if err == nil && p.flags&sharedDst != 0 {
+		v.dst, err = c.heap.Bytes(at.dst, int(at.dstSize))
+	}
+	return err
 }
 
 // close ends the step. inUse says that peers may still be using this rank's buffers, on all ranks alike.
@@ -231,13 +273,13 @@ func (c *Call) close(inUse bool) error {
 			return err
 		}
 	}
-	release.Store(&c.own.finished, c.tag)
+	release.Store(c.finished, c.tag)
 	return c.freeHeapStage()
 }
 
 func (c *Call) abandon(cause error) {
 	if errors.Is(cause, ErrDisagree) {
-		c.own.finished.Store(c.tag)
+		c.finished.Store(c.tag)
 	} else {
 		// The program may now change buffers that a peer is still reading. Taking
 		// back the arrival keeps that peer from returning what it read as a result.

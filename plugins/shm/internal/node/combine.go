@@ -40,7 +40,11 @@ func (c *Call) combineInline(k reduce.Kernel, dst, src []byte, mine Span) error 
 		return err
 	}
 	for q := range c.inputs {
-		c.inputs[q] = mine.Of(c.views[q].post.body[:])
+		if q == c.me {
+			c.inputs[q] = mine.Of(src)
+		} else {
+			c.inputs[q] = mine.Of(c.views[q].post.body[:])
+		}
 	}
 	c.run(k, dst)
 	return c.close(false)
@@ -51,7 +55,7 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 		return err
 	}
 	if !src.shared() {
-		copy(c.stage, src.Data)
+		move(c.stage, src.Data)
 	}
 	if err := c.barrier(); err != nil {
 		return err
@@ -61,8 +65,9 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 		c.reducePart(k, dst, src, c.partOf(c.me, len(src.Data)), nil, 0)
 		return c.close(true)
 	}
-	for q, v := range c.views {
-		if c.inputs[q] = v.src; v.src == nil {
+	for q := range c.views {
+		v := &c.views[q]
+		if c.inputs[q] = v.src; v.src == nil && q != c.me {
 			c.inputs[q] = v.stage[:len(src.Data)]
 		}
 	}
@@ -100,7 +105,7 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 		if !src.shared() {
 			for i := 1; i < c.size; i++ {
 				q := c.after(i)
-				copy(c.halfOf(c.stage, round)[q*cell:], part(q, offset).Of(src.Data))
+				move(c.halfOf(c.stage, round)[q*cell:], part(q, offset).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {
@@ -110,10 +115,10 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 			c.reducePart(k, dst, src, c.partOf(c.me, size), nil, 0)
 			return c.close(true)
 		}
-		if round > 0 && c.own.flags&privateDst != 0 {
+		if round > 0 && c.flags&privateDst != 0 {
 			for i := 1; i < c.size; i++ {
 				q := c.after(i)
-				copy(part(q, offset-cell).Of(dst.Data), c.halfOf(c.views[q].stage, round-1)[q*cell:])
+				move(part(q, offset-cell).Of(dst.Data), c.halfOf(c.views[q].stage, round-1)[q*cell:])
 			}
 		}
 		if offset >= each {
@@ -123,7 +128,13 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 		if c.anyFlags&privateDst != 0 {
 			result, k.Uncached = c.halfOf(c.stage, round)[c.me*cell:], false
 		}
-		c.reducePart(k, dst, src, part(c.me, offset), result, round)
+		if mine := part(c.me, offset); result != nil && len(dst.Data) > 0 {
+			// The peers have the cell's lines, and only move writes those without fetching them.
+			c.reducePart(k, dst, src, mine, nil, round)
+			move(result, mine.Of(dst.Data))
+		} else {
+			c.reducePart(k, dst, src, mine, result, round)
+		}
 	}
 }
 
@@ -182,7 +193,7 @@ func (c *Call) Combine(k reduce.Kernel, dst []byte, src Buffer, spans []Span) er
 		if !src.shared() {
 			for i := 1; i < c.size; i++ {
 				q := c.after(i)
-				copy(c.halfOf(c.stage, round)[q*c.cell:], spans[q].Part(offset, c.cell).Of(src.Data))
+				move(c.halfOf(c.stage, round)[q*c.cell:], spans[q].Part(offset, c.cell).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {

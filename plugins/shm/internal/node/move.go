@@ -26,9 +26,11 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 		if err := c.meetWith(src.Data); err != nil {
 			return err
 		}
-		if reads {
-			for q, span := range spans {
-				copy(span.Of(dst.Data), c.views[q].post.body[:])
+		for q := 0; q < c.size && reads; q++ {
+			if q == c.me {
+				Copy(spans[q].Of(dst.Data), src.Data)
+			} else {
+				copy(spans[q].Of(dst.Data), c.views[q].post.body[:])
 			}
 		}
 		return c.close(false)
@@ -44,7 +46,7 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	chunk := chunkFor(longest, c.half)
 	for round, offset := 0, 0; offset < longest; round, offset = round+1, offset+chunk {
 		if !offered.shared() {
-			copy(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
+			move(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
 		}
 		if err := c.barrier(); err != nil {
 			return err
@@ -62,9 +64,11 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 			if q == c.me {
 				from = src.Data
 			}
-			if from == nil {
-				copy(to, c.halfOf(c.views[q].stage, round))
-			} else if len(to) > 0 {
+			switch {
+			case len(to) == 0:
+			case from == nil:
+				move(to, c.halfOf(c.views[q].stage, round))
+			default:
 				Copy(to, from[offset:])
 			}
 		}
@@ -91,7 +95,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 			if to := c.halfOf(c.stage, round)[r*cell:]; src.shared() {
 				binary.NativeEndian.PutUint64(to, uint64(span.Offset))
 			} else if r != c.me {
-				copy(to, span.Part(offset, cell).Of(src.Data))
+				move(to, span.Part(offset, cell).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {
@@ -101,22 +105,25 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 			q := c.after(i)
 			v := &c.views[q]
 			if from := c.halfOf(v.stage, round)[c.me*cell:]; v.src == nil {
-				copy(receives[q].Part(offset, cell).Of(dst.Data), from)
+				move(receives[q].Part(offset, cell).Of(dst.Data), from)
 			} else if round == 0 {
-				copy(receives[q].Of(dst.Data), v.src[binary.NativeEndian.Uint64(from):])
+				move(receives[q].Of(dst.Data), v.src[binary.NativeEndian.Uint64(from):])
 			}
 		}
 		if round == 0 {
-			longest = c.longestStaged()
+			longest = c.longestStaged(longest)
 		}
 	}
 	return c.close(c.anyFlags&sharedSrc != 0)
 }
 
-// longestStaged returns the longest span that any rank deals through its stage.
-func (c *Call) longestStaged() (longest int) {
-	for _, v := range c.views {
-		if v.post.flags&privateSrc != 0 {
+// longestStaged returns the longest span that any rank deals through its stage, given this rank's longest.
+func (c *Call) longestStaged(longest int) int {
+	if c.flags&privateSrc == 0 {
+		longest = 0
+	}
+	for q, v := range c.views {
+		if q != c.me && v.post.flags&privateSrc != 0 {
 			longest = max(longest, int(v.post.places().longest))
 		}
 	}

@@ -6,6 +6,7 @@
 package node
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +23,8 @@ const (
 	linePair = 2 * cacheLine
 	pageSize = 4096
 	// eagerChecks is how often a wait looks before it starts to pause between looks.
-	eagerChecks = 32
+	eagerChecks = 1000
+	spinRounds  = 4
 )
 
 // desk holds the words of one rank that seldom change.
@@ -119,11 +121,22 @@ func (g *Group) Wake() {
 
 // wait returns true when ready does, or false once cancel is closed.
 func (g *Group) wait(bell *ipc.Doorbell, cancel <-chan struct{}, ready func() bool) bool {
+	patience := g.patience
+	if patience.Spins > 0 {
+		// The peer has a core. Giving this one to an unrelated process would cost a whole time slice, so sleep instead.
+		patience.Yields = 0
+		for range spinRounds {
+			if patience.Try(ready) {
+				return true
+			}
+			runtime.Gosched() // the wait may be for a goroutine of this process
+		}
+	}
 	var timeout time.Duration
 	if cancel != nil {
 		timeout = peers.CancelPoll
 	}
-	for patience := g.patience; !bell.Wait(patience, timeout, ready); patience = (ipc.Patience{}) {
+	for ; !bell.Wait(patience, timeout, ready); patience = (ipc.Patience{}) {
 		if peers.Closed(cancel) {
 			return false
 		}
@@ -184,7 +197,7 @@ func Longest(spans []Span) (size int) {
 // Copy is the built-in copy, except that it does nothing when dst is src.
 func Copy(dst, src []byte) {
 	if !same(dst, src) {
-		copy(dst, src)
+		move(dst, src)
 	}
 }
 

@@ -90,14 +90,14 @@ func (g *Group) find(index int, tag uint64) *post {
 
 // adoptPosts gives the call its two posts.
 func (c *Call) adoptPosts() {
-	first := int(c.desks[c.me].reach.Add(2)) - 2
-	c.own, c.other = &c.posts[first*c.size+c.me], &c.posts[(first+1)*c.size+c.me]
-	c.own.number, c.other.number = uint16(first), uint16(first+1)
+	second := int(c.desks[c.me].reach.Add(2)) - 1
+	c.own, c.other, c.number = &c.posts[second*c.size+c.me], &c.posts[(second-1)*c.size+c.me], uint16(second)
 }
 
 // nextPost switches to the call's other post, once the peers have finished with it.
 func (c *Call) nextPost() error {
-	c.own, c.other = c.other, c.own
+	c.own, c.other, c.number = c.other, c.own, c.number^1
+	c.finished = &c.own.finished
 	c.previous, c.tag = c.tag, tagOf(c.seq, c.steps)
 	c.steps++
 	if c.retires {
@@ -128,10 +128,7 @@ func (c *Call) awaitVacancy() (err error) {
 	return err
 }
 
-// stageOf returns the stage of a rank's post.
-func (g *Group) stageOf(index int, p *post) ([]byte, error) {
-	if p.number >= stageCount {
-		return g.heap.Bytes(p.places().stage, 2*g.half)
-	}
-	return g.stages[(int(p.number)*g.size+index)*2*g.half:][:2*g.half], nil
+// stageAt returns the stage of one of a rank's first posts.
+func (g *Group) stageAt(index int, number uint16) []byte {
+	return g.stages[(int(number)*g.size+index)*2*g.half:][:2*g.half]
 }

@@ -148,7 +148,7 @@ func (b *Batch) offer(t *transfer) {
 		t.moved = len(data)
 	} else if !t.buffer.shared() {
 		if n.block = b.takeBlock(earlyBlocks); n.block != noBlock {
-			t.moved = copy(b.block(b.me, n.block), data)
+			t.moved = move(b.block(b.me, n.block), data)
 		}
 	}
 	n.length = uint32(t.moved)
@@ -161,7 +161,7 @@ func (b *Batch) sendChunk(t *transfer) bool {
 	if block == noBlock {
 		return false
 	}
-	length := copy(b.block(b.me, block), t.buffer.Data[t.moved:])
+	length := move(b.block(b.me, block), t.buffer.Data[t.moved:])
 	t.moved += length
 	t.continueAs(streaming)
 	b.tell(t, note{kind: chunk, block: block, length: uint32(length)})
@@ -193,7 +193,7 @@ func (b *Batch) onAnswer(t *transfer, e *envelope) error {
 		if err != nil {
 			return err
 		}
-		copy(dst[t.moved:], t.buffer.Data[t.moved:])
+		move(dst[t.moved:], t.buffer.Data[t.moved:])
 		t.state = finished
 		b.tell(t, note{kind: written, block: noBlock})
 	}
@@ -212,7 +212,7 @@ func (b *Batch) onData(t *transfer, e *envelope) error {
 		if err != nil {
 			return err
 		}
-		copy(dst, src)
+		move(dst, src)
 		// If the sender has given up, its abort ends this transfer.
 		if !b.desks[t.peer].withdrawn.Load() {
 			t.state = finished
@@ -225,7 +225,7 @@ func (b *Batch) onData(t *transfer, e *envelope) error {
 	if e.block == noBlock {
 		t.moved += copy(dst[t.moved:], e.data[:e.length])
 	} else {
-		t.moved += copy(dst[t.moved:], b.block(t.peer, e.block)[:e.length])
+		t.moved += move(dst[t.moved:], b.block(t.peer, e.block)[:e.length])
 		b.returnBlock(t.peer, e.block)
 	}
 	t.continueAs(streaming)

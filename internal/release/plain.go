@@ -1,3 +1,5 @@
+//go:build amd64 && !race
+
 package release
 
 import (
