@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 BATCHES = 5
-BATCH_SECONDS = 0.0005
+BATCH_SECONDS = 0.001
 LONG_SECONDS = 0.004
 
 
@@ -29,7 +29,7 @@ def measure(name: str) -> float:
         sys.exit(f"{name}: no such case")
     # Gloo reduces in place, so the timed calls add zeros and one more call is checked.
     data = torch.zeros(int(size) // 4)
-    calls = 2
+    calls = 8 if int(size) < 1 << 20 else 2
     while (seconds := loop(data, calls)) < BATCH_SECONDS:
         calls *= 2
     batches = 1 if calls == 2 and seconds >= LONG_SECONDS else BATCHES

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum { BATCHES = 5, LINE = 64 };
-static const double batch_seconds = 0.0005, long_seconds = 0.004;
+static const double batch_seconds = 0.001, long_seconds = 0.004;
 
 enum operation { ALLREDUCE, ALLGATHER, REDUCESCATTER, BROADCAST, SENDRECV, OPERATIONS };
 static const char *const names[] = {"allreduce:", "allgather:", "reducescatter:", "broadcast:", "sendrecv:"};
@@ -96,7 +96,8 @@ static double measure(const char *name)
 	for (size_t i = 0; i < src_count; i++)
 		t.src[i] = value(rank, i);
 
-	int calls = 2;
+	int calls = (512 << 10) / 4 / t.count;
+	calls = 2 * (calls < 1 ? 1 : calls > 128 ? 128 : calls);
 	double seconds;
 	while ((seconds = loop(&t, calls)) < batch_seconds)
 		calls *= 2;

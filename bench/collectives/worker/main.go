@@ -25,7 +25,7 @@ const (
 	// A case's result is the median of this many timed loops, of at least
 	// batchSeconds each. If two calls take longSeconds, one loop does.
 	batches      = 5
-	batchSeconds = 0.0005
+	batchSeconds = 0.001
 	longSeconds  = 0.004
 )
 
@@ -144,7 +144,8 @@ func measure(ctx context.Context, world *ccl.Comm, name string) (_ float64, err 
 
 	clear(dst) // so that its pages exist
 
-	calls, seconds := 1, 0.0
+	// A slow first loop must not leave so few calls that the barrier before them counts.
+	calls, seconds := min(max(512<<10/bytes, 1), 128), 0.0
 	for seconds < batchSeconds {
 		calls *= 2
 		if seconds, err = t.loop(ctx, world, calls); err != nil {
