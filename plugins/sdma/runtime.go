@@ -12,12 +12,13 @@ import (
 
 // varQueues sets the number of hardware queues on which CUDA places a context's
 // streams. With the default, a fourth waiting stream stops the copies of all others.
+// Each queue makes a context slower to create, so sdma does not ask for the most, 32.
 const varQueues = "CUDA_DEVICE_MAX_CONNECTIONS"
 
 func loadRuntime() (*gpu.Runtime, error) {
 	platform, _ := gpu.Detect()
 	if platform == gpu.CUDA && os.Getenv(varQueues) == "" {
-		if err := os.Setenv(varQueues, "32"); err != nil {
+		if err := os.Setenv(varQueues, "16"); err != nil {
 			return nil, err
 		}
 	}

@@ -56,7 +56,7 @@ func streams(r *rank) {
 
 // crowd has every rank start several receives, each on a stream of its own, before any of the sends.
 func crowd(r *rank) {
-	const size, messages = 300 << 10, 24
+	const size, messages = 300 << 10, 12
 	in, out := r.alloc(messages*size, 0), r.alloc(messages*size, 0)
 	r.upload(out, noise(out.Len(), 0, r.Rank()))
 	var works []*ccl.Work
