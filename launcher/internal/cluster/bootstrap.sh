@@ -33,7 +33,8 @@ receive() {
 unset GORUN_COPY_DIR
 run_if_same "$path"
 for cache in "${XDG_CACHE_HOME:-${HOME:-/dev/null}/.cache}/gorun" "${TMPDIR:-/tmp}/gorun-$(id -u)"; do
-	own_folder "$cache" && own_folder "$cache/$folder" || continue
+	own_folder "$cache" || continue
+	own_folder "$cache/$folder" || continue
 	export GORUN_COPY_DIR="$cache/$folder" # goes on the ranks' PATH
 	run_if_same "$cache/$folder/gorun"
 	# A whole copy that does not run is on a file system that forbids programs.

@@ -60,7 +60,7 @@ func Describe(filter string) (Node, error) {
 		}
 		addrs, _ := ifc.Addrs() // an interface that has just gone has none
 		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && !(prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast()) {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
 				node.Addresses = append(node.Addresses, Address{ifc.Name, prefix, speed(ifc.Name), ifc.Name == routed})
 			}
 		}

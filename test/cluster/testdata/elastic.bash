@@ -1,5 +1,5 @@
 # Jobs whose number of nodes changes.
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2154
 
 # join NAME NODE MIN:MAX [FLAG...] starts a gorun. Its ranks talk, log what they see, and wait for the file done.
 join() {

@@ -1,5 +1,5 @@
 # Hosts that exist only for fake-ssh. These cases need no bed.
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2154
 RSH=(--rsh "$DATA/fake-ssh")
 
 test_chatty_login_does_no_harm() {
@@ -10,7 +10,7 @@ test_chatty_login_does_no_harm() {
 
 test_arguments_arrive_as_on_one_machine() {
 	mkdir "it's a \$folder"
-	cd "it's a \$folder"
+	cd "it's a \$folder" || exit
 	export V='64(x2) {"a": "b"}' UNLISTED=$'two\nlines \xff'
 	show() { gorun "$@" -np 1 -x V sh -c 'printf "<%s>" "$V" "$UNLISTED" "$(pwd)" "$@"' _ 'a b' "it's" '$HOME' '*' '' $'\xfe'; }
 	printf '<%s>' "$V" "$UNLISTED" "$PWD" 'a b' "it's" '$HOME' '*' '' $'\xfe' >want

@@ -1,5 +1,5 @@
 # One gorun a node, each started by something else.
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2154
 STATIC=(gorun --nnodes 2 --master-addr n1 --master-port "$PORT" --no-python)
 C10D=(gorun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint "n1:$PORT" --no-python)
 

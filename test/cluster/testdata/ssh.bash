@@ -1,5 +1,5 @@
 # Jobs that gorun starts through real ssh.
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2154
 
 test_ranks_span_the_hosts() {
 	run 0 gorun -H n1:2,n2:1 sh -c "$WHO"' $MASTER_ADDR'
@@ -50,7 +50,8 @@ test_copy_avoids_a_home_that_forbids_programs() {
 
 test_input_and_output_are_whole() {
 	head -c 3000000 /dev/urandom >data
-	gorun -H n1,n2 --stdin 1 cat <data | cmp data
+	run 0 gorun -H n1,n2 --stdin 1 cat <data
+	cmp data out
 	run 0 gorun -H n1:2,n2:2 --tag-output sh -c 'printf AB; sleep .05; echo CD'
 	lines out '['{0..3}'] ABCD'
 }
