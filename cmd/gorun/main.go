@@ -18,7 +18,7 @@ func main() {
 
 // run takes the very first word as a subcommand if it names one. Anything else is a job.
 func run(args []string) error {
-	if len(args) > 1 && isSubcommand(args[1]) {
+	if len(args) > 1 && isSubcommand(args[0], args[1]) {
 		return runSubcommand(args)
 	}
 	return launch(args)

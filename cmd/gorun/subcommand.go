@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/gorun-hpc/gorun/internal/cmdline"
 	"github.com/gorun-hpc/gorun/internal/job"
 )
 
@@ -40,8 +41,11 @@ func reportUsageErrors(command *cli.Command) {
 	}
 }
 
-func isSubcommand(word string) bool {
-	return slices.ContainsFunc(subcommands, func(c *cli.Command) bool { return c.HasName(word) })
+// isSubcommand leaves "mpirun ps" its meaning. The hidden commands, which gorun itself calls, work under any name.
+func isSubcommand(calledAs, word string) bool {
+	return slices.ContainsFunc(subcommands, func(c *cli.Command) bool {
+		return c.HasName(word) && (c.Hidden || cmdline.StyleOfName(calledAs) != job.StyleMpirun)
+	})
 }
 
 func runSubcommand(args []string) error {

@@ -74,7 +74,7 @@ func (p *parser) scope() *section {
 
 // Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
 func Parse(in Invocation) (job.Spec, error) {
-	p := parser{spec: job.Defaults(), named: styleOfName(in.Args[0])}
+	p := parser{spec: job.Defaults(), named: StyleOfName(in.Args[0])}
 	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
 	if err := p.readVariables(); err != nil {
 		return job.Spec{}, err
@@ -99,8 +99,8 @@ func Parse(in Invocation) (job.Spec, error) {
 	return p.spec, p.finish()
 }
 
-// styleOfName also knows names such as mpirun.openmpi.
-func styleOfName(path string) job.Style {
+// StyleOfName returns the style that a command's name gives, or "". It also knows names such as mpirun.openmpi.
+func StyleOfName(path string) job.Style {
 	switch name, _, _ := strings.Cut(filepath.Base(path), "."); name {
 	case "torchrun":
 		return job.StyleTorchrun

@@ -14,11 +14,12 @@ import (
 	"github.com/gorun-hpc/gorun/internal/job"
 )
 
-// setVariables adds a rank's own variables to the environment of its program.
-func (r *rank) setVariables(v variables) error {
+// setVariables adds a rank's own variables to v, a copy of its program's environment.
+// All ranks of a program on a node set the same names, so they can use one copy in turn.
+func (r *rank) setVariables(v, program variables) error {
 	device := r.device()
 	if r.spec.Layout.VirtualLocalRank {
-		if err := r.showOwnDevice(v); err != nil {
+		if err := r.showOwnDevice(v, program); err != nil {
 			return err
 		}
 		device = min(device, 0)
@@ -137,7 +138,7 @@ func (r *rank) deviceRank() int {
 
 // showOwnDevice cuts the visibility variable down to this rank's entry. Where
 // no device was found, it goes by the text of CUDA's variable, as torchrun does.
-func (r *rank) showOwnDevice(v variables) error {
+func (r *rank) showOwnDevice(v, program variables) error {
 	found := r.devices()
 	if len(found.List) > 0 && found.Variable == "" {
 		return job.Usagef("--virtual-local-rank: no variable hides %s devices: leave the flag out", found.Vendor)
@@ -146,7 +147,7 @@ func (r *rank) showOwnDevice(v variables) error {
 	for _, device := range found.List {
 		entries = append(entries, device.ID)
 	}
-	if list, set := v[name]; entries == nil && !set {
+	if list, set := program[name]; entries == nil && !set {
 		v.setInt(name, r.local)
 		return nil
 	} else if entries == nil {

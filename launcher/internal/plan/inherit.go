@@ -57,6 +57,21 @@ func (v variables) pairs() []string {
 	return pairs
 }
 
+// pairsLike is pairs, given an earlier result for the same names, whose unchanged
+// strings it shares. That keeps hundreds of ranks quick to plan and small.
+func (v variables) pairsLike(earlier []string) []string {
+	if len(earlier) != len(v) {
+		return v.pairs()
+	}
+	pairs := slices.Clone(earlier)
+	for i, pair := range pairs {
+		if name, value, _ := strings.Cut(pair, "="); v[name] != value {
+			pairs[i] = name + "=" + v[name]
+		}
+	}
+	return pairs
+}
+
 // names lists variables. A * at either end stands for any text.
 type names []string
 

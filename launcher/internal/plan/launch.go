@@ -64,7 +64,8 @@ func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]jo
 	}
 	launches := make([]job.Launch, len(ranks))
 	var found command
-	var shared variables
+	var shared, environ variables
+	var pairs []string
 	for i, r := range ranks {
 		if program := &spec.Programs[r.program]; i == 0 || r.program != ranks[i-1].program {
 			shared = programEnviron(spec, program, site.Survey.Hostname)
@@ -74,14 +75,15 @@ func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]jo
 			if program.Dir != "" {
 				shared["PWD"] = found.dir
 			}
+			environ, pairs = maps.Clone(shared), nil
 		}
-		environ := maps.Clone(shared)
-		if err := r.setVariables(environ); err != nil {
+		if err := r.setVariables(environ, shared); err != nil {
 			return nil, err
 		}
+		pairs = environ.pairsLike(pairs)
 		launches[i] = job.Launch{
 			Rank: r.rank, LocalRank: r.local, Program: r.program,
-			Path: found.path, Args: r.arguments(&found), Env: environ.pairs(), Dir: found.dir, CPUs: masks[i], Device: r.device(),
+			Path: found.path, Args: r.arguments(&found), Env: pairs, Dir: found.dir, CPUs: masks[i], Device: r.device(),
 			Stdout: r.route(job.Stdout), Stderr: r.route(job.Stderr), ErrorFile: r.errorFile(),
 		}
 		if spec.Layout.ReportBindings {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -15,20 +16,27 @@ import (
 	"github.com/gorun-hpc/gorun/internal/job"
 )
 
-// printedRank is a row of the table, and the variables that gorun sets for that rank.
-type printedRank struct {
-	cells []string
-	set   variables
+// shownRanks is how many values of a variable are listed before the last rank's.
+const shownRanks = 8
+
+// preview is what --dry-run shows of the ranks.
+type preview struct {
+	rows []string
+	// samples holds the variables that gorun sets for the first ranks and the last.
+	samples map[int]variables
+	// differs has an entry for each variable that gorun sets: whether ranks get different values.
+	differs map[string]bool
 }
 
 // Print writes what --dry-run shows: the job, a table of ranks, and the
 // variables that gorun sets or changes.
 func Print(w io.Writer, spec *job.Spec, nodes []job.Node, p *job.Plan) error {
-	ranks, err := printedRanks(spec, nodes, p)
+	ranks, err := previewRanks(spec, nodes, p)
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	buffered := bufio.NewWriter(w)
+	table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")) }
 	c := &spec.Collectives
 	row("style", string(spec.Style))
@@ -40,28 +48,33 @@ func Print(w io.Writer, spec *job.Spec, nodes []job.Node, p *job.Plan) error {
 	row("mpi", describeMPI(p))
 	row()
 	row("RANK", "HOST", "LOCAL", "DEVICE", "CPUS", "COMMAND")
-	for _, r := range ranks {
-		row(r.cells...)
+	for _, cells := range ranks.rows {
+		row(cells)
 	}
 	row()
 	row("VARIABLE", "VALUE, BY RANK WHERE IT DIFFERS")
-	all := variables{}
-	for _, r := range ranks {
-		maps.Copy(all, r.set)
+	for _, name := range slices.Sorted(maps.Keys(ranks.differs)) {
+		row(name, ranks.describeValues(name))
 	}
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		row(name, describeValues(name, ranks))
-	}
-	return table.Flush()
+	return cmp.Or(table.Flush(), buffered.Flush())
 }
 
-func printedRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) ([]printedRank, error) {
+func previewRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) (*preview, error) {
 	attempt := job.Attempt{JobID: "JOB-ID", MasterAddr: cmp.Or(spec.Rendezvous.MasterAddr, p.Nodes[0].Name), MasterPort: nodes[0].Survey.Port}
 	if len(p.Nodes) == 1 {
 		attempt.MasterAddr = cmp.Or(spec.Rendezvous.MasterAddr, "127.0.0.1")
 	}
 	before := parseVariables(spec.Environ)
-	printed := make([]printedRank, p.Size)
+	environs, commands := make([]variables, len(spec.Programs)), make([]command, len(spec.Programs))
+	for i := range spec.Programs {
+		program := &spec.Programs[i]
+		environs[i] = programEnviron(spec, program, spec.Origin)
+		var err error
+		if commands[i], err = resolve(spec, program, environs[i]); err != nil { // it may be on other nodes only
+			commands[i] = command{head: program.Args[:1], rest: program.Args[1:]}
+		}
+	}
+	v := &preview{rows: make([]string, p.Size), samples: map[int]variables{}, differs: map[string]bool{}}
 	for node := range p.Nodes {
 		site := Site{Node: node, Survey: nodes[node].Survey, Socket: "SOCKET"}
 		ranks := ranksOf(spec, p, &attempt, &site)
@@ -70,26 +83,52 @@ func printedRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) ([]printedRank,
 			return nil, err
 		}
 		for _, r := range ranks {
-			program := &spec.Programs[r.program]
-			set := maps.Clone(before)
-			set.setPairs(program.Env)
-			if err := r.setVariables(set); err != nil {
+			set := maps.Clone(environs[r.program])
+			if err := r.setVariables(set, environs[r.program]); err != nil {
 				return nil, err
 			}
 			maps.DeleteFunc(set, func(name, value string) bool {
-				_, asked := program.Env.LookupEnv(name)
+				_, asked := spec.Programs[r.program].Env.LookupEnv(name)
 				return !asked && before[name] == value
 			})
-			cpus := "any"
-			if mask := masks[r.local]; mask != nil {
-				cpus = devices.FormatCPUList(mask)
-			}
-			printed[r.rank] = printedRank{set: set, cells: []string{
-				strconv.Itoa(r.rank), r.host(), strconv.Itoa(r.local), r.describeDevice(), cpus, r.describeCommand(),
-			}}
+			v.addVariables(r.rank, set)
+			v.rows[r.rank] = fmt.Sprintf("%d\t%s\t%d\t%s\t%s\t%s", r.rank, r.host(), r.local, r.describeDevice(),
+				cmp.Or(devices.FormatCPUList(masks[r.local]), "any"), quoteAll(r.arguments(&commands[r.program])))
 		}
 	}
-	return printed, nil
+	return v, nil
+}
+
+// addVariables is called for rank 0 first.
+func (v *preview) addVariables(rank int, set variables) {
+	if rank < shownRanks || rank == len(v.rows)-1 {
+		v.samples[rank] = set
+	}
+	first := v.samples[0]
+	for _, some := range []variables{first, set} {
+		for name := range some {
+			v.differs[name] = v.differs[name] || set[name] != first[name]
+		}
+	}
+}
+
+// describeValues gives one value if all ranks have it, else a list with a gap before the last.
+func (v *preview) describeValues(name string) string {
+	if !v.differs[name] {
+		return quote(v.samples[0][name])
+	}
+	var values []string
+	for _, rank := range slices.Sorted(maps.Keys(v.samples)) {
+		if rank > shownRanks {
+			values = append(values, "...")
+		}
+		if value, set := v.samples[rank][name]; set {
+			values = append(values, quote(value))
+		} else {
+			values = append(values, "-")
+		}
+	}
+	return strings.Join(values, " ")
 }
 
 func (r *rank) describeDevice() string {
@@ -99,20 +138,6 @@ func (r *rank) describeDevice() string {
 	found := r.devices()
 	device := found.List[r.device()]
 	return fmt.Sprintf("%s (%s)", device.ID, cmp.Or(device.Model, found.Vendor))
-}
-
-// describeCommand shows the command as typed if the program is on other nodes only.
-func (r *rank) describeCommand() string {
-	program := &r.spec.Programs[r.program]
-	found, err := resolve(r.spec, program, parseVariables(slices.Concat(r.spec.Environ, program.Env)))
-	if err != nil {
-		found = command{head: program.Args[:1], rest: program.Args[1:]}
-	}
-	words := r.arguments(&found)
-	for i, word := range words {
-		words[i] = quote(word)
-	}
-	return strings.Join(words, " ")
 }
 
 func describeBackend(p *job.Plan) string {
@@ -137,24 +162,12 @@ func describeMPI(p *job.Plan) string {
 	return "none"
 }
 
-// describeValues gives one value if all ranks have it, else a list with a gap in the middle.
-func describeValues(name string, ranks []printedRank) string {
-	const shown = 8
-	values := make([]string, len(ranks))
-	for i, r := range ranks {
-		if value, set := r.set[name]; set {
-			values[i] = quote(value)
-		} else {
-			values[i] = "-"
-		}
+func quoteAll(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = quote(word)
 	}
-	switch {
-	case !slices.ContainsFunc(values, func(value string) bool { return value != values[0] }):
-		return values[0]
-	case len(values) > shown+1:
-		values = append(values[:shown:shown], "...", values[len(values)-1])
-	}
-	return strings.Join(values, " ")
+	return strings.Join(quoted, " ")
 }
 
 // quote makes one word of any text, on one line, as bash would read it.

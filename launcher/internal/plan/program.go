@@ -124,6 +124,10 @@ func (f finder) executable(name string) (string, error) {
 	switch {
 	case refused != nil:
 		return "", refused
+	case strings.Contains(name, " "):
+		return "", job.Errorf(job.ExitNotFound, "%q: not found: give the program and its arguments as separate words, or after sh -c", name)
+	case name == "help" || name == "version":
+		return "", job.Errorf(job.ExitNotFound, "%s: not found: did you mean --%[1]s?", name)
 	case strings.Contains(name, "/"):
 		return "", job.Errorf(job.ExitNotFound, "%s: not found (no such file from %s): check the path", name, f.dir)
 	case strings.Contains(name, "="):
