@@ -18,8 +18,11 @@ var update = goflag.Bool("update", false, "rewrite the tables of flags in docs/"
 
 func code(text string) string { return "`" + strings.ReplaceAll(text, "|", `\|`) + "`" }
 
-// prose sets flags and variables in a help text as code.
+// prose sets commands, flags and variables in a help text as code.
 func prose(help string) string {
+	if parts := regexp.MustCompile(`^(as |[^:]*: |use )((?:gorun )?-[^ ,]+(?: [^,]+)?)$`).FindStringSubmatch(help); parts != nil {
+		return parts[1] + code(parts[2])
+	}
 	return regexp.MustCompile(`(^|[ (])(--?[a-zA-Z][\w=-]*|\$\{\w+\}|%[a-z]|[A-Z]+_[A-Z_]+)`).ReplaceAllString(help, "$1`$2`")
 }
 

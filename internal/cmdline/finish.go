@@ -68,7 +68,9 @@ func (p *parser) finishLayout() error {
 	spec, layout := &p.spec, &p.spec.Layout
 	total := 0
 	for _, program := range spec.Programs {
-		total += program.Ranks
+		if total += program.Ranks; program.Ranks == 0 && len(spec.Programs) > 1 && layout.PerNode > 0 {
+			return job.Usagef("%s needs -np: the ranks a node are those of all the job's programs", program.Args[0])
+		}
 	}
 	if total > job.MaxRanks {
 		return job.Usagef("%d ranks are too many: the limit is %d", total, job.MaxRanks)

@@ -86,14 +86,14 @@ func hydraFlags() []flag {
 		flags = append(flags,
 			flag{peers: hydra, names: scope.prefix, args: "NAME VALUE", help: "set a variable for " + scope.whom,
 				set: func(p *parser, v []string) error { return scope.section(p).setVariable(v[0], v[1]) }},
-			flag{peers: hydra, names: scope.prefix + "list", args: "NAME,...", help: "pass only these of the inherited variables to " + scope.whom,
+			flag{peers: hydra, names: scope.prefix + "list", args: "NAME,...", help: "send only these variables to other nodes, for " + scope.whom,
 				set: one(func(p *parser, list string) error {
 					scope.section(p).Bare = true
 					return p.exportList(scope.section(p), list, ",")
 				})},
-			flag{peers: hydra, names: scope.prefix + "none", help: "pass no inherited variable to " + scope.whom,
+			flag{peers: hydra, names: scope.prefix + "none", help: "send no variable to other nodes, for " + scope.whom,
 				set: turnOn(func(p *parser) *bool { return &scope.section(p).Bare })},
-			flag{peers: hydra, names: scope.prefix + "all", help: "pass every inherited variable to " + scope.whom + ", which is the default",
+			flag{peers: hydra, names: scope.prefix + "all", help: "send every variable to other nodes, for " + scope.whom + ", which is the default",
 				set: do(func(p *parser) { scope.section(p).Bare = false })})
 	}
 	return append(flags,

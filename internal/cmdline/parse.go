@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,6 +48,8 @@ type parser struct {
 	common, current section
 	// hostsOf holds each finished program's own -H values.
 	hostsOf [][]string
+	// firstLayout is the layout as of the first program.
+	firstLayout job.Layout
 
 	noPython, runPath, module bool
 	bindingGiven              bool
@@ -233,6 +236,11 @@ func (p *parser) addProgram(command []string) error {
 		return job.Usagef("no program to run: write gorun [flags] PROGRAM [ARGS...], or see gorun --help")
 	case p.module && p.noPython:
 		return job.Usagef("-m runs a Python module, so it cannot go with --no-python")
+	}
+	if len(p.spec.Programs) == 0 {
+		p.firstLayout = p.spec.Layout
+	} else if !reflect.DeepEqual(p.firstLayout, p.spec.Layout) {
+		return job.Usagef("%s cannot have a mapping or binding of its own: give -N, --map-by and --bind-to once, before the first program", command[0])
 	}
 	own, common := &p.current, &p.common
 	program := job.Program{

@@ -178,6 +178,8 @@ func TestMistakes(t *testing.T) {
 		"mpirun --mca rmaps seq a":               "--mca rmaps seq: this key is for Open MPI's own launcher",
 		"mpirun --mca btl":                       "--mca needs KEY VALUE",
 		"mpirun -H a,b -np 2 x : -H c y":         "needs one host for each",
+		"mpirun -N 1 a : -N 2 b":                 "b cannot have a mapping or binding of its own",
+		"mpirun -N 2 a : -np 1 b":                "a needs -np",
 		"mpirun --stdin all a":                   "gorun bcast",
 		"torchrun -H a a":                        "torchrun starts nothing on other hosts",
 		"torchrun --rdzv-backend etcd-v2 a":      "etcd is not supported",

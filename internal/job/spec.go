@@ -78,7 +78,7 @@ type Program struct {
 	Env Strings
 	// Path holds folders that are searched for the program before PATH.
 	Path Text
-	// Bare withholds Spec.Environ from the ranks.
+	// Bare gives the ranks their node's own environment in place of Spec.Environ.
 	Bare bool
 }
 

@@ -121,7 +121,7 @@ var (
 const varToken = "GORUN_TOKEN"
 
 // inherited returns what ranks on this host take over from the user's
-// environment. If bare, that is only what describes the host.
+// environment. If bare, nothing travels: as under Hydra, they get the node's own.
 func inherited(spec *job.Spec, hostname string, bare bool) variables {
 	v, own := parseVariables(spec.Environ), parseVariables(os.Environ())
 	if spec.Origin != "" && spec.Origin != hostname {
@@ -136,7 +136,7 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 		}
 	}
 	if bare {
-		maps.DeleteFunc(v, func(name, _ string) bool { return !perHost.has(name) && !hostFirst.has(name) })
+		v = own
 	}
 	if v["OMPI_MCA_orte_hnp_uri"] != "" || v["PRTE_LAUNCHED"] != "" || v["PMIX_NAMESPACE"] != "" {
 		v.drop(outerOpenMPI)
