@@ -17,10 +17,11 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 )
 
 // NodeAgentCommand is the first argument of the process that runs a node's ranks.
-const NodeAgentCommand = fleet.AgentCommand
+const NodeAgentCommand = spawn.Command
 
 // readerPatience is how long a job that is wanted gone waits for the reader of its output.
 const readerPatience = time.Second
@@ -102,6 +103,10 @@ func flush(console *output.Console, watcher *signals.Watcher, hurried bool) erro
 		}
 	}
 }
+
+// Release ends the agent that may have been started ahead of need, if no job has
+// used it. A program calls it before it exits.
+func Release() { spawn.Discard() }
 
 // RunAgent serves the coordinator at the other end of stream, which has started
 // this process on another node. It returns when nothing of the job is left here.

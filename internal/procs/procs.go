@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Command describes a child.
+// Command describes a child. It leads a new session, and the kernel kills it if this process dies.
 type Command struct {
 	// Path is the executable; it is not looked up. Args includes the program's name.
 	Path string
@@ -31,11 +31,6 @@ type Command struct {
 	Files []*os.File
 	// CPUs, if not empty, is the child's affinity.
 	CPUs []int
-	// Terminal keeps the child in this session, so that it can open /dev/tty.
-	// It then leads a new process group; otherwise it leads a new session.
-	Terminal bool
-	// Outlive lets the child survive this process. Otherwise the kernel kills it then.
-	Outlive bool
 	// OnExit, if set, is called once before Done is closed, perhaps before
 	// Start returns. Calls come in the order of the exits and must not block.
 	OnExit func(Exit)
@@ -114,13 +109,10 @@ func Start(c Command) (*Process, error) {
 	}
 	attr := &syscall.ProcAttr{
 		Dir: c.Dir, Env: c.Env, Files: make([]uintptr, max(3, len(c.Files))),
-		Sys: &syscall.SysProcAttr{Setsid: !c.Terminal, Setpgid: c.Terminal},
+		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	if c.Env == nil {
 		attr.Env = os.Environ()
-	}
-	if !c.Outlive {
-		attr.Sys.Pdeathsig = syscall.SIGKILL
 	}
 	for fd := range attr.Files {
 		switch {
@@ -136,11 +128,7 @@ func Start(c Command) (*Process, error) {
 	}
 	p := &Process{onExit: c.OnExit, done: make(chan struct{})}
 	children.expect()
-	if fork := func() { p.PID, err = forkOnCPUs(c, attr) }; c.Outlive && len(c.CPUs) == 0 {
-		fork()
-	} else {
-		OnForkingThread(fork)
-	}
+	OnForkingThread(func() { p.PID, err = forkOnCPUs(c, attr) })
 	runtime.KeepAlive(c.Files)
 	if err != nil {
 		children.admit(nil)
@@ -148,6 +136,14 @@ func Start(c Command) (*Process, error) {
 	}
 	children.admit(p)
 	return p, nil
+}
+
+// Watch takes over the waiting for a child that was started otherwise, in a process that has not called [ReapAll].
+func Watch(pid int) *Process {
+	p := &Process{PID: pid, done: make(chan struct{})}
+	children.expect()
+	children.admit(p)
+	return p
 }
 
 // forkOnCPUs lends the calling thread's affinity to the child, which is thus

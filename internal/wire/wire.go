@@ -35,6 +35,8 @@ type Frame struct {
 	Payload []byte
 	// Files travel over Unix sockets only. The receiver closes them.
 	Files []*os.File
+
+	memory *buffer
 }
 
 // Decode reads the frame's body into v. An empty body leaves v as it is.
@@ -76,8 +78,9 @@ func (c *Conn) Send(f Frame, body any) error {
 	if size := len(f.Body) + len(f.Payload); size > MaxFrame || len(f.Type) > math.MaxUint8 {
 		return fmt.Errorf("%q message of %d bytes is over the limit of %d", f.Type, size, MaxFrame)
 	}
-	data := make([]byte, 0, headerSize+len(f.Type)+len(f.Body)+len(f.Payload))
-	data = append(data, byte(len(f.Type)), byte(len(f.Files)))
+	memory := newBuffer(headerSize + len(f.Type) + len(f.Body) + len(f.Payload))
+	defer memory.recycle()
+	data := append(memory.data[:0], byte(len(f.Type)), byte(len(f.Files)))
 	data = binary.LittleEndian.AppendUint16(data, magic)
 	data = binary.LittleEndian.AppendUint32(data, f.ID)
 	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Body)))
@@ -111,7 +114,8 @@ func (c *Conn) Receive() (Frame, error) {
 	if end-typeEnd > c.Limit {
 		return Frame{}, fmt.Errorf("frame of %d bytes is over the limit of %d", end-typeEnd, c.Limit)
 	}
-	data := make([]byte, end)
+	memory := newBuffer(end)
+	data := memory.data[:end:end]
 	if _, err := io.ReadFull(c.reader, data); err != nil {
 		if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
@@ -123,6 +127,7 @@ func (c *Conn) Receive() (Frame, error) {
 		ID:      binary.LittleEndian.Uint32(header[4:]),
 		Body:    data[typeEnd:bodyEnd:bodyEnd],
 		Payload: data[bodyEnd:],
+		memory:  memory,
 	}
 	if fileCount > 0 && c.files != nil {
 		f.Files = c.files.TakeFiles(fileCount)

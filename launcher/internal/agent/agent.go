@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -20,11 +21,11 @@ import (
 	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/internal/procs"
 	"github.com/gorun-hpc/gorun/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 )
 
 // killPatience is how long killed processes get to vanish.
@@ -43,18 +44,23 @@ type agent struct {
 	found     job.Survey
 }
 
-// Serve is the life of a process that [fleet.StartLocal] has started, with the given argument.
+// Serve is the life of a process that [spawn.Start] has started, with the given argument.
 func Serve(ctx context.Context, argument string) error {
 	stream, err := openStream(argument)
 	if err != nil {
-		return job.Usagef("%s is started by gorun itself", fleet.AgentCommand)
+		return job.Usagef("%s is started by gorun itself", spawn.Command)
 	}
 	if err := procs.ReapAll(); err != nil {
 		return err
 	}
+	// A thread that forks keeps its share of the scheduler until the child's exec.
+	runtime.GOMAXPROCS(starters() + 1)
 	a := &agent{peer: relay.NewPeer(stream)}
-	go a.reportSignals()
 	go relay.WarmUp()
+	// Ranks must not inherit a SIGINT that a shell's & has set to be ignored, so this comes first.
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, signals.Stops()...)
+	go a.reportSignals(received)
 	var malformed error
 	_ = a.peer.Serve(relay.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
@@ -86,10 +92,8 @@ func openStream(number string) (*os.File, error) {
 }
 
 // reportSignals leaves a signal to the agent's parent, since schedulers send it to both.
-func (a *agent) reportSignals() {
+func (a *agent) reportSignals(received <-chan os.Signal) {
 	_ = os.WriteFile("/proc/self/comm", []byte("gorun"), 0) // else ps would show "exe"
-	received := make(chan os.Signal, 1)
-	signal.Notify(received, signals.Stops()...)
 	for number := range received {
 		a.peer.Send(relay.TypeLeaving, number)
 	}

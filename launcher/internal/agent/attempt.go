@@ -22,8 +22,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
-// maxStarters bounds the ranks that start at once. A start mostly waits for the child's exec.
-const maxStarters = 8
+// starters returns how many ranks start at once. A start mostly waits for the child's exec.
+func starters() int { return min(runtime.NumCPU()+1, 8) }
 
 // attempt is one start of the node's ranks.
 type attempt struct {
@@ -80,7 +80,7 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 		t.fail(err)
 	}
 	var next atomic.Int32
-	for range min(len(t.ranks), runtime.GOMAXPROCS(0), maxStarters) {
+	for range min(len(t.ranks), starters()) {
 		t.starting.Go(func() {
 			procs.OnForkingThread(func() {
 				for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {

@@ -2,33 +2,17 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 )
-
-// AgentCommand is the hidden subcommand that runs a node's agent. Its argument is the descriptor of its stream.
-const AgentCommand = "node-agent"
-
-// agentDescriptor returns a high number. That leaves the user's descriptors to the
-// ranks, and has the kernel size the agent's table before it has threads: afterwards,
-// each doubling waits for an RCU grace period, which is longer than a whole launch.
-func agentDescriptor() int {
-	const wanted, spare = 512, 8
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < wanted+spare {
-		return max(int(limit.Cur)-spare, 3)
-	}
-	return wanted
-}
 
 // agentPatience is how long an agent may take to kill its ranks and exit once its stream has closed.
 const agentPatience = 3 * time.Second
@@ -37,32 +21,19 @@ const agentPatience = 3 * time.Second
 // guardian: if the agent does not end in good order, closing the node's stream
 // kills all that it left behind. The agent does the same for this process.
 func StartLocal(host job.Host) (*Node, error) {
-	// In `gorun prog > >(tee log)`, tee is already gorun's child.
-	var inherited []int
-	for _, info := range procs.Descendants() {
-		inherited = append(inherited, info.PID)
-	}
-	if err := procs.Adopt(); err != nil {
-		return nil, err
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	agent, err := spawn.Start()
 	if err != nil {
-		return nil, fmt.Errorf("connect to the agent: %w", err)
-	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "agent"), os.NewFile(uintptr(pair[1]), "guardian")
-	defer theirs.Close()
-	fd := agentDescriptor()
-	files := make([]*os.File, fd+1)
-	files[0], files[2], files[fd] = os.Stdin, os.Stderr, theirs
-	// /proc/self/exe is this very program even if a new version has been installed since.
-	agent, err := procs.Start(procs.Command{
-		Path: "/proc/self/exe", Args: []string{"gorun", AgentCommand, strconv.Itoa(fd)}, Files: files, Outlive: true,
-	})
-	if err != nil {
-		_ = ours.Close()
 		return nil, fmt.Errorf("start the agent (is /proc mounted?): %w", err)
 	}
-	return &Node{Host: host, Local: true, Stream: &guardedStream{File: ours, agent: agent, spare: inherited}}, nil
+	// In `gorun prog > >(tee log)`, tee is already gorun's child.
+	stream := &guardedStream{File: agent.Stream, agent: procs.Watch(agent.PID)}
+	for _, info := range procs.Descendants(agent.PID) {
+		stream.spare = append(stream.spare, info.PID)
+	}
+	if err := procs.Adopt(); err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	return &Node{Host: host, Local: true, Stream: stream}, nil
 }
 
 // guardedStream is the stream to a child agent.

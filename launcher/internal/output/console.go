@@ -37,6 +37,8 @@ type Chunk struct {
 	Data    []byte
 	// OpenTag is the tag of the line that Data leaves unfinished, if any.
 	OpenTag string
+	// Release, if not nil, is called once Data is no longer needed.
+	Release func()
 }
 
 // Console owns gorun's stdout and stderr. None of its methods blocks.
@@ -158,7 +160,9 @@ func (c *Console) NewFeed(written func(Channel, int)) *Feed {
 				s.flush()
 				return
 			}
-			s.feed(chunk.Data)
+			if s.feed(chunk.Data); chunk.Release != nil {
+				chunk.Release()
+			}
 			s.merger.mu.Lock()
 			if len(chunk.OpenTag) > 0 || s.merger.holder != s {
 				s.openTag = chunk.OpenTag

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,11 @@ const (
 	// that writes one line at a time then wakes the agent once for many lines.
 	trickle = 2048
 	pace    = time.Millisecond
+	// A pipe that has carried busyAfter bytes is enlarged, so that it can be left to fill
+	// until half a buffer is there. Few are, as the kernel limits each user's pipe memory.
+	busyAfter     = 256 << 10
+	largePipe     = 512 << 10
+	maxLargePipes = 16
 	// drainLimit ends the last reading of a pipe that an outsider keeps filling. No pipe holds more by default.
 	drainLimit = 1 << 20
 )
@@ -26,6 +32,9 @@ type pipe struct {
 	terminal bool
 	sinks    fanOut
 	busy     bool // a goroutine reads it; guarded by the poller's lock
+
+	carried int
+	large   bool
 }
 
 // openPair returns the two ends of a stream: a pseudo-terminal if one is wanted
@@ -86,6 +95,7 @@ type poller struct {
 	epoll    *os.File
 	draining chan struct{}
 	readers  sync.WaitGroup
+	enlarged atomic.Int32
 
 	mu    sync.Mutex
 	pipes map[int32]*pipe
@@ -157,7 +167,7 @@ func (p *poller) read(pipe *pipe) {
 		switch {
 		case last && n > 0:
 			budget -= n
-		case n >= trickle || errors.Is(err, unix.EINTR):
+		case n > 0 && p.plentiful(pipe, n) || errors.Is(err, unix.EINTR):
 		case n > 0:
 			select {
 			case <-time.After(pace):
@@ -176,6 +186,16 @@ func (p *poller) read(pipe *pipe) {
 	delete(p.pipes, int32(pipe.fd))
 	p.mu.Unlock()
 	_ = unix.Close(pipe.fd) // only read from
+}
+
+// plentiful reports whether a read of n bytes should be followed by the next at once.
+func (p *poller) plentiful(pipe *pipe, n int) bool {
+	if pipe.carried < busyAfter && pipe.carried+n >= busyAfter && !pipe.terminal && p.enlarged.Add(1) <= maxLargePipes {
+		_, err := unix.FcntlInt(uintptr(pipe.fd), unix.F_SETPIPE_SZ, largePipe)
+		pipe.large = err == nil
+	}
+	pipe.carried += n
+	return n >= readSize/2 || n >= trickle && !pipe.large
 }
 
 func (pipe *pipe) readOnce() (int, error) {

@@ -197,6 +197,6 @@ func (p *Peer) Feed(console *output.Console) *output.Feed {
 // Print gives an output frame to feed.
 func Print(feed *output.Feed, f wire.Frame) error {
 	return Handle(f, func(openTag string) {
-		feed.Put(output.Chunk{Channel: output.Channel(f.ID), Data: f.Payload, OpenTag: openTag})
+		feed.Put(output.Chunk{Channel: output.Channel(f.ID), Data: f.Payload, OpenTag: openTag, Release: f.Recycle})
 	})
 }

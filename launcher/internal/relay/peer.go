@@ -59,7 +59,11 @@ func (l *listener) Read(p []byte) (int, error) {
 func NewPeer(stream io.ReadWriteCloser) *Peer {
 	p := &Peer{stream: &listener{ReadWriteCloser: stream}, closed: make(chan struct{}), served: make(chan struct{})}
 	p.conn = wire.NewConn(p.stream)
-	p.outbox = queue.New(func(o outgoing) { p.SendNow(o.frame, o.body) })
+	p.outbox = queue.New(func(o outgoing) {
+		if p.SendNow(o.frame, o.body); o.frame.Type == TypeOutput { // a guardian has passed it on
+			o.frame.Recycle()
+		}
+	})
 	return p
 }
 
