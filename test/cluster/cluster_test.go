@@ -27,7 +27,7 @@ import (
 const (
 	bed = "../bed/bed"
 	// Nodes n1 to n3 are for all; each case that cuts a cable has one of the rest to itself.
-	nodes = "6"
+	nodes = "7"
 	// missingStatus is how a case says that a peer is missing. Its output names the peer.
 	missingStatus = 77
 	caseTimeout   = 2 * time.Minute

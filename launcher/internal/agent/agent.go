@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -110,7 +111,8 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		}
 		a.surveying.Lock()
 		defer a.surveying.Unlock()
-		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) {
+		// The job's ID becomes part of paths, and without a token anyone may be the coordinator.
+		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) || strings.ContainsAny(start.Attempt.JobID, "./") {
 			return errors.New("the coordinator's start message does not fit this node")
 		}
 		a.attempt = startAttempt(a, &start)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -37,8 +38,16 @@ type srunStarter struct {
 type step struct {
 	process *procs.Process
 	silent  chan struct{}
-	// absent counts the agents that have yet to come.
-	absent atomic.Int64
+	// unfinished counts the agents that have yet to close their links.
+	unfinished atomic.Int64
+}
+
+// linkEnded notes the error that ended an agent's link, and words it.
+func (st *step) linkEnded(err error) error {
+	if !errors.Is(err, net.ErrClosed) {
+		st.unfinished.Add(-1)
+	}
+	return explainLink(err)
 }
 
 func newSrunStarter(spec *job.Spec) (*srunStarter, error) {
@@ -61,11 +70,8 @@ var taskEnded = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
 
 func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report func(arrival)) error {
 	st := &step{silent: make(chan struct{})}
-	st.absent.Store(int64(len(wanted)))
-	o, err := s.listen(ctx, wanted, func(a arrival) {
-		st.absent.Add(-1)
-		report(a)
-	})
+	st.unfinished.Store(int64(len(wanted)))
+	o, err := s.listen(ctx, st, wanted, report)
 	if err != nil {
 		return err
 	}
@@ -107,7 +113,7 @@ func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report f
 }
 
 // listen admits each wanted host once, until ctx ends. It returns the agents' orders.
-func (s *srunStarter) listen(ctx context.Context, wanted []job.Host, report func(arrival)) (orders, error) {
+func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, report func(arrival)) (orders, error) {
 	o := orders{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
 	key, err := link.NewKey(o.Secret)
 	if err != nil {
@@ -124,7 +130,7 @@ func (s *srunStarter) listen(ctx context.Context, wanted []job.Host, report func
 		agent := newStream(conn)
 		if agent.receive(&g) == nil {
 			if i, ok := awaited.LoadAndDelete(g.Name); ok {
-				agent.explain = explainLink
+				agent.explain = st.linkEnded
 				report(arrival{index: i.(int), member: newMember(fleet.Node{Host: wanted[i.(int)], Stream: agent}, g)})
 				return
 			}
@@ -182,15 +188,15 @@ func srunEnviron(environ []string) []string {
 
 func (s *srunStarter) close() {
 	for _, st := range s.steps {
-		if st.absent.Load() == 0 {
+		if st.unfinished.Load() <= 0 {
 			select {
 			case <-st.process.Done():
-			case <-time.After(exitPatience):
+			case <-time.After(epilogPatience):
 			}
 		}
 		// On SIGTERM srun has Slurm end the step.
 		st.process.Signal(syscall.SIGTERM)
-		dismiss(st.process, time.Second)
+		dismiss(st.process, exitPatience)
 		awaitMessages(st.silent)
 	}
 }

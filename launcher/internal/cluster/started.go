@@ -21,8 +21,11 @@ const (
 	startTimeout = 10 * time.Minute
 	// quietWait is how long gorun waits for nodes before it says so.
 	quietWait = 15 * time.Second
-	// exitPatience is how long ssh and srun may outlast their agents' streams.
-	exitPatience = 4 * time.Second
+	// exitPatience is how long ssh and srun may outlast their agents' streams. On
+	// a node that is cut off they never end, and the job's summary waits this long.
+	exitPatience = time.Second
+	// epilogPatience takes its place for a step whose agents have all left in good order.
+	epilogPatience = 10 * time.Second
 )
 
 // starter is a way to start agents.

@@ -51,6 +51,16 @@ test_rank_that_leaves_a_collective_is_blamed() {
 	says err 'rank 2 .*n2.*status 3'
 }
 
+test_node_killed_amid_collectives() {
+	start job gorun -H n1:2,n2:1 sh -c 'echo $PPID >agent.$RANK; "$0" -rounds 1 -steps 1; echo $$ >pid.$RANK; exec "$0" -rounds 1000000' "${SUITE[0]}"
+	await written pid.0 pid.1 pid.2
+	sleep 0.5
+	kill_node 2
+	ends job 125
+	says err.job 'host n2 was lost'
+	gone pid.*
+}
+
 test_watchdog_names_a_remote_straggler() {
 	run 124 gorun -H n1:1,n2:1 --collective-timeout 2 sh -c '[ $RANK = 1 ] && exec sleep 300; exec gorun barrier'
 	says err 'rank 1'

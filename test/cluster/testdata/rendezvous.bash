@@ -133,10 +133,7 @@ test_link_cut() {
 	start a on n1 "${C10D[@]}" sh -c "$PARK"
 	start b on n5 "${C10D[@]}" sh -c "$PARK"
 	await written pid.0 pid.1
-	cable n5 cut
-	local began=$SECONDS
-	await grep -q n5 err.a
-	((SECONDS - began <= 15)) || fail "n5 was named after $((SECONDS - began)) s"
+	cut_off n5 err.a
 	ends a 125
 	ends b 125
 	gone pid.*

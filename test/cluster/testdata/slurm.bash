@@ -107,6 +107,15 @@ test_node_killed_and_restarted() {
 	kill "$(<pid.child1)" 2>/dev/null || true
 }
 
+test_link_cut() {
+	start job salloc --quiet --nodelist n1,n7 --nodes 2 gorun -np 2 sh -c "$PARK"
+	await written pid.0 pid.1
+	cut_off n7 err.job
+	await gone pid.* agent.*
+	cable n7 mend # for Slurm to end the job
+	ends job 125
+}
+
 test_launcher_killed() {
 	start job "${SALLOC[@]}" sh -c 'gorun -np 2 sh -c "$0" & echo $! >launcher; until [ -e over ]; do sleep .1; done' "$PARK"
 	await written pid.0 pid.1 launcher

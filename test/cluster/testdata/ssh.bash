@@ -86,10 +86,7 @@ test_node_killed() {
 test_link_cut() {
 	start job gorun -H n1,n4 sh -c "$PARK"
 	await written pid.0 pid.1
-	cable n4 cut
-	local began=$SECONDS
-	await grep -q n4 err.job
-	((SECONDS - began <= 15)) || fail "n4 was named after $((SECONDS - began)) s"
+	cut_off n4 err.job
 	ends job 125
 	await gone pid.* agent.*
 }
@@ -105,8 +102,10 @@ test_status_on_any_node() {
 	start job gorun -H n2,n3 sh -c 'echo $GORUN_JOB_ID >id.$RANK; '"$PARK"
 	await written pid.0 pid.1
 	run 0 on n3 gorun status "$(<id.1)"
-	says out "n2.*$(<pid.0)|$(<pid.0).*n2"
-	says out "n3.*$(<pid.1)|$(<pid.1).*n3"
+	says out "n2 +$(<pid.0)"
+	says out "n3 +$(<pid.1)"
+	run 0 gorun status "$(<id.1)"
+	says out "n3 +$(<pid.1)"
 	kill -INT "${pid_of[job]}"
 	ends job 130
 }
