@@ -26,11 +26,14 @@ type Device struct {
 
 func (d *Device) check(step string, code C.int) error { return d.Runtime.check(step, code) }
 
+// Native returns the gpu_device of calls.h, for C code that calls gpu_enter itself. It is never freed.
+func (d *Device) Native() unsafe.Pointer { return unsafe.Pointer(d.c) }
+
 // Thread is what a thread had current before [Device.Enter].
 type Thread struct{ c C.gpu_thread }
 
 // Enter pins the goroutine to its thread and makes the device current there,
-// for calls into another library such as NCCL. Use it as defer d.Leave(d.Enter()).
+// for calls into another library such as cuBLAS. Use it as defer d.Leave(d.Enter()).
 func (d *Device) Enter() Thread {
 	runtime.LockOSThread()
 	return Thread{C.gpu_enter(d.c)}

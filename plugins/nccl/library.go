@@ -65,6 +65,9 @@ func load(platform gpu.Platform) (*library, error) {
 	return lib, nil
 }
 
+// use makes device current for each later call.
+func (l *library) use(device *gpu.Device) { l.f.device = (*C.gpu_device)(device.Native()) }
+
 // versionText reads a version code, which gained a digit with 2.9.
 func versionText(code int) string {
 	major := 10000

@@ -70,6 +70,7 @@ func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Sessi
 	if err != nil {
 		return nil, err
 	}
+	lib.use(device.Device)
 	return &session{Session: device, lib: lib, host: config.Host, comms: map[backend.Comm]*communicator{}}, nil
 }
 

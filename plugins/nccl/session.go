@@ -63,7 +63,6 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.awaitRetired(ctx) // or a loop of splits would outrun the freeing
 	var id C.nccl_id
 	err := accel.ShareID(ctx, s.host, "nccl", group, unsafe.Slice((*byte)(unsafe.Pointer(&id)), unsafe.Sizeof(id)), func() error {
-		defer s.Device.Leave(s.Device.Enter())
 		return s.lib.check("make a communicator's id", C.nccl_unique_id(s.lib.f, &id))
 	})
 	if err != nil {
@@ -80,10 +79,8 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.comms[name] = c
 	s.mu.Unlock()
 
-	thread := s.Device.Enter()
 	code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
 	err = s.settle(ctx, c, "create a communicator", code)
-	s.Device.Leave(thread)
 	c.mu.Unlock()
 	if err != nil {
 		s.retire(name, true)
@@ -181,7 +178,6 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 		handle := c.handle
 		c.handle = 0
 		c.mu.Unlock()
-		defer s.Device.Leave(s.Device.Enter())
 		// Nobody waits for the result, and NCCL has logged any failure.
 		if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
 			C.nccl_abort(s.lib.f, handle)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -40,7 +41,6 @@ func (s *session) Submit(op *backend.Op) error {
 	if err := s.Err(); err != nil {
 		return err
 	}
-	defer s.Device.Leave(s.Device.Enter())
 	call := call{s.lib.f, c, op, C.nccl_handle(op.Stream)}
 	code, declared := call.enqueue()
 	if !declared {
@@ -49,7 +49,7 @@ func (s *session) Submit(op *backend.Op) error {
 	return s.settle(context.Background(), c, op.Kind.String(), code)
 }
 
-// call is one operation on its way into NCCL. Groups are per thread, so it needs a pinned goroutine.
+// call is one operation on its way into NCCL.
 type call struct {
 	f      *C.nccl_table
 	comm   *communicator
@@ -124,6 +124,8 @@ func (c call) eachShare(whole backend.Buffer, enqueue func(share backend.Buffer,
 
 // group ends the group even after a failure, which would otherwise swallow the thread's later calls.
 func (c call) group(n int, enqueue func(i int) C.int) C.int {
+	runtime.LockOSThread() // groups are per thread
+	defer runtime.UnlockOSThread()
 	failure := C.nccl_group_start(c.f)
 	if failure != 0 {
 		return failure
