@@ -20,6 +20,9 @@ type engine struct {
 	submitMu sync.Mutex
 	// eventOp is reused, under submitMu, for Record and Wait.
 	eventOp backend.Op
+	// defaultEnd, under submitMu, is the event that marks the default stream for the policy's streams.
+	defaultEnd    backend.Event
+	hasDefaultEnd bool
 
 	eventMu sync.Mutex
 	events  []backend.Event

@@ -63,12 +63,8 @@ func (k *Work) enqueue() error {
 	if err := e.err(); err != nil {
 		return err
 	}
-	if s := k.stream; !s.hasHandle {
-		handle, err := e.session.NewStream(backend.StreamConfig{Default: s.key == streamKey{}, HighPriority: s.key.kind > byPolicy})
-		if err != nil {
-			return err
-		}
-		s.handle, s.hasHandle = handle, true
+	if err := e.openStream(k.stream); err != nil {
+		return err
 	}
 	err := k.enqueueWaits()
 	if failure := k.comm.Err(); err == nil && failure != nil {
@@ -93,7 +89,40 @@ func (k *Work) refuse(err error) {
 	}
 }
 
+// openStream gives s its handle. The caller holds submitMu.
+func (e *engine) openStream(s *stream) (err error) {
+	if !s.hasHandle {
+		s.handle, err = e.session.NewStream(backend.StreamConfig{Default: s.key == streamKey{}, HighPriority: s.key.kind > byPolicy})
+		s.hasHandle = err == nil
+	}
+	return err
+}
+
+// followDefault makes the work's stream wait for the default stream's present end.
+func (k *Work) followDefault() error {
+	e, compute := k.task.engine, k.comm.world.compute
+	err := e.openStream(compute)
+	if err == nil && !e.hasDefaultEnd {
+		e.defaultEnd, err = e.takeEvent()
+		e.hasDefaultEnd = err == nil
+	}
+	if err != nil {
+		return err
+	}
+	op := &e.eventOp
+	op.Kind, op.Event, op.Stream, op.CallerStream = backend.Record, e.defaultEnd, compute.handle, false
+	if err := e.session.Submit(op); err != nil {
+		return err
+	}
+	return k.submitEvent(backend.Wait, e.defaultEnd)
+}
+
 func (k *Work) enqueueWaits() error {
+	if k.task.followsDefault {
+		if err := k.followDefault(); err != nil {
+			return err
+		}
+	}
 	for _, earlier := range k.task.after {
 		// Only this lock's holder records events, so an unfinished work's event is still its own.
 		if earlier.stream != k.stream && !earlier.reached(done) {

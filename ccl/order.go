@@ -147,7 +147,7 @@ func (s Stream) start(t *task) *Work {
 	case s.key.kind == callers && !work.onDevice:
 		t.err = refusedf("a device stream cannot order work on the host: use a numbered stream, or device memory")
 	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && work.onDevice && !t.engine.inPlugin:
-		s.compute().mark() // the program may have launched kernels on the default stream
+		t.followsDefault = true
 	}
 
 	w.mu.Lock()

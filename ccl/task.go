@@ -24,6 +24,8 @@ type task struct {
 	copiesSource bool
 	// blocking says that the caller waits for the result.
 	blocking bool
+	// followsDefault says that the task waits for kernels that the program may have launched on the default stream.
+	followsDefault bool
 	// inherited is how many of after, from the first, pass their failure on to the task.
 	inherited int
 	// holdsBlocks says that the task counts among its blocks' holds.
