@@ -17,7 +17,11 @@ import (
 // singletonGuard stops an Open MPI program that has no PMIx server, and would
 // otherwise run as many worlds of one. No component has this name, so MPI_Init
 // fails and prints it. Other MPIs ignore it.
-const singletonGuard = "OMPI_MCA_pml=gorun needs the flag --mpi pmix to run this program"
+var singletonGuard = []string{
+	"OMPI_MCA_pml=gorun needs the flag --mpi pmix to run this program",
+	// Version 4 would start a daemon to print it, and that at times loses the text.
+	"OMPI_MCA_ess_singleton_isolated=1",
+}
 
 // falloutDelay gives the failure of a rank the time to end the job before the
 // barrier that it deserted does.
@@ -55,7 +59,7 @@ func (n *Node) Prepare(rank int) (environ []string, files []*os.File, err error)
 	case !n.config.PMI: // PMIx was asked for by name
 		return nil, nil, job.Errorf(job.ExitInternal, "--mpi pmix: %w", n.mpi.pmixErr)
 	case n.job.size() > 1:
-		environ = []string{singletonGuard}
+		environ = singletonGuard
 	}
 	// PMI comes with PMIx too, or an MPICH program would run as many worlds of one.
 	variables, files, err := n.openPMI(rank)
