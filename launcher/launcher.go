@@ -48,18 +48,24 @@ func Run(ctx context.Context, spec job.Spec) error {
 		}
 		return err
 	})
-	hurried := false
+	var patience time.Duration // with the output's reader; 0 is without limit
 	switch {
 	case result == nil && nodes != nil:
+		var hurried bool
 		hurried, result = coordinator.Run(ctx, coordinator.Config{Spec: &spec, Fleet: nodes, Console: console, Signals: watcher, Log: log})
+		if hurried {
+			patience = readerPatience
+		}
 	case result == nil && upstream != nil:
 		result = agent.Guard(ctx, upstream, watcher, &agent.Own{Spec: &spec, Console: console, Log: log})
-		hurried = watcher.Stopping()
+		if watcher.Stopping() {
+			patience = max(spec.Failure.Grace, readerPatience)
+		}
 	case nodes != nil: // a signal came as it was opened
 		_ = nodes.Close()
 	}
 
-	if err := flush(console, watcher, hurried); result == nil {
+	if err := flush(console, watcher, patience); result == nil {
 		result = err
 	}
 	if result == nil {
@@ -68,7 +74,10 @@ func Run(ctx context.Context, spec job.Spec) error {
 	restoreTerminal()
 	if result.Error() != "" {
 		log.Error().Msg(result.Error())
-		_ = flush(console, watcher, hurried || watcher.Stopping()) // there is nowhere left to report to
+		if patience > 0 || watcher.Stopping() {
+			patience = readerPatience
+		}
+		_ = flush(console, watcher, patience) // there is nowhere left to report to
 	}
 	if job.ExitCode(result) == 0 {
 		return nil
@@ -77,10 +86,10 @@ func Run(ctx context.Context, spec job.Spec) error {
 }
 
 // flush waits for the reader of gorun's output, and returns an error if some of it is lost.
-func flush(console *output.Console, watcher *signals.Watcher, hurried bool) error {
+func flush(console *output.Console, watcher *signals.Watcher, patience time.Duration) error {
 	var overdue <-chan time.Time
-	if hurried {
-		overdue = time.After(readerPatience)
+	if patience > 0 {
+		overdue = time.After(patience)
 	}
 	for flushed := console.Flushed(); ; {
 		select {

@@ -43,8 +43,17 @@ func (i Info) Handles(signal syscall.Signal) bool { return i.handled>>(signal-1)
 // Signal signals the process, which may be gone by now.
 func (i Info) Signal(signal syscall.Signal) { _ = syscall.Kill(i.PID, signal) }
 
+// procIsOurs is false in a pid namespace that shows another's /proc, whose numbers would name the wrong processes.
+var procIsOurs = sync.OnceValue(func() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+})
+
 // Inspect describes a process, and reports whether it exists.
 func Inspect(pid int) (Info, bool) {
+	if !procIsOurs() {
+		return Info{}, false
+	}
 	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	if err != nil {
 		return Info{}, false

@@ -29,8 +29,8 @@ func (t *attempt) stop(signal syscall.Signal) {
 		// A rank may take long to die, as when it dumps core. That is its own doing.
 		for _, r := range t.ranks {
 			if r.process != nil && r.process.Signal(0) {
-				info, exists := procs.Inspect(r.process.PID)
-				r.stopped = exists && !info.Dying
+				info, _ := procs.Inspect(r.process.PID)
+				r.stopped = !info.Dying
 			}
 		}
 	} else if signal != syscall.SIGKILL {

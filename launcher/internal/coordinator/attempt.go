@@ -93,6 +93,10 @@ func (c *coordinator) runAttempt(t *attempt) {
 	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
 	c.center.Store(nil)
 	center.Close()
+
+	written, flushed := false, c.Console.Flushed()
+	go func() { <-flushed; c.post(func() { written = true }) }()
+	c.await(func() bool { return written || t.gaveUp })
 }
 
 // form gets the attempt's nodes from the fleet, which may wait long for them.

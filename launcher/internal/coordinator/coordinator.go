@@ -67,8 +67,8 @@ type coordinator struct {
 }
 
 // Run runs the job and closes the fleet. The error is a [job.Error] whose
-// message is the summary. Output may still be queued in the console; hurried
-// says that its reader should not be waited for.
+// message is the summary. hurried says that somebody wants the job gone, and
+// that the reader of its output has had its time.
 func Run(ctx context.Context, config Config) (hurried bool, result error) {
 	id := make([]byte, 6)
 	_, _ = rand.Read(id) // never fails
@@ -89,7 +89,6 @@ func Run(ctx context.Context, config Config) (hurried bool, result error) {
 		result = addError(result, c.trace.Close())
 	}
 	if report != nil {
-		c.awaitConsole() // the report may go there too
 		result = addError(result, c.writeReport(report, began, result))
 	}
 	c.dismissNodes(result)
@@ -157,22 +156,14 @@ func (c *coordinator) runAttempts() error {
 	return c.final
 }
 
-// announce shows a note here, after the ranks' output, and on the nodes that print their own.
+// announce shows a note here and on the nodes that print their own.
 func (c *coordinator) announce(note string) {
-	c.awaitConsole()
 	c.Log.Warn().Msg(note)
 	for _, n := range c.nodes {
 		if n.Independent {
 			n.peer.Send(relay.TypeNote, note)
 		}
 	}
-}
-
-// awaitConsole waits until the output so far has been written, unless the job is wanted gone.
-func (c *coordinator) awaitConsole() {
-	flushed, done := false, c.Console.Flushed()
-	go func() { <-done; c.post(func() { flushed = true }) }()
-	c.await(func() bool { return flushed || c.hurried })
 }
 
 // post has the coordinator's goroutine run event. It never blocks.
