@@ -80,9 +80,8 @@ type ledger struct {
 	next, room uint64
 }
 
-const cell = 16 // the size of each part of an entry
-
-var _, _ = [cell]byte([unsafe.Sizeof(signature{})]byte{}), [cell]byte([unsafe.Sizeof(pairEntry{})]byte{})
+// cell is the size of each part of an entry.
+const cell = int(max(unsafe.Sizeof(signature{}), unsafe.Sizeof(pairEntry{})))
 
 func entrySize(members int) int { return cell * (1 + members + members*members) }
 
