@@ -53,7 +53,7 @@ func TestChoose(t *testing.T) {
 		{allocation, func(s *job.Spec) { s.Nodes.Rsh = "ssh" }, "ssh, by SLURM_JOB_NODELIST"},
 		{allocation + insideRank, plain, "local"},
 		{allocation, torchrun(0, -1, "", ""), "local"},
-		{stepTask, mpirun, "rendezvous, by SLURM_STEP_NODELIST, at n1:2"},
+		{stepTask, mpirun, "rendezvous, by SLURM_STEP_NODELIST, at n1:16560, as node 1 [n1:0 n2:0]"},
 		{stepTask + insideRank, plain, "local"},
 		{stepTask + "SLURM_STEP_ID=4294967290", plain, "srun"},
 		{stepTask + "SLURM_PTY_PORT=1", plain, "srun"},
