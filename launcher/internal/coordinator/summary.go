@@ -117,6 +117,8 @@ func hint(r *rank) string {
 	switch {
 	case mentions("out of memory", "memoryerror", "bad_alloc", "cannot allocate memory"):
 		return "the rank ran out of memory: lower the batch size, or the number of ranks on a node or device"
+	case mentions("mca_pml_base_open() failed", "on ompi_pml failed"):
+		return "if this is an Open MPI program behind a script or mpi4py, add --mpi pmix"
 	case mentions("eaddrinuse", "address already in use"):
 		return "another process has the port; without --master-port, gorun picks a free one"
 	}
