@@ -2,7 +2,8 @@
 
 GO ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-GO_BUILD = $(GO) build -trimpath -ldflags '-s -w -X github.com/gorun-hpc/gorun/internal/version.Version=$(VERSION)'
+GO_LDFLAGS = -s -w -X github.com/gorun-hpc/gorun/internal/version.Version=$(VERSION)
+GO_BUILD = $(GO) build -trimpath -ldflags '$(GO_LDFLAGS)'
 STRICT_CFLAGS = -O2 -Wall -Wextra -Werror
 
 # Programs without cgo are static and need no C library on the nodes.

@@ -4,51 +4,26 @@ import (
 	"cmp"
 	"unsafe"
 
+	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
-
-// shape says how a kind of collective uses its buffers.
-type shape struct {
-	// dstAll and srcAll say that the buffer holds a share for each rank, not one.
-	dstAll, srcAll bool
-	// dstAtRoot and srcAtRoot say that only the root uses the buffer.
-	dstAtRoot, srcAtRoot bool
-	rooted, uneven       bool
-}
-
-var shapes = [...]shape{
-	backend.AllReduce:      {},
-	backend.Reduce:         {dstAtRoot: true, rooted: true},
-	backend.Broadcast:      {rooted: true},
-	backend.AllGather:      {dstAll: true},
-	backend.Gather:         {dstAll: true, dstAtRoot: true, rooted: true},
-	backend.Scatter:        {srcAll: true, srcAtRoot: true, rooted: true},
-	backend.ReduceScatter:  {srcAll: true},
-	backend.AllToAll:       {dstAll: true, srcAll: true},
-	backend.AllGatherV:     {dstAll: true, uneven: true},
-	backend.GatherV:        {dstAll: true, dstAtRoot: true, rooted: true, uneven: true},
-	backend.ScatterV:       {srcAll: true, srcAtRoot: true, rooted: true, uneven: true},
-	backend.ReduceScatterV: {srcAll: true, uneven: true},
-	backend.AllToAllV:      {dstAll: true, srcAll: true, uneven: true},
-	backend.Barrier:        {},
-}
 
 // collective returns the task for a collective, with its err set if the arguments are bad.
 func (c *Comm) collective(kind backend.Kind, dst, src *Buffer, r Reduction, root int, counts, srcCounts []int) *task {
 	t := c.newTask(kind)
-	op, s := &t.op, &shapes[kind]
+	op, s := &t.op, shape.Of(kind)
 	op.Reduction, op.Root = r, root
-	if s.uneven {
+	if s.Uneven {
 		t.counts = append(append(t.counts, counts...), srcCounts...)
 		op.Counts = t.counts[:len(counts):len(counts)]
 		if kind == backend.AllToAllV {
 			op.SrcCounts = t.counts[len(counts):]
 		}
 	}
-	if s.dstAtRoot && root != c.Rank() {
+	if s.DstAtRoot && root != c.Rank() {
 		dst = nil
 	}
-	if s.srcAtRoot && root != c.Rank() {
+	if s.SrcAtRoot && root != c.Rank() {
 		src = nil
 	}
 	if t.err = t.checkCollective(s, dst, src); t.err == nil {
@@ -58,7 +33,7 @@ func (c *Comm) collective(kind backend.Kind, dst, src *Buffer, r Reduction, root
 }
 
 // checkCollective fills in the op. A nil buffer is one that this rank does not use.
-func (t *task) checkCollective(s *shape, dst, src *Buffer) error {
+func (t *task) checkCollective(s *shape.Shape, dst, src *Buffer) error {
 	op, size := &t.op, t.comm.Size()
 	if op.Root < 0 || op.Root >= size {
 		return invalidf("root %d is not one of the %d ranks", op.Root, size)
@@ -82,21 +57,21 @@ func (t *task) checkCollective(s *shape, dst, src *Buffer) error {
 		return invalidf("src has %d elements, and must have %d with %d ranks", src.Len(), srcWant/op.Type.Size(), size)
 	case !overlap(&op.Dst, &op.Src):
 		return nil
-	case s.dstAll && s.srcAll:
+	case s.DstAll && s.SrcAll:
 		if start(&op.Dst) == start(&op.Src) && dstWant == srcWant {
 			t.copiesSource = true
 			return nil
 		}
-	case s.dstAll && start(&op.Src) == start(&op.Dst)+uint64(own),
-		s.srcAll && start(&op.Dst) == start(&op.Src)+uint64(own),
-		!s.dstAll && !s.srcAll && start(&op.Dst) == start(&op.Src):
+	case s.DstAll && start(&op.Src) == start(&op.Dst)+uint64(own),
+		s.SrcAll && start(&op.Dst) == start(&op.Src)+uint64(own),
+		!s.DstAll && !s.SrcAll && start(&op.Dst) == start(&op.Src):
 		return nil
 	}
 	return invalidf("dst and src overlap, but not in the in-place position: use separate buffers")
 }
 
 // expectedSizes returns, in bytes, what dst and src must hold and where this rank's share starts.
-func (t *task) expectedSizes(s *shape, hasSrc bool) (dst, src, own int, err error) {
+func (t *task) expectedSizes(s *shape.Shape, hasSrc bool) (dst, src, own int, err error) {
 	op, rank, size, width := &t.op, t.comm.Rank(), t.comm.Size(), t.op.Type.Size()
 	var share, all int
 	switch {
@@ -108,7 +83,7 @@ func (t *task) expectedSizes(s *shape, hasSrc bool) (dst, src, own int, err erro
 			err = invalidf("this rank sends itself %d elements, and expects %d", op.SrcCounts[rank], op.Counts[rank])
 		}
 		return dst, src, 0, err
-	case s.uneven:
+	case s.Uneven:
 		if all, err = totalBytes("counts", op.Counts, size, width); err != nil {
 			return 0, 0, 0, err
 		}
@@ -120,16 +95,16 @@ func (t *task) expectedSizes(s *shape, hasSrc bool) (dst, src, own int, err erro
 				return 0, 0, 0, invalidf("%d elements do not divide among %d ranks: use AllToAllV", op.Src.Size/width, size)
 			}
 			share = op.Src.Size / size
-		case hasSrc && !s.srcAll:
+		case hasSrc && !s.SrcAll:
 			share = op.Src.Size
 		}
 		op.Count, all, own = share/width, share*size, share*rank
 	}
 	dst, src = share, share
-	if s.dstAll {
+	if s.DstAll {
 		dst = all
 	}
-	if s.srcAll {
+	if s.SrcAll {
 		src = all
 	}
 	return dst, src, own, nil

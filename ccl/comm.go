@@ -2,6 +2,7 @@ package ccl
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -38,13 +39,16 @@ type Comm struct {
 	closed bool
 	issued counters
 	turn   int
+	// subgroups counts the calls of Subgroup by their members.
+	subgroups map[[sha256.Size]byte]int
 }
 
 // newComm joins group on each backend. shared, if not nil, is the vendor's channel to use.
 func (w *world) newComm(ctx context.Context, group backend.Group, shared *channel) (*Comm, error) {
 	c := &Comm{
 		world: w, group: group, serial: w.splits.Load(), vendorChannel: shared, issued: newCounters(len(group.Members)),
-		failed: make(chan struct{}), freed: make(chan struct{}),
+		subgroups: map[[sha256.Size]byte]int{},
+		failed:    make(chan struct{}), freed: make(chan struct{}),
 	}
 	c.users.Store(1)
 	c.watch = w.member.Watch(group.ID, w.supervisor.wake)
@@ -63,10 +67,9 @@ func (w *world) newComm(ctx context.Context, group backend.Group, shared *channe
 	return c, nil
 }
 
-func (c *Comm) joinChannels(ctx context.Context) (err error) {
-	w := c.world
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+// untilFailed returns a context that also ends when the communicator fails.
+func (c *Comm) untilFailed(parent context.Context) (ctx context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
 	go func() {
 		select {
 		case <-c.failed:
@@ -74,6 +77,13 @@ func (c *Comm) joinChannels(ctx context.Context) (err error) {
 		case <-ctx.Done():
 		}
 	}()
+	return ctx, func() { cancel(nil) }
+}
+
+func (c *Comm) joinChannels(ctx context.Context) (err error) {
+	w := c.world
+	ctx, stop := c.untilFailed(ctx)
+	defer stop()
 	if c.hostChannel, err = w.join(ctx, w.host, c.group); err != nil || w.chosen == w.host {
 		return err
 	}

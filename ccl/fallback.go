@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -25,21 +26,21 @@ func (t *task) shares(op *backend.Op, whole backend.Buffer, counts []int) []back
 // moveByTransfers builds a collective that does not reduce from one batch, in
 // which each byte goes straight from its source to each destination.
 func (t *task) moveByTransfers(op *backend.Op) error {
-	self, size, s := t.comm.Rank(), t.comm.Size(), shapes[op.Kind]
+	self, size, s := t.comm.Rank(), t.comm.Size(), shape.Of(op.Kind)
 	from, to := slices.Repeat([]backend.Buffer{op.Dst}, size), slices.Repeat([]backend.Buffer{op.Src}, size)
-	if s.dstAll {
+	if s.DstAll {
 		from = t.shares(op, op.Dst, op.Counts)
 	}
 	switch {
 	case op.Kind == backend.AllToAllV:
 		to = t.shares(op, op.Src, op.SrcCounts)
-	case s.srcAll:
+	case s.SrcAll:
 		to = t.shares(op, op.Src, op.Counts)
 	case op.Kind == backend.Broadcast:
 		to = from
 	}
 	flows := func(sender, receiver int) bool {
-		return !s.rooted || s.dstAtRoot && receiver == op.Root || !s.dstAtRoot && sender == op.Root
+		return !s.Rooted || s.DstAtRoot && receiver == op.Root || !s.DstAtRoot && sender == op.Root
 	}
 	batch := &backend.Op{Kind: backend.Batch}
 	// Rank r sends to r+1 as that receives from r, and so on: no rank is everybody's first peer.
@@ -86,7 +87,7 @@ func (t *task) reduceByAllReduce(op *backend.Op) error {
 	if err := t.lower(all); err != nil {
 		return err
 	}
-	if shapes[op.Kind].srcAll {
+	if shape.Of(op.Kind).SrcAll {
 		whole = t.shares(op, whole, op.Counts)[t.comm.Rank()]
 	}
 	t.copy(op.Dst, whole)

@@ -89,6 +89,26 @@ func TestSplitOrdersByKeyAndLeavesOutNoColor(t *testing.T) {
 	})
 }
 
+func TestOnlyASubgroupsMembersTakePart(t *testing.T) {
+	for _, name := range []string{"shm", "ordered"} {
+		onRanks(t, 3, func(ctx context.Context, world *ccl.Comm) error {
+			if world.Rank() == 1 {
+				return expect(second(world.Subgroup(ctx, []int{2, 0})), ccl.ErrInvalid, "among them the caller's")
+			}
+			for range 2 {
+				pair, err := world.Subgroup(ctx, []int{2, 0})
+				if err != nil || pair.Rank() != 1-world.Rank()/2 {
+					return fmt.Errorf("got %v, %w", pair, err)
+				}
+				if err := running(opcheck.Suite{Rounds: 1, MaxCount: 100})(ctx, pair); err != nil {
+					return err
+				}
+			}
+			return nil
+		}, ccl.WithBackend(name))
+	}
+}
+
 func TestEachInitJoinsAFreshWorld(t *testing.T) {
 	job := hubtest.Local(t, 3)
 	for seed := range uint64(3) {

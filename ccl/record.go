@@ -7,6 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -30,7 +31,7 @@ func (t *task) record(stream int32) {
 		if op.Kind != backend.AllToAllV {
 			r.Count += int64(sum(op.Counts))
 		}
-		if shapes[op.Kind].rooted {
+		if shape.Of(op.Kind).Rooted {
 			r.Peer = int32(c.group.Members[op.Root])
 		}
 		t.records = append(t.records, r)

@@ -100,6 +100,7 @@ func (c *FileConn) Peer() (pid, uid int, err error) {
 
 // Close closes the socket and the files that nobody took.
 func (c *FileConn) Close() error {
+	_ = c.conn.CloseWrite() // the peer sees the end even if a forked child still holds the socket
 	err := c.conn.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()

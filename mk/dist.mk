@@ -17,7 +17,7 @@ dist: export DIST_ROOT = build/dist/$(DIST_NAME)
 # lib/ and include/ hold the C library, its pkg-config file and its header.
 define INSTALL_TREE
 install -D -t "$$DIST_ROOT/bin" bin/gorun
-install -D -t "$$DIST_ROOT/libexec/gorun" $(DIST_PLUGINS)
+install -D -t "$$DIST_ROOT/libexec/gorun" $(DIST_PLUGINS) bin/gorun-bench
 install -D -t "$$DIST_ROOT/libexec/gorun/examples" $(addprefix bin/examples/,$(EXAMPLES))
 install -d "$$DIST_ROOT/libexec/gorun/compat"
 for name in torchrun mpirun mpiexec; do ln -sf ../../../bin/gorun "$$DIST_ROOT/libexec/gorun/compat/$$name" || exit; done

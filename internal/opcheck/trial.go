@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/internal/operation"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -125,8 +126,8 @@ func (t *Trial) transfers() []ccl.Transfer {
 	return transfers
 }
 
-func (t *Trial) call() *Call {
-	call := &Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src, DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
+func (t *Trial) call() *operation.Call {
+	call := &operation.Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src, DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
 	if t.Kind == backend.Batch {
 		call.Transfers = t.transfers()
 	}

@@ -13,67 +13,59 @@ import (
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/opcheck"
+	"github.com/gorun-hpc/gorun/internal/operation"
+	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// operation is the shape of one --op.
-type operation struct {
+// traffic is one --op.
+type traffic struct {
+	*shape.Shape
 	kind backend.Kind
-	// gathers and scatters say that the output, or the input, holds a share for each rank.
-	gathers, scatters bool
-	// toRoot and fromRoot say that only the root has an output, or an input.
-	toRoot, fromRoot bool
 }
 
-var operations = map[string]operation{
-	"allreduce":      {kind: backend.AllReduce},
-	"reduce":         {kind: backend.Reduce, toRoot: true},
-	"broadcast":      {kind: backend.Broadcast, fromRoot: true},
-	"allgather":      {kind: backend.AllGather, gathers: true},
-	"allgatherv":     {kind: backend.AllGatherV, gathers: true},
-	"gather":         {kind: backend.Gather, gathers: true, toRoot: true},
-	"gatherv":        {kind: backend.GatherV, gathers: true, toRoot: true},
-	"scatter":        {kind: backend.Scatter, scatters: true, fromRoot: true},
-	"scatterv":       {kind: backend.ScatterV, scatters: true, fromRoot: true},
-	"reducescatter":  {kind: backend.ReduceScatter, scatters: true},
-	"reducescatterv": {kind: backend.ReduceScatterV, scatters: true},
-	"alltoall":       {kind: backend.AllToAll, gathers: true, scatters: true},
-	"alltoallv":      {kind: backend.AllToAllV, gathers: true, scatters: true},
-	"sendrecv":       {kind: backend.Batch},
-	"barrier":        {kind: backend.Barrier},
-}
+var operations = func() map[string]traffic {
+	byName := map[string]traffic{"sendrecv": {shape.Of(backend.Batch), backend.Batch}}
+	for kind := backend.AllReduce; kind <= backend.Barrier; kind++ {
+		byName[kind.String()] = traffic{shape.Of(kind), kind}
+	}
+	return byName
+}()
+
+// fromRoot says that only the root has an input.
+func (op traffic) fromRoot() bool { return op.Rooted && !op.DstAtRoot }
 
 // shares returns how many shares the larger buffer holds.
-func (op operation) shares(ranks int) int {
-	if op.gathers || op.scatters {
+func (op traffic) shares(ranks int) int {
+	if op.DstAll || op.SrcAll {
 		return ranks
 	}
 	return 1
 }
 
 // busFactor turns algorithm bandwidth into what the busiest link carries, as nccl-tests defines it.
-func (op operation) busFactor(ranks int) float64 {
+func (op traffic) busFactor(ranks int) float64 {
 	others := float64(ranks-1) / float64(ranks)
 	switch {
 	case op.kind == backend.AllReduce:
 		return 2 * others
-	case op.gathers || op.scatters:
+	case op.DstAll || op.SrcAll:
 		return others
 	}
 	return 1
 }
 
 // HasForm reports whether the operation can run in place, or out of place.
-func (op operation) HasForm(inPlace bool) bool {
+func (op traffic) HasForm(inPlace bool) bool {
 	if op.kind == backend.Broadcast {
 		return inPlace
 	}
-	return !inPlace || op.kind != backend.Batch && op.kind != backend.Barrier && (!op.gathers || !op.scatters)
+	return !inPlace || op.kind != backend.Batch && op.kind != backend.Barrier && (!op.DstAll || !op.SrcAll)
 }
 
 // Bench is one operation with buffers for every size up to a largest.
 type Bench struct {
-	operation
+	traffic
 	world   *ccl.Comm
 	options Options
 	pattern opcheck.Pattern
@@ -81,13 +73,13 @@ type Bench struct {
 	output, input ccl.Buffer
 	staging       []byte
 
-	call  opcheck.Call
+	call  operation.Call
 	count int
 }
 
 // NewBench allocates for shares of up to maxCount elements.
 func NewBench(ctx context.Context, world *ccl.Comm, options Options, op string, maxCount int) (*Bench, error) {
-	b := &Bench{operation: operations[op], world: world, options: options}
+	b := &Bench{traffic: operations[op], world: world, options: options}
 	b.pattern = opcheck.NewPattern(opcheck.Case{Kind: b.kind, Type: options.Type, Reduction: options.Reduction}, world.Size())
 	n := maxCount * b.shares(world.Size())
 	if err := fitsInMemory(n*options.Type.Size(), options.Memory == "alloc" && world.Setup().Backend.DeviceMemory); err != nil {
@@ -136,9 +128,9 @@ func (b *Bench) Select(count int, inPlace bool) int {
 	}
 	counts := slices.Repeat([]int{count}, ranks)
 	b.count = count
-	b.call = opcheck.Call{
+	b.call = operation.Call{
 		Kind: b.kind, Reduction: b.options.Reduction, Root: b.options.Root,
-		Dst: part(b.output, b.gathers), Src: part(input, b.scatters), DstCounts: counts, SrcCounts: counts,
+		Dst: part(b.output, b.DstAll), Src: part(input, b.SrcAll), DstCounts: counts, SrcCounts: counts,
 	}
 	if b.kind == backend.Batch {
 		b.call.Transfers = []ccl.Transfer{ccl.SendTo(b.call.Src, (rank+1)%ranks), ccl.RecvFrom(b.call.Dst, (rank+ranks-1)%ranks)}
@@ -158,7 +150,7 @@ func (b *Bench) Check(ctx context.Context, perform func() error) (int, error) {
 		got[i] = 0xa5
 	}
 	err := b.world.Copy(ctx, dst, ccl.Slice(got))
-	if !b.fromRoot || rank == b.options.Root {
+	if !b.fromRoot() || rank == b.options.Root {
 		b.pattern.Fill(input, rank)
 		err = cmp.Or(err, b.world.Copy(ctx, src, ccl.Slice(input)))
 	}
@@ -166,18 +158,18 @@ func (b *Bench) Check(ctx context.Context, perform func() error) (int, error) {
 		return 0, err
 	}
 	wrong, offset := []int{0}, 0
-	if b.scatters {
+	if b.SrcAll {
 		offset = rank * b.count
 	}
 	switch {
-	case b.kind == backend.Barrier, b.toRoot && rank != b.options.Root:
+	case b.kind == backend.Barrier, b.DstAtRoot && rank != b.options.Root:
 	case b.kind.Reduces():
 		wrong[0] = b.pattern.Wrong(got, opcheck.Reduced, offset)
-	case b.gathers:
+	case b.DstAll:
 		for from := range ranks {
 			wrong[0] += b.pattern.Wrong(got[from*b.count*width:][:b.count*width], from, offset)
 		}
-	case b.fromRoot:
+	case b.fromRoot():
 		wrong[0] = b.pattern.Wrong(got, b.options.Root, offset)
 	default:
 		wrong[0] = b.pattern.Wrong(got, (rank+ranks-1)%ranks, 0)

@@ -48,7 +48,7 @@ func Run(ctx context.Context, o Options) error {
 		if b.kind.Reduces() {
 			row[3] = o.Reduction.String()
 		}
-		if b.toRoot || b.fromRoot {
+		if b.Rooted {
 			row[4] = o.Root
 		}
 		for _, inPlace := range []bool{false, true} {

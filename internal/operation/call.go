@@ -1,4 +1,5 @@
-package opcheck
+// Package operation holds a call of ccl as data.
+package operation
 
 import (
 	"context"
@@ -7,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// Call is the arguments of any operation from AllReduce to Batch, as data.
+// Call is the arguments of any operation from AllReduce to Copy.
 type Call struct {
 	Kind      backend.Kind
 	Reduction ccl.Reduction
@@ -48,6 +49,8 @@ func (call *Call) Run(ctx context.Context, c *ccl.Comm) error {
 		return c.ReduceScatterV(ctx, call.Dst, call.Src, call.SrcCounts, call.Reduction)
 	case backend.AllToAllV:
 		return c.AllToAllV(ctx, call.Dst, call.Src, call.DstCounts, call.SrcCounts)
+	case backend.Copy:
+		return c.Copy(ctx, call.Dst, call.Src)
 	case backend.Barrier:
 		return c.Barrier(ctx)
 	}
@@ -83,6 +86,8 @@ func (call *Call) Start(s ccl.Stream) *ccl.Work {
 		return s.ReduceScatterV(call.Dst, call.Src, call.SrcCounts, call.Reduction)
 	case backend.AllToAllV:
 		return s.AllToAllV(call.Dst, call.Src, call.DstCounts, call.SrcCounts)
+	case backend.Copy:
+		return s.Copy(call.Dst, call.Src)
 	case backend.Barrier:
 		return s.Barrier()
 	}

@@ -1,0 +1,219 @@
+"""The process group. Its methods are those that torch.distributed calls, under torch's names."""
+
+import functools
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from gorun._comm import Comm
+from gorun.torch._staging import (
+    BITWISE,
+    joined,
+    joined_target,
+    kind_of,
+    lengths,
+    reduction,
+    source,
+    split_counts,
+    target,
+    uneven,
+)
+from gorun.torch._work import TorchWork
+
+
+def _later(options: Any) -> bool:
+    """Report whether the caller goes on before the operation is done."""
+    return options is None or bool(getattr(options, "asyncOp", True))
+
+
+def _started(work: TorchWork, options: Any) -> TorchWork:
+    if not _later(options):
+        work.wait()
+    return work
+
+
+def _batch_length() -> int:
+    """Return how many transfers the calling batch_isend_irecv has, or 1 outside it.
+
+    torch passes them to a Python group one by one, without a sign of the end, and NCCL must get them together.
+    """
+    frame: Any = sys._getframe(2)
+    for _ in range(4):
+        if frame is not None and frame.f_code.co_name == "batch_isend_irecv":
+            return len(frame.f_locals.get("p2p_op_list", [None]))
+        frame = frame and frame.f_back
+    return 1
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """A torch.distributed process group over `comm`."""
+
+    def __init__(self, comm: Comm) -> None:
+        super().__init__(comm.rank, comm.size)
+        self.comm = comm
+        self._name = self._description = ""
+        self._batch: list[tuple[TorchWork, Tensor, int, bool]] = []
+
+    def getBackendName(self) -> str:
+        return "gorun"
+
+    # torch keeps a group's name in its backends, and this group has none.
+    def _set_group_name(self, name: str) -> None:
+        self._name = name
+
+    def _set_group_desc(self, description: str) -> None:
+        self._description = description
+
+    @property
+    def group_name(self) -> Any:
+        return self._name
+
+    @property
+    def group_desc(self) -> str:
+        return self._description
+
+    def shutdown(self) -> None:
+        self.comm.close()
+
+    def abort(self) -> None:
+        self.comm.abort("the process group was aborted")
+
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> TorchWork:
+        work, kind, later = TorchWork(tensors), kind_of(opts), _later(opts)
+        for x in tensors:
+            if kind in BITWISE:
+                shares = [torch.empty_like(x) for _ in range(self.comm.size)]
+                work.parts.append(self.comm.all_gather(joined_target(work, shares), source(x), async_op=later))
+                work.afterwards.append(functools.partial(_fold, BITWISE[kind], x, shares))
+            else:
+                work.parts.append(self.comm.all_reduce(target(work, x, True), reduction(kind, x), async_op=later))
+        return _started(work, opts)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: list[Tensor], opts: Any) -> TorchWork:
+        work, (x,) = TorchWork(tensors), tensors
+        op = reduction(kind_of(opts), x)
+        work.parts.append(self.comm.reduce(target(work, x, True), opts.rootRank, op, async_op=_later(opts)))
+        return _started(work, opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> TorchWork:
+        work, (x,) = TorchWork(tensors), tensors
+        usable = source(x) if opts.rootRank == self.comm.rank else target(work, x)
+        work.parts.append(self.comm.broadcast(usable, opts.rootRank, async_op=_later(opts)))
+        return _started(work, opts)
+
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
+        work = TorchWork([x for shares in outputs for x in shares])
+        for shares, x in zip(outputs, inputs, strict=True):
+            whole = joined_target(work, shares)
+            work.parts.append(self.comm.all_gather(whole, source(x), counts=uneven(shares), async_op=_later(opts)))
+        return _started(work, opts)
+
+    def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
+        return self.allgather([list(shares) for shares in zip(*outputs, strict=True)], inputs, opts)
+
+    def allgather_into_tensor_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> TorchWork:
+        work = TorchWork(outputs)
+        for out, x in zip(outputs, inputs, strict=True):
+            work.parts.append(self.comm.all_gather(target(work, out), source(x), async_op=_later(opts)))
+        return _started(work, opts)
+
+    def _allgather_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
+        return self.allgather_into_tensor_coalesced([out], [x], opts)
+
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> TorchWork:
+        shares = outputs[0] if opts.rootRank == self.comm.rank else []
+        work = TorchWork(shares)
+        whole = joined_target(work, shares) if shares else None
+        work.parts.append(self.comm.gather(whole, source(inputs[0]), opts.rootRank, async_op=_later(opts)))
+        return _started(work, opts)
+
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> TorchWork:
+        work, whole = TorchWork(outputs), joined(inputs[0]) if opts.rootRank == self.comm.rank else None
+        work.parts.append(self.comm.scatter(target(work, outputs[0]), whole, opts.rootRank, async_op=_later(opts)))
+        return _started(work, opts)
+
+    def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> TorchWork:
+        return self._reduce_scatter(outputs, [(joined(shares), uneven(shares)) for shares in inputs], opts)
+
+    def reduce_scatter_tensor_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> TorchWork:
+        return self._reduce_scatter(outputs, [(x, None) for x in inputs], opts)
+
+    def _reduce_scatter_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
+        return self._reduce_scatter([out], [(x, None)], opts)
+
+    def _reduce_scatter(
+        self, outputs: list[Tensor], inputs: list[tuple[Tensor, list[int] | None]], opts: Any
+    ) -> TorchWork:
+        work = TorchWork(outputs)
+        for out, (x, counts) in zip(outputs, inputs, strict=True):
+            share, whole, op = target(work, out, True), source(x, True), reduction(kind_of(opts), x)
+            work.parts.append(self.comm.reduce_scatter(share, whole, op, counts=counts, async_op=_later(opts)))
+        return _started(work, opts)
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> TorchWork:
+        work = TorchWork(outputs)
+        out, x = joined_target(work, outputs), joined(inputs)
+        work.parts.append(
+            self.comm.all_to_all(out, x, out_counts=lengths(outputs), counts=lengths(inputs), async_op=_later(opts))
+        )
+        return _started(work, opts)
+
+    def alltoall_base(
+        self, out: Tensor, x: Tensor, out_rows: list[int], rows: list[int], opts: Any = None
+    ) -> TorchWork:
+        work = TorchWork([out])
+        # Always the uneven form: one rank may give split sizes while another leaves them out.
+        out_counts, counts = split_counts(out, out_rows, self.comm.size), split_counts(x, rows, self.comm.size)
+        work.parts.append(
+            self.comm.all_to_all(
+                target(work, out), source(x), out_counts=out_counts, counts=counts, async_op=_later(opts)
+            )
+        )
+        return _started(work, opts)
+
+    def barrier(self, opts: Any = None) -> TorchWork:
+        work = TorchWork([])
+        if self.comm.device is not None and torch.cuda.is_initialized():
+            torch.cuda.current_stream(self.comm.device).synchronize()  # as torch's NCCL barrier does
+        work.parts.append(self.comm.barrier(async_op=_later(opts)))
+        return work
+
+    def send(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
+        return self._transfer(TorchWork(tensors), source(tensors[0]), peer, tag, True)
+
+    def recv(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
+        work = TorchWork(tensors)
+        return self._transfer(work, target(work, tensors[0]), peer, tag, False)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> TorchWork:
+        raise NotImplementedError("gorun, like NCCL, cannot receive from any source: give src")
+
+    def _transfer(self, work: TorchWork, x: Tensor, peer: int, tag: int, send: bool) -> TorchWork:
+        batch, self._batch = [*self._batch, (work, x, peer, send)], []
+        if tag:
+            raise NotImplementedError("gorun matches sends and receives by their order, not by tags: leave tag at 0")
+        length = _batch_length()
+        if length == 1:
+            work.parts.append((self.comm.send if send else self.comm.recv)(x, peer, async_op=True))
+        elif len(batch) < length:
+            self._batch = batch
+        else:
+            sends = [(x, peer) for _, x, peer, send in batch if send]
+            recvs = [(x, peer) for _, x, peer, send in batch if not send]
+            together = self.comm.batch(sends=sends, recvs=recvs, async_op=True, stream=1)
+            for each, *_ in batch:
+                each.parts.append(together)
+        return work
+
+
+def _fold(combine: Any, x: Tensor, shares: list[Tensor]) -> None:
+    x.copy_(functools.reduce(combine, shares))

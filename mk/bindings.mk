@@ -1,0 +1,44 @@
+# The C library and the Python package.
+
+PYTHON ?= $(PEERS)/torch/bin/python
+C_LIBRARY = lib/libgorun.so include/gorun.h lib/pkgconfig/gorun.pc
+
+all: $(C_LIBRARY) bin/examples/allreduce-c
+
+# go build also writes a header of its own, which is not the one to ship.
+lib/libgorun.so: FORCE
+	CGO_ENABLED=1 $(GO) build -trimpath -buildmode=c-shared -o build/libgorun/libgorun.so \
+		-ldflags '$(GO_LDFLAGS) -extldflags "-Wl,-soname,libgorun.so -Wl,--version-script=$(CURDIR)/bindings/libgorun/exports.map"' ./bindings/libgorun
+	cmp -s build/libgorun/libgorun.so $@ || install -D build/libgorun/libgorun.so $@
+
+include/gorun.h: bindings/capi/gorun.h
+	install -D -m 644 $< $@
+
+lib/pkgconfig/gorun.pc: bindings/libgorun/gorun.pc
+	install -D -m 644 $< $@
+
+C_PROGRAM = mkdir -p $(@D) && $(CC) $(STRICT_CFLAGS) -Iinclude -o $@ $< -Llib -lgorun -Wl,-rpath,'$$ORIGIN/../../lib'
+
+bin/examples/allreduce-c: examples/c/allreduce.c $(C_LIBRARY)
+	$(C_PROGRAM)
+
+build/bindings/%: test/bindings/testdata/%.c $(C_LIBRARY)
+	$(C_PROGRAM) -pthread
+
+# The wheel carries what WHEEL_FILES names; bindings/python/setup.py asks for wheel-files.
+WHEEL_FILES = bin/gorun bin/gorun-bench $(DIST_PLUGINS)
+.PHONY: wheel wheel-files lint-types
+wheel-files:
+	$(MAKE) $(WHEEL_FILES) $(C_LIBRARY)
+	install -D -t "$$GORUN_WHEEL_DIR/bin" $(WHEEL_FILES)
+	install -D -t "$$GORUN_WHEEL_DIR/lib" lib/libgorun.so
+	install -D -m 644 -t "$$GORUN_WHEEL_DIR/include" include/gorun.h
+
+wheel:
+	$(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps --no-index -w dist bindings/python
+
+lint: lint-types
+lint-types:
+	cd bindings/python && $(PYTHON) -m mypy
+
+GPU_CHECK_FILES += lib/libgorun.so bindings/python examples/python/ddp.py examples/python/overlap.py

@@ -1,0 +1,94 @@
+// Package bindings_test runs the C library and the Python wheel under gorun.
+package bindings_test
+
+import (
+	"context"
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/doubles"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// run returns a command's output. It runs outside the repository.
+func run(t *testing.T, environ []string, args ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Env, cmd.Dir = append(os.Environ(), environ...), t.TempDir()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", args, err, output)
+	}
+	return string(output)
+}
+
+func TestCProgramsOnEachKindOfBackend(t *testing.T) {
+	gorun, program, example := testenv.Make(t, "bin/gorun"), testenv.Make(t, "build/bindings/interface"), testenv.Make(t, "bin/examples/allreduce-c")
+	outside := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testenv.Make(t, "bin/examples/gorun-plugin-toy"))}
+	for _, c := range []struct {
+		backend, placement string
+		environ            []string
+	}{
+		{"shm", "rank", nil},
+		{"nccl", "rank", doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 3})},
+		{"toy", "plugin", outside},
+	} {
+		launch := []string{gorun, "-np", "3", "--backend", c.backend}
+		if output := run(t, c.environ, append(launch, program)...); strings.Count(output, "ok: "+c.backend+" in "+c.placement) != 3 {
+			t.Errorf("on %s:\n%s", c.backend, output)
+		}
+		if output := run(t, c.environ, append(launch, example)...); strings.Count(output, "is right") != 3 {
+			t.Errorf("the example on %s:\n%s", c.backend, output)
+		}
+	}
+}
+
+func TestTheLibraryExportsTheHeaderAndNoMore(t *testing.T) {
+	library, err := elf.Open(testenv.Make(t, "lib/libgorun.so"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer library.Close()
+	symbols, _ := library.DynamicSymbols()
+	header, _ := os.ReadFile(testenv.Make(t, "include/gorun.h"))
+	var exported, declared []string
+	for _, symbol := range symbols {
+		if symbol.Section != elf.SHN_UNDEF {
+			exported = append(exported, symbol.Name)
+		}
+	}
+	for _, match := range regexp.MustCompile(`(gorun[A-Z]\w*)\(`).FindAllSubmatch(header, -1) {
+		declared = append(declared, string(match[1]))
+	}
+	slices.Sort(exported)
+	if slices.Sort(declared); len(declared) == 0 || !slices.Equal(exported, declared) {
+		t.Errorf("exported: %v\ndeclared: %v", exported, declared)
+	}
+}
+
+func TestTheLibraryLeavesSignalsToTheProgram(t *testing.T) {
+	if packages := run(t, nil, "go", "list", "-C", testenv.Root(t), "-deps", "./bindings/libgorun"); strings.Contains(packages, "os/signal\n") {
+		t.Error("libgorun imports os/signal")
+	}
+}
+
+func TestPkgConfigBuildsTheExampleAsCPlusPlus(t *testing.T) {
+	environ := []string{"PKG_CONFIG_PATH=" + filepath.Dir(testenv.Make(t, "lib/pkgconfig/gorun.pc"))}
+	testenv.Make(t, "bin/examples/allreduce-c")
+	flags := strings.Fields(run(t, environ, testenv.Program(t, "pkg-config"), "--cflags", "--libs", "gorun"))
+	program, source := filepath.Join(t.TempDir(), "allreduce"), filepath.Join(testenv.Root(t), "examples/c/allreduce.c")
+	run(t, nil, append([]string{testenv.Program(t, "g++"), "-Wall", "-Wextra", "-Werror", "-pedantic", source, "-o", program}, flags...)...)
+	if output := run(t, nil, program); !strings.Contains(output, "rank 0 of 1") {
+		t.Errorf("outside a launcher it printed:\n%s", output)
+	}
+}
