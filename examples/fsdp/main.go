@@ -27,7 +27,7 @@ func main() {
 	log.SetFlags(0)
 	layers := flag.Uint("layers", 8, "layers of the model")
 	width := flag.Uint("width", 0, "rows and columns of a layer's weights (default 8192 on a device, else 192)")
-	batch := flag.Uint("batch", 0, "rows of a rank's activations (default: the width)")
+	batch := flag.Uint("batch", 0, "rows of a rank's activations (default: on a device, as many as make compute and communication equal)")
 	steps := flag.Uint("steps", 9, "timed steps of each plan")
 	flag.Parse()
 	if err := run(context.Background(), shape{int(*layers), int(*width), int(*batch)}, max(int(*steps), 1)); err != nil {
@@ -45,13 +45,16 @@ func run(ctx context.Context, size shape, steps int) error {
 	if err != nil {
 		return err
 	}
-	g := m.step()
-	for range 2 { // the first also warms up
-		if err := g.Measure(ctx); err != nil {
-			return err
+	g, inOrder, err := measured(ctx, m)
+	if err == nil && size.batch == 0 && m.blas != nil {
+		// Hosts differ much in the speed of their bus, so fit the compute to this one's.
+		const rows = 256
+		p := inOrder.Prediction()
+		batch := rows * max(int(float64(m.batch)*float64(p.Stall)/float64(p.Time-p.Stall))/rows, 1)
+		if err = errors.Join(inOrder.Close(), m.input.Free(), m.setBatch(ctx, batch)); err == nil {
+			g, inOrder, err = measured(ctx, m)
 		}
 	}
-	inOrder, err := g.Compile(ctx, schedule.Options{ProgramOrder: true})
 	if err != nil {
 		return err
 	}
@@ -81,6 +84,18 @@ func run(ctx context.Context, size shape, steps int) error {
 		report(m, plans, times)
 	}
 	return errors.Join(inOrder.Close(), scheduled.Close())
+}
+
+// measured returns the model's step with measured costs, and its plan in program order.
+func measured(ctx context.Context, m *model) (*schedule.Graph, *schedule.Plan, error) {
+	g := m.step()
+	for range 2 { // the first also warms up
+		if err := g.Measure(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	plan, err := g.Compile(ctx, schedule.Options{ProgramOrder: true})
+	return g, plan, err
 }
 
 func report(m *model, plans []*schedule.Plan, times [][]time.Duration) {

@@ -20,8 +20,9 @@ type shape struct{ layers, width, batch int }
 // model holds this rank's shard of each layer's weights and gradient.
 type model struct {
 	shape
-	world *ccl.Comm
-	typ   ccl.Type
+	world  *ccl.Comm
+	typ    ccl.Type
+	random *rand.Rand
 	// blas is nil on the host.
 	blas               *gemm.Multiplier
 	input              ccl.Buffer
@@ -37,27 +38,39 @@ func newModel(ctx context.Context, world *ccl.Comm, size shape) (m *model, err e
 		m.typ, m.width = ccl.BFloat16, cmp.Or(m.width, 8192)
 	}
 	m.width = cmp.Or(m.width, 192)
-	m.batch = cmp.Or(m.batch, m.width)
 	if m.width%world.Size() != 0 {
 		return nil, fmt.Errorf("a width of %d does not divide among %d ranks: choose another with -width", m.width, world.Size())
 	}
-	random := rand.New(rand.NewPCG(uint64(world.Rank()), 0))
-	filled := func(n int) ccl.Buffer {
-		buffer, allocErr := world.Alloc(ctx, m.typ, n)
-		err = cmp.Or(err, allocErr, world.Copy(ctx, buffer, m.noise(random, n)))
-		return buffer
-	}
-	m.input = filled(m.batch * m.width)
+	m.random = rand.New(rand.NewPCG(uint64(world.Rank()), 0))
 	for range m.layers {
 		shard := m.width * m.width / world.Size()
-		m.weights, m.gradients = append(m.weights, filled(shard)), append(m.gradients, filled(shard))
+		weights, weightsErr := m.filled(ctx, shard)
+		gradient, gradientErr := world.Alloc(ctx, m.typ, shard)
+		if err := cmp.Or(weightsErr, gradientErr); err != nil {
+			return nil, err
+		}
+		m.weights, m.gradients = append(m.weights, weights), append(m.gradients, gradient)
 	}
-	return m, err
+	return m, m.setBatch(ctx, cmp.Or(m.batch, m.width))
+}
+
+func (m *model) setBatch(ctx context.Context, batch int) (err error) {
+	m.batch = batch
+	m.input, err = m.filled(ctx, batch*m.width)
+	return err
+}
+
+func (m *model) filled(ctx context.Context, n int) (ccl.Buffer, error) {
+	buffer, err := m.world.Alloc(ctx, m.typ, n)
+	if err != nil {
+		return buffer, err
+	}
+	return buffer, m.world.Copy(ctx, buffer, m.noise(n))
 }
 
 // noise returns n values of variance 1.
-func (m *model) noise(random *rand.Rand, n int) ccl.Buffer {
-	next := func() float32 { return (2*random.Float32() - 1) * 1.732 }
+func (m *model) noise(n int) ccl.Buffer {
+	next := func() float32 { return (2*m.random.Float32() - 1) * 1.732 }
 	if m.typ == ccl.Float32 {
 		values := make([]float32, n)
 		for i := range values {
