@@ -51,7 +51,7 @@ func (g *graph) combined(p *problem) *problem {
 			filled[into[i]] += n.bytes()
 		}
 		if into[i] == len(merged.jobs) {
-			merged.jobs = append(merged.jobs, job{lane: j.lane})
+			merged.jobs = append(merged.jobs, job{lane: j.lane, stream: j.stream})
 		}
 		target := &merged.jobs[into[i]]
 		target.nodes, target.temps, target.cost = append(target.nodes, j.nodes...), append(target.temps, j.temps...), max(target.cost, j.cost)

@@ -79,9 +79,10 @@ func (g *graph) problem() (*problem, error) {
 		n := &g.nodes[i]
 		j := job{nodes: []int{i}, cost: m.cost(n), after: after[i]}
 		if n.kind != compute && oneAtATime {
-			j.lane = 1
+			j.lane, j.stream = 1, 1
 		} else if n.kind != compute {
-			j.lane = 1 + n.comm
+			// A reduction's kernel may queue behind compute. On another stream, transfers keep the link busy meanwhile.
+			j.lane, j.stream = 1+n.comm, 1+2*n.comm+int(flag(n.kind.Reduces()))
 		}
 		for _, v := range slices.Concat(n.reads, n.writes) {
 			if v.temp > 0 {

@@ -37,12 +37,12 @@ func (p *problem) solve(limit int) solution {
 	for i := range pinned.jobs {
 		j := &pinned.jobs[i]
 		j.after = slices.Concat(j.after, plain.reuses[i])
-		// reuses names only a lane's last user of a temporary, so the users must keep their order.
+		// reuses names only a stream's last user of a temporary, so the users must keep their order.
 		for _, temp := range j.temps {
-			if earlier, ok := lastUser[[2]int{temp, j.lane}]; ok {
+			if earlier, ok := lastUser[[2]int{temp, j.stream}]; ok {
 				j.after = append(j.after, earlier)
 			}
-			lastUser[[2]int{temp, j.lane}] = i
+			lastUser[[2]int{temp, j.stream}] = i
 		}
 		j.after = sortedSet(j.after)
 	}
@@ -56,11 +56,11 @@ type tenancy struct{ lo, hi, temp int }
 // layOut gives each temporary the lowest place that is free for its whole life.
 func (p *problem) layOut(t timetable) solution {
 	s := solution{problem: p, timetable: t, offsets: make([]int, len(p.temps)), reuses: make([][]int, len(p.jobs))}
-	// A lane runs in order, so its last user stands for all its others.
+	// A stream runs in order, so its last user stands for all its others.
 	lastUsers, dies := make([][]int, len(p.temps)), make([]time.Duration, len(p.temps))
 	for _, i := range t.order {
 		for _, temp := range p.jobs[i].temps {
-			lastUsers[temp] = append(slices.DeleteFunc(lastUsers[temp], func(j int) bool { return p.jobs[j].lane == p.jobs[i].lane }), i)
+			lastUsers[temp] = append(slices.DeleteFunc(lastUsers[temp], func(j int) bool { return p.jobs[j].stream == p.jobs[i].stream }), i)
 			dies[temp] = max(dies[temp], t.start[i]+p.jobs[i].cost)
 		}
 	}

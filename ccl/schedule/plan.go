@@ -13,13 +13,13 @@ import (
 )
 
 // Plan is a schedule with its memory. Compute runs on stream 0, and collectives
-// on streams from 1, one for each communicator.
+// on streams from 1, two for each communicator: one for those that reduce, one for the rest.
 type Plan struct {
 	comms      []*ccl.Comm
 	nodes      []node
 	arena      ccl.Buffer
 	offsets    []int
-	lanes      int
+	streams    int
 	actions    []action
 	prediction Prediction
 	closed     bool
@@ -28,7 +28,7 @@ type Plan struct {
 // action starts one job.
 type action struct {
 	nodes  []int
-	lane   int
+	number int
 	stream ccl.Stream
 	at     time.Duration
 	// after indexes the actions on other streams that must be done first.
@@ -54,25 +54,25 @@ func (g *graph) newPlan(ctx context.Context, s solution, oneStream bool) (*Plan,
 		g.comms[0].Abort(err) // the others would wait for this rank
 		return nil, fmt.Errorf("%w: set Options.MemoryLimit below %d", err, s.arena)
 	}
-	p := &Plan{comms: slices.Clone(g.comms), nodes: slices.Clone(g.nodes), arena: arena, offsets: s.offsets, lanes: s.lanes}
+	p := &Plan{comms: slices.Clone(g.comms), nodes: slices.Clone(g.nodes), arena: arena, offsets: s.offsets, streams: 2*s.lanes - 1}
 	p.prediction = Prediction{Time: s.end, Stall: s.end, Memory: s.arena}
 	position := make([]int, len(s.jobs))
-	// awaited holds, for each lane, the latest action of each lane that it has waited for, plus 1.
-	awaited := make([]int, s.lanes*s.lanes)
+	// awaited holds, for each stream, the latest action of each stream that it has waited for, plus 1.
+	awaited := make([]int, p.streams*p.streams)
 	for _, i := range s.order {
 		j, first := &s.jobs[i], &g.nodes[s.jobs[i].nodes[0]]
-		a := action{nodes: j.nodes, lane: j.lane, at: s.start[i], start: p.starter(j, s.temps)}
+		a := action{nodes: j.nodes, number: j.stream, at: s.start[i], start: p.starter(j, s.temps)}
 		if oneStream {
-			a.lane = 0
+			a.number = 0
 		}
-		a.stream = g.comms[first.comm].Stream(a.lane)
+		a.stream = g.comms[first.comm].Stream(a.number)
 		var earlier []int
 		for _, other := range slices.Concat(j.after, s.reuses[i]) {
 			earlier = append(earlier, position[other])
 		}
 		for _, other := range slices.Backward(sortedSet(earlier)) {
-			lane := p.actions[other].lane
-			if latest := &awaited[a.lane*s.lanes+lane]; lane != a.lane && other >= *latest {
+			number := p.actions[other].number
+			if latest := &awaited[a.number*p.streams+number]; number != a.number && other >= *latest {
 				a.after, *latest = append(a.after, other), other+1
 			}
 		}
@@ -169,9 +169,9 @@ func (p *Plan) Run(ctx context.Context) error {
 func (p *Plan) synchronize(ctx context.Context) (err error) {
 	// Once the communicators have failed, their work ends soon.
 	defer context.AfterFunc(ctx, func() { p.abort(context.Cause(ctx)) })()
-	for lane := range p.lanes {
-		if laneErr := p.comms[0].Stream(lane).Synchronize(context.WithoutCancel(ctx)); laneErr != nil && err == nil {
-			err = errors.Join(laneErr, context.Cause(ctx))
+	for number := range p.streams {
+		if streamErr := p.comms[0].Stream(number).Synchronize(context.WithoutCancel(ctx)); streamErr != nil && err == nil {
+			err = errors.Join(streamErr, context.Cause(ctx))
 			p.abort(err)
 		}
 	}
@@ -197,7 +197,7 @@ func (p *Plan) String() string {
 		return label(a.nodes[0], p.nodes[a.nodes[0]].name)
 	}
 	for _, a := range p.actions {
-		fmt.Fprintf(&text, "%10v  stream %d  %s", a.at.Round(time.Microsecond), a.lane, name(a))
+		fmt.Fprintf(&text, "%10v  stream %d  %s", a.at.Round(time.Microsecond), a.number, name(a))
 		for _, earlier := range a.after {
 			fmt.Fprintf(&text, ", after %s", name(p.actions[earlier]))
 		}

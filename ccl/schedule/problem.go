@@ -11,11 +11,13 @@ type job struct {
 	// nodes holds one node, or the collectives that travel in the temporary bucket.
 	nodes  []int
 	bucket int
-	// lane is the stream: 0 for compute. A lane runs one job at a time.
-	lane  int
-	cost  time.Duration
-	after []int
-	temps []int
+	// lane is what the job occupies, one job at a time: 0 is the processor, and the others are links.
+	lane int
+	// stream is where it is issued. A lane may have several, and only a stream keeps order.
+	stream int
+	cost   time.Duration
+	after  []int
+	temps  []int
 }
 
 // problem is a set of jobs, each listed after those that it waits for.

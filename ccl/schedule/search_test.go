@@ -11,6 +11,7 @@ func randomProblem(random *rand.Rand, jobs, reach int) *problem {
 	p := &problem{lanes: 2}
 	for i := range jobs {
 		j := job{nodes: []int{i}, lane: random.IntN(2), cost: time.Duration(1 + random.IntN(100)), temps: []int{i}}
+		j.stream = j.lane * (1 + i%2)
 		for range min(random.IntN(3), i) {
 			j.after = append(j.after, i-1-random.IntN(min(i, reach)))
 		}
