@@ -42,3 +42,11 @@ lint-types:
 	cd bindings/python && $(PYTHON) -m mypy
 
 GPU_CHECK_FILES += lib/libgorun.so bindings/python examples/python/ddp.py examples/python/overlap.py
+
+build/bench/call: bench/bindings/call.c $(C_LIBRARY)
+	$(C_PROGRAM)
+
+.PHONY: bench-bindings
+bench-bindings: bin/gorun build/bench/call
+	$(PYTHON) bench/bindings/call.py bin/gorun build/bench/call
+	PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo $(PYTHON) -m gorun --nproc-per-node 2 --backend shm bench/bindings/process_group.py
