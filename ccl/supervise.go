@@ -16,8 +16,9 @@ import (
 
 const (
 	// The supervisor polls the device each reapEvery, and goes on for lingerFor
-	// after the last work, since waking it would slow the next call.
-	reapEvery = time.Millisecond
+	// after the last work, since waking it would slow the next call. So does each
+	// poll, which takes the driver's locks and the works' cache lines from the program.
+	reapEvery = 20 * time.Millisecond
 	lingerFor = 200 * time.Millisecond
 	// A trace needs finer end times, and is sent each flushEvery.
 	tracedReapEvery = 20 * time.Microsecond
@@ -190,7 +191,7 @@ func (w *world) failDevice(call string, err error) error {
 // withCulprit adds the rank behind a vendor's error, which may only say that a connection broke.
 func (w *world) withCulprit(err error) error {
 	watch := w.supervisor.watch
-	for deadline := time.Now().Add(noticeDelay); w.member.Client != nil && time.Now().Before(deadline); time.Sleep(reapEvery) {
+	for deadline := time.Now().Add(noticeDelay); w.member.Client != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if cause := watch.Aborted(); cause != nil {
 			return errors.Join(cause, err)
 		}
