@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Command gpu-overhead measures what gorun adds to a one-rank NCCL allreduce of
 // 1 KiB, in each placement and on each kind of stream, against the same call from
 // plain C, which gpu-overhead-plain beside it makes.
@@ -13,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -26,7 +29,7 @@ const count = 256
 
 var (
 	batch   = flag.Int("batch", 64, "calls in one sample")
-	samples = flag.Int("samples", 101, "samples, of which the median is reported")
+	samples = flag.Int("samples", 301, "samples, of which the median is reported")
 )
 
 // cost is the time a call takes to return, and to be done when it is alone.
@@ -41,10 +44,11 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	plain, withEvent, err := measurePlain(ctx)
+	cases, err := measurePlain(ctx)
 	if err != nil {
 		return err
 	}
+	plain := cases[0]
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintln(table, "placement\tstream\tenqueue, µs\tadded\tto done, µs\tadded")
@@ -53,8 +57,9 @@ func run(ctx context.Context) error {
 		fmt.Fprintf(table, "%s\t%s\t%.2f\t%+.2f\t%.2f\t%+.2f\n", placement, stream,
 			micros(c.enqueue), micros(c.enqueue-plain.enqueue), micros(c.done), micros(c.done-plain.done))
 	}
-	row("plain C", "bare", plain)
-	row("plain C", "with an event", withEvent)
+	for _, c := range cases {
+		row("plain C", c.name, c.cost)
+	}
 	for _, placement := range []env.Placement{env.PlacementRank, env.PlacementPlugin} {
 		for _, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
 			if err := measureWorld(ctx, placement, policy, row); err != nil {
@@ -62,29 +67,42 @@ func run(ctx context.Context) error {
 			}
 		}
 	}
-	again, _, err := measurePlain(ctx)
+	again, err := measurePlain(ctx)
 	if err == nil {
-		row("plain C", "bare, again", again)
+		row("plain C", "bare, again", again[0].cost)
 	}
 	return err
 }
 
-func measurePlain(ctx context.Context) (bare, withEvent cost, err error) {
+// plainCase is one line of gpu-overhead-plain. The first is the bare call.
+type plainCase struct {
+	cost
+	name string
+}
+
+func measurePlain(ctx context.Context) (cases []plainCase, err error) {
 	status := nccl.New().Probe(ctx, nil)
 	if !status.Ready {
-		return bare, withEvent, fmt.Errorf("%s: %s", status.Reason, status.Remedy)
+		return nil, fmt.Errorf("%s: %s", status.Reason, status.Remedy)
 	}
 	self, err := os.Executable()
 	if err != nil {
-		return bare, withEvent, err
+		return nil, err
 	}
 	plain := exec.CommandContext(ctx, self+"-plain", status.Libraries[0].Path, status.Libraries[1].Path, fmt.Sprint(*batch), fmt.Sprint(*samples))
 	plain.Stderr = os.Stderr
 	output, err := plain.Output()
-	if err == nil {
-		_, err = fmt.Sscan(string(output), &bare.enqueue, &bare.done, &withEvent.enqueue, &withEvent.done)
+	for line := range strings.Lines(string(output)) {
+		var c plainCase
+		if _, err := fmt.Sscan(line, &c.enqueue, &c.done); err == nil { // NCCL_DEBUG prints here too
+			c.name = strings.Join(strings.Fields(line)[2:], " ")
+			cases = append(cases, c)
+		}
 	}
-	return bare, withEvent, err
+	if err != nil || len(cases) == 0 {
+		return nil, errors.Join(fmt.Errorf("%s gave no result", plain.Path), err)
+	}
+	return cases, nil
 }
 
 func measureWorld(ctx context.Context, placement env.Placement, policy env.StreamPolicy, row func(env.Placement, string, cost)) (err error) {

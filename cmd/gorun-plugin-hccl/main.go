@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Command gorun-plugin-hccl serves the hccl backend. gorun starts it.
 package main
 

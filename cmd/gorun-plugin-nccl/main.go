@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Command gorun-plugin-nccl serves the nccl backend. gorun starts it.
 package main
 

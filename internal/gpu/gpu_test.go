@@ -1,3 +1,5 @@
+//go:build cgo
+
 package gpu_test
 
 import (
@@ -204,4 +206,22 @@ func TestUnusableDriver(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheDoublesExposeAMissingWait(t *testing.T) {
+	onBothPlatforms(t, func(r *rig) {
+		d, buffer, got := r.Device, r.alloc(1), r.word.Host[8:9]
+		reader, written := must(r.NewStream(backend.StreamConfig{})), must(r.NewEvent())
+		read := func() error {
+			return errors.Join(d.Copy(reader, gpu.HostAddress(got), buffer.Addr, 1), d.Synchronize(reader))
+		}
+		r.hold()
+		if err := errors.Join(d.Fill(r.stream, buffer.Addr, 7, 1), d.Record(r.stream, written), read()); err != nil || got[0] == 7 {
+			r.t.Errorf("without a wait: %v, %v", got, err)
+		}
+		r.resume()
+		if err := errors.Join(d.WaitEvent(reader, written), read()); err != nil || got[0] != 7 {
+			r.t.Errorf("with a wait: %v, %v", got, err)
+		}
+	})
 }

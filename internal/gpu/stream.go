@@ -42,7 +42,12 @@ func (d *Device) ready(step string, code C.int) (bool, error) {
 
 // Idle reports whether a stream has finished its work. A stream under capture gives backend.ErrCapturing.
 func (d *Device) Idle(stream Stream) (bool, error) {
-	code := C.gpu_capturing(d.c, C.gpu_handle(stream))
+	var status C.int
+	code := C.gpu_capture_status(d.c, C.gpu_handle(stream), &status)
+	// A query of the default stream would ruin the capture of a stream that synchronises with it.
+	if code == C.GPU_CAPTURE_IMPLICIT || code == 0 && status != 0 {
+		return false, backend.ErrCapturing
+	}
 	if code == 0 {
 		code = C.gpu_stream_query(d.c, C.gpu_handle(stream))
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 func (e echo) Describe() backend.Description {
-	d := backend.Description{Name: "queued", Synchronous: e.synchronous, HostMemory: true, Capabilities: []backend.Capability{{Kind: backend.Batch}}}
+	d := backend.Description{Name: "queued", Synchronous: e.synchronous, HostMemory: true, Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.Import}}}
 	if e.synchronous {
 		d.Name = "echo"
 	}

@@ -99,6 +99,11 @@ func (h *handOff) prepare(original *backend.Op) (*backend.Op, error) {
 	if original.CallerStream && (d.Synchronous || !d.Supports(backend.Signal, 0, 0) || !d.Supports(backend.Await, 0, 0)) {
 		return nil, h.refuse("cannot follow the program's own streams")
 	}
+	for b := range buffers(original) {
+		if b.Caller && b.Size > 0 && !d.Supports(backend.Import, 0, 0) {
+			return nil, h.refuse("cannot reach the program's own device memory")
+		}
+	}
 	if err := h.openLocal(); err != nil {
 		return nil, err
 	}

@@ -28,9 +28,6 @@ type mapping struct {
 // translate returns the plugin's address for the program's memory. It exports
 // on every call, since only the driver knows whether an address has been reused.
 func (h *handOff) translate(b backend.Buffer) (uint64, error) {
-	if !h.session.description.Supports(backend.Import, 0, 0) {
-		return 0, h.refuse("cannot reach the program's own device memory")
-	}
 	export := backend.Op{Kind: backend.Export, Src: b}
 	if err := h.local.Submit(&export); err != nil {
 		return 0, h.refuse(fmt.Sprintf("cannot reach this device memory (%v)", err))

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package hccl is the backend for Ascend NPUs, through HCCL and AscendCL, which
 // it opens with dlopen. It runs in gorun-plugin-hccl, or inside a rank that imports it:
 //

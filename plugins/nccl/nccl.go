@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package nccl is the backend for NVIDIA's NCCL and AMD's RCCL, which it opens
 // with dlopen. It runs in gorun-plugin-nccl, or inside a rank that imports it:
 //

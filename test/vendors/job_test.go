@@ -1,3 +1,5 @@
+//go:build cgo
+
 package vendors
 
 import (
@@ -138,10 +140,14 @@ func TestUnusableLibraryStartsNoRank(t *testing.T) {
 
 func TestCallersMemoryStreamAndGraph(t *testing.T) {
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
-		if l.backend != "nccl" {
-			return // interop's device code is CUDA's or HIP's
+		if l.backend == "hccl" && placement == "rank" {
+			t.Skip("interop has no AscendCL code; the policy test passes HCCL a stream as the caller's")
 		}
 		n := newNode(t, l, 2)
+		if l.backend == "hccl" {
+			n.succeeds(n.job(2, placement, interop, "unshared")...)
+			return
+		}
 		n.succeeds(n.job(2, placement, interop, "caller", "graph", "abort")...)
 		if imported := len(n.calls("IpcOpenMemHandle"))+len(n.calls("IpcOpenMemHandle_v2")) > 0; imported != (placement == "plugin") {
 			t.Errorf("memory was imported: %v", imported)
@@ -173,5 +179,22 @@ func TestSurvivorsNameAKilledRank(t *testing.T) {
 		if code != 128+9 || named != 2 {
 			t.Errorf("exit code %d\n%s", code, output)
 		}
+	})
+}
+
+func TestWatchdogEndsAJobThatHangsInTheLibrary(t *testing.T) {
+	inBothPlacements(t, func(t *testing.T, l library, placement string) {
+		n := newNode(t, l, 2)
+		output, code := n.gorun(append([]string{"--collective-timeout", "1s"}, n.job(2, placement, interop, "stall")...)...)
+		if code != 124 || !strings.Contains(output, "allreduce") || !strings.Contains(output, "rank 1") {
+			t.Errorf("exit code %d\n%s", code, output)
+		}
+	})
+}
+
+func TestRanksThatDisagreeAreNamed(t *testing.T) {
+	forEachLibrary(t, func(t *testing.T, l library) {
+		n := newNode(t, l, 2)
+		n.fails([]string{"1024", "1025"}, n.job(2, "plugin", interop, "disagree")...)
 	})
 }

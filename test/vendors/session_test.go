@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package vendors tests the nccl and hccl backends, through their cgo code, on the test doubles.
 package vendors
 

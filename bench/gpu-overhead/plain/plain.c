@@ -1,6 +1,6 @@
 // The baseline of gpu-overhead: a one-rank ncclAllReduce from plain C. Prints the
 // median nanoseconds to enqueue one, and from enqueueing to done: first for the
-// bare call, then with the event that a program needs to wait for just that call.
+// bare call, then with the driver calls that gorun's guarantees need around it.
 //
 // usage: gpu-overhead-plain LIBCUDA LIBNCCL BATCH SAMPLES
 #include <dlfcn.h>
@@ -43,7 +43,7 @@ int main(int argc, char **argv) {
 	NCCL_FUNCTIONS(LOAD)
 	int (*init_rank)(nccl_handle *, int, nccl_id, int) = dlsym(library, "ncclCommInitRank");
 
-	enum { COUNT = 256, EVENTS = 64 };
+	enum { COUNT = 256, EVENTS = 65 };
 	gpu_handle context, stream, src, dst, comm, events[EVENTS];
 	nccl_id id;
 	CHECK(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
@@ -53,9 +53,18 @@ int main(int argc, char **argv) {
 	for (int i = 0; i < EVENTS; i++)
 		CHECK(cuEventCreate(&events[i], GPU_EVENT_NO_TIMING));
 
-#define ENQUEUE(j) (ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || (record && cuEventRecord(events[j % EVENTS], stream)))
+	const struct {
+		const char *name;
+		gpu_handle stream;
+		int record, join;
+	} cases[] = {{"bare", stream, 0, 0}, {"with an event", stream, 1, 0}, {"event, default stream", 0, 1, 0}, {"event, after default stream", stream, 1, 1}};
+#define ENQUEUE(j) \
+	((join && (cuEventRecord(events[EVENTS - 1], 0) || cuStreamWaitEvent(stream, events[EVENTS - 1], 0))) || \
+	 ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || (record && cuEventRecord(events[j % (EVENTS - 1)], stream)))
 	double enqueue[samples], done[samples];
-	for (int record = 0; record < 2; record++) {
+	for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
+		int record = cases[c].record, join = cases[c].join;
+		stream = cases[c].stream;
 		for (int i = 0; i < samples; i++) {
 			double start = now();
 			for (int j = 0; j < batch; j++)
@@ -66,13 +75,13 @@ int main(int argc, char **argv) {
 			for (int j = 0; j < batch; j++) {
 				CHECK(ENQUEUE(j));
 				int state;
-				while ((state = record ? cuEventQuery(events[j % EVENTS]) : cuStreamSynchronize(stream)) == GPU_NOT_READY)
+				while ((state = record ? cuEventQuery(events[j % (EVENTS - 1)]) : cuStreamSynchronize(stream)) == GPU_NOT_READY)
 					continue;
 				CHECK(state);
 			}
 			done[i] = (now() - start) / batch;
 		}
-		printf("%.0f %.0f\n", median(enqueue, samples), median(done, samples));
+		printf("%.0f %.0f %s\n", median(enqueue, samples), median(done, samples), cases[c].name);
 	}
 	return ncclCommDestroy(comm);
 }

@@ -49,14 +49,14 @@ int aclrtSetCurrentContext(acl_handle context) {
 int aclrtMalloc(acl_handle *addr, size_t size, int policy) {
 	NEED_CONTEXT();
 	REQUIRE(size > 0 && policy == k_ACL_MEM_MALLOC_HUGE_FIRST, INVALID);
-	sim_log(__func__, 0, 0, size);
+	sim_log(__func__, size);
 	return (*addr = sim_alloc(size)) ? 0 : k_ACL_ERROR_RT_MEMORY_ALLOCATION;
 }
 
 // It waits for nothing, so work that still uses the memory faults.
 int aclrtFree(acl_handle addr) {
 	NEED_CONTEXT();
-	sim_log(__func__, 0, 0, sim_find(addr, 1).size);
+	sim_log(__func__, sim_find(addr, 1).size);
 	REQUIRE(sim_remove(addr, SIM_DEVICE), INVALID);
 	return 0;
 }

@@ -21,7 +21,8 @@ bool sim_reaches(int device, int peer);
 // Reports a call that the vendor's documents forbid, and returns code.
 __attribute__((format(printf, 2, 3))) int sim_refuse(int code, const char *format, ...);
 __attribute__((format(printf, 1, 2), noreturn)) void sim_fault(const char *format, ...);
-void sim_log(const char *call, uint64_t stream, int priority, size_t bytes);
+void sim_log(const char *call, size_t bytes);
+void sim_log_stream(const char *call, int device, uint64_t stream, int priority, size_t bytes);
 void *sim_new(size_t size);
 
 // memory.c

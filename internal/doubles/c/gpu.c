@@ -120,7 +120,7 @@ int cuCtxSetCurrent(gpu_handle context) { return select_device(context - CONTEXT
 
 int cuDevicePrimaryCtxRetain(gpu_handle *context, int d) {
 	REQUIRE(initialised && sim_node_device(d) >= 0, INVALID_DEVICE);
-	sim_log(__func__, 0, 0, 0);
+	sim_log(__func__, 0);
 	*context = CONTEXT_BASE + d;
 	return 0;
 }
@@ -131,14 +131,14 @@ int cuDevicePrimaryCtxRetain(gpu_handle *context, int d) {
 int PICK(cuMemAlloc_v2, hipMalloc)(gpu_handle *addr, size_t size) {
 	NEED_SAFE_CONTEXT();
 	REQUIRE(size > 0, GPU_INVALID_VALUE);
-	sim_log(__func__, 0, 0, size);
+	sim_log(__func__, size);
 	return (*addr = sim_alloc(size)) ? 0 : GPU_OUT_OF_MEMORY;
 }
 
 static int release(const char *call, gpu_handle base, sim_space space) {
 	NEED_SAFE_CONTEXT();
 	sim_device_synchronize();
-	sim_log(call, 0, 0, sim_find(base, 1).size);
+	sim_log(call, sim_find(base, 1).size);
 	return sim_remove(base, space) ? 0 : sim_refuse(GPU_INVALID_VALUE, "%s of an address that it did not give", call);
 }
 
@@ -198,7 +198,7 @@ int PICK(cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle)(gpu_handle *base, gpu_ipc_h
 	REQUIRE(flags == GPU_IPC_ENABLE_PEER && x.region.space == SIM_DEVICE, GPU_INVALID_VALUE);
 	REQUIRE(x.pid != getpid(), NO_CONTEXT);
 	REQUIRE(sim_reaches(device, x.region.device), NO_PEER_ACCESS);
-	sim_log(__func__, 0, 0, x.region.size);
+	sim_log(__func__, x.region.size);
 	return (*base = sim_import(&x.region, x.pid)) ? 0 : INVALID_HANDLE;
 }
 
@@ -241,7 +241,7 @@ int PICK(cuStreamSynchronize, hipStreamSynchronize)(gpu_handle stream) {
 int PICK(cuEventCreate, hipEventCreateWithFlags)(gpu_handle *event, unsigned flags) {
 	NEED_CONTEXT();
 	REQUIRE(flags == GPU_EVENT_NO_TIMING, GPU_INVALID_VALUE);
-	sim_log(__func__, 0, 0, 0);
+	sim_log(__func__, 0);
 	*event = sim_event_create();
 	return 0;
 }

@@ -38,7 +38,7 @@ int HcclCommInitRootInfo(uint32_t size, const hccl_root_info *info, uint32_t ran
 	REQUIRE(on_the_devices_thread(NULL), k_HCCL_E_PARA);
 	fabric *f = fabric_join(info->bytes, size, rank, "");
 	REQUIRE(f != NULL, k_HCCL_E_PARA);
-	sim_log(__func__, 0, 0, size);
+	sim_log(__func__, size);
 	while (!fabric_complete(f))
 		usleep(500);
 	REQUIRE(!fabric_has_duplicate_device(f), UNAVAILABLE);
@@ -48,7 +48,7 @@ int HcclCommInitRootInfo(uint32_t size, const hccl_root_info *info, uint32_t ran
 
 int HcclCommDestroy(acl_handle comm) {
 	NEED_COMM();
-	sim_log(__func__, 0, 0, f->size);
+	sim_log(__func__, f->size);
 	return fabric_close(f), 0;
 }
 

@@ -56,7 +56,7 @@ int ncclCommInitRankConfig(nccl_handle *handle, int size, nccl_id id, int rank, 
 	comm *c = sim_new(sizeof *c);
 	if (!(c->fabric = fabric_join(id.bytes, size, rank, getenv("NCCL_HOSTID") ?: "")))
 		return refuse(k_ncclInvalidArgument, __func__, "the id, size or rank is wrong");
-	sim_log(__func__, 0, 0, size);
+	sim_log(__func__, size);
 	*handle = (uintptr_t)c;
 	return k_ncclInProgress;
 }
@@ -86,7 +86,7 @@ int ncclCommGetAsyncError(nccl_handle comm, int *code) {
 static int release(const char *call, fabric *f) {
 	fabric_close(f);
 	sim_device_synchronize();
-	sim_log(call, 0, 0, f->size);
+	sim_log(call, f->size);
 	return 0;
 }
 

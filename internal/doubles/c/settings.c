@@ -44,12 +44,14 @@ int sim_node_device(int ordinal) {
 
 bool sim_reaches(int device, int peer) { return device == peer || sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1); }
 
-void sim_log(const char *call, uint64_t stream, int priority, size_t bytes) {
+void sim_log(const char *call, size_t bytes) { sim_log_stream(call, sim_current_device(), 0, 0, bytes); }
+
+void sim_log_stream(const char *call, int device, uint64_t stream, int priority, size_t bytes) {
 	const char *path = getenv("GORUN_DOUBLE_LOG");
 	int fd = path && *path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
 	if (fd < 0)
 		return;
-	dprintf(fd, "%d %d %s %llu %d %zu\n", getpid(), sim_current_device(), call, (unsigned long long)stream, priority, bytes);
+	dprintf(fd, "%d %d %s %llu %d %zu\n", getpid(), device, call, (unsigned long long)stream, priority, bytes);
 	close(fd);
 }
 
@@ -57,7 +59,7 @@ static void report(const char *format, va_list arguments) {
 	char text[256];
 	vsnprintf(text, sizeof text, format, arguments);
 	dprintf(STDERR_FILENO, "test double: %s\n", text);
-	sim_log("refused", 0, 0, 0);
+	sim_log("refused", 0);
 }
 
 int sim_refuse(int code, const char *format, ...) {

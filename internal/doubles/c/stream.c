@@ -172,7 +172,7 @@ void sim_stream_destroy(sim_stream *s) {
 
 void sim_enqueue(sim_stream *s, const char *call, size_t bytes, sim_work *work, const void *data, size_t size) {
 	if (call)
-		sim_log(call, handle_of(s), s->priority, bytes);
+		sim_log_stream(call, s->device, handle_of(s), s->priority, bytes);
 	if (!work)
 		return;
 	LOCK_SCOPE();

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Command interop runs under gorun as a program with device code of its own
 // would. Its arguments name the checks to make, on a GPU or on the test doubles.
 package main
@@ -18,6 +20,7 @@ import (
 var checks = map[string]func(context.Context, *ccl.Comm) error{
 	"caller": callersMemoryAndStream, "graph": captureAndReplay, "abort": abortWhileWaiting,
 	"streams": useEachStream, "crash": crashWhileOthersWait, "splits": splitAndClose,
+	"stall": stallOneRank, "disagree": disagreeOnCount, "unshared": unsharedMemoryAndStream,
 }
 
 func main() {

@@ -1,11 +1,16 @@
+//go:build cgo
+
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
@@ -74,4 +79,32 @@ func crashWhileOthersWait(ctx context.Context, world *ccl.Comm) error {
 	}
 	fmt.Println("survivor:", world.AllReduce(ctx, x, x, ccl.Max))
 	return nil
+}
+
+// stallOneRank keeps the last rank out of a collective, for the watchdog to find.
+func stallOneRank(ctx context.Context, world *ccl.Comm) error {
+	x := must(world.Alloc(ctx, ccl.Float32, 1024))
+	if world.Rank() == world.Size()-1 {
+		time.Sleep(time.Hour)
+	}
+	return world.AllReduce(ctx, x, x, ccl.Max)
+}
+
+// disagreeOnCount makes a mistake at which the vendors' libraries hang.
+func disagreeOnCount(ctx context.Context, world *ccl.Comm) error {
+	x := must(world.Alloc(ctx, ccl.Float32, 1024+world.Rank()))
+	return world.AllReduce(ctx, x, x, ccl.Max)
+}
+
+// unsharedMemoryAndStream is for a plugin that cannot reach the program's memory or follow its streams.
+func unsharedMemoryAndStream(ctx context.Context, world *ccl.Comm) error {
+	own, allocated := ccl.Wrap(0x1000, ccl.Float32, 4), must(world.Alloc(ctx, ccl.Float32, 4))
+	for _, err := range []error{
+		world.AllReduce(ctx, own, own, ccl.Max), world.DeviceStream(0x2000).AllReduce(allocated, allocated, ccl.Max).Wait(ctx),
+	} {
+		if !errors.Is(err, ccl.ErrRefused) || !strings.Contains(err.Error(), "--placement rank") {
+			return errors.Join(errors.New("no refusal with the remedy"), err)
+		}
+	}
+	return world.AllReduce(ctx, allocated, allocated, ccl.Max)
 }
