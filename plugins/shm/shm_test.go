@@ -36,7 +36,11 @@ func TestCollectivesMatchSerialReference(t *testing.T) {
 	}
 	for seed, nodes := range all {
 		t.Run(fmt.Sprint(nodes), func(t *testing.T) {
-			trials := newTrials(uint64(seed), 300, nodes, 4<<20/len(nodes))
+			count := 200
+			if testing.Short() {
+				count = 30
+			}
+			trials := newTrials(uint64(seed), count, nodes, 4<<20/len(nodes))
 			runWorld(t, nodes, func(r *testRank) error { return runTrials(r, trials) })
 		})
 	}

@@ -10,8 +10,8 @@ import (
 	"os"
 	"slices"
 
-	. "github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/build"   //nolint:staticcheck // so that the code reads as assembly
+	. "github.com/mmcloughlin/avo/operand" //nolint:staticcheck // likewise
 	"github.com/mmcloughlin/avo/reg"
 )
 

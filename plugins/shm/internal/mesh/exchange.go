@@ -116,7 +116,7 @@ func (e *Exchange) complete(cancel <-chan struct{}) (err error) {
 	}
 	for err == nil && len(e.pending) > 0 {
 		e.troubled = time.Time{}
-		if !e.mesh.patience.Try(ready) {
+		if !peers.Linger(e.mesh.patience, ready) {
 			if failure := e.sleepUntil(ready, cancel); failure != nil {
 				return failure
 			}

@@ -47,8 +47,7 @@ const noSocket = -1
 
 // Open starts to accept a group's links. patience is that for waits within the node.
 func (l *Listener) Open(group *peers.Group, patience ipc.Patience) *Mesh {
-	// Each check is a system call, so it may as well give the core away.
-	patience.Spins = 0
+	patience.Spins /= 8 // each check is a system call
 	m := &Mesh{
 		listener: l, peers: group, patience: patience,
 		links: make([]atomic.Pointer[link], len(group.Members)), sleepers: map[*Exchange]struct{}{},

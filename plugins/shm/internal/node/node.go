@@ -6,7 +6,6 @@
 package node
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +23,6 @@ const (
 	pageSize = 4096
 	// eagerChecks is how often a wait looks before it starts to pause between looks.
 	eagerChecks = 1000
-	spinRounds  = 4
 )
 
 // desk holds the words of one rank that seldom change.
@@ -121,22 +119,14 @@ func (g *Group) Wake() {
 
 // wait returns true when ready does, or false once cancel is closed.
 func (g *Group) wait(bell *ipc.Doorbell, cancel <-chan struct{}, ready func() bool) bool {
-	patience := g.patience
-	if patience.Spins > 0 {
-		// The peer has a core. Giving this one to an unrelated process would cost a whole time slice, so sleep instead.
-		patience.Yields = 0
-		for range spinRounds {
-			if patience.Try(ready) {
-				return true
-			}
-			runtime.Gosched() // the wait may be for a goroutine of this process
-		}
+	if peers.Linger(g.patience, ready) {
+		return true
 	}
 	var timeout time.Duration
 	if cancel != nil {
 		timeout = peers.CancelPoll
 	}
-	for ; !bell.Wait(patience, timeout, ready); patience = (ipc.Patience{}) {
+	for !bell.Wait(ipc.Patience{}, timeout, ready) {
 		if peers.Closed(cancel) {
 			return false
 		}

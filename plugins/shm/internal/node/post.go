@@ -120,7 +120,10 @@ func (c *Call) awaitVacancy() (err error) {
 		}
 		return true
 	}
-	for patience := c.patience; !c.bell.Wait(patience, pause, vacant); patience = (ipc.Patience{}) {
+	if peers.Linger(c.patience, vacant) {
+		return err
+	}
+	for !c.bell.Wait(ipc.Patience{}, pause, vacant) {
 		if peers.Closed(c.cancel) {
 			return c.peers.Cancelled(c.ranks[index : index+1])
 		}
