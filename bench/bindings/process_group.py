@@ -76,9 +76,8 @@ def main() -> None:
     dist.init_process_group("gorun")
     groups = [dist.group.WORLD, dist.new_group(backend="gloo")]
     if dist.get_rank() == 0:
-        print(
-            f"| {dist.get_world_size()} ranks, PyTorch {torch.__version__} | gorun, µs | Gloo, µs | ratio |\n|---|---|---|---|"
-        )
+        print(f"| {dist.get_world_size()} ranks, PyTorch {torch.__version__} | gorun, µs | Gloo, µs | ratio |")
+        print("|---|---|---|---|")
     for name, size in SIZES.items():
         compare(f"`all_reduce`, {name}", [all_reduce(size, group) for group in groups])
     steps = [ddp_step(group) for group in groups]

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -42,8 +43,8 @@ func (m machine) cost(n *node) time.Duration {
 	return m.copyLatency + time.Duration(touched/m.memoryPerNanosecond)
 }
 
-// Measure runs the step once, one node at a time, and keeps each node's time
-// as its cost for later calls of Compile. It is collective, and it is a real
+// Measure runs the step once, one node at a time, and keeps each node's time on
+// the slowest rank as its cost for later calls of Compile. It is collective, and it is a real
 // step with all its effects. Repeated calls keep the shortest times.
 func (g *Graph) Measure(ctx context.Context) (err error) {
 	plan, err := g.Compile(ctx, Options{ProgramOrder: true})
@@ -54,6 +55,7 @@ func (g *Graph) Measure(ctx context.Context) (err error) {
 	if err := plan.synchronize(ctx); err != nil {
 		return err
 	}
+	took := make([]time.Duration, len(g.nodes))
 	for _, a := range plan.actions {
 		// Ranks start together, so that no node's time includes waiting for a slower rank.
 		if err := g.comms[0].Barrier(ctx); err != nil {
@@ -64,8 +66,14 @@ func (g *Graph) Measure(ctx context.Context) (err error) {
 		if err := plan.synchronize(ctx); err != nil {
 			return err
 		}
-		if n, took := &g.nodes[a.nodes[0]], max(time.Since(began), 1); !n.measured || took < n.cost {
-			n.cost, n.measured = took, true
+		took[a.nodes[0]] = max(time.Since(began), 1)
+	}
+	if err := g.comms[0].AllReduce(ctx, ccl.Slice(took), ccl.Slice(took), ccl.Max); err != nil {
+		return err
+	}
+	for i := range g.nodes {
+		if n := &g.nodes[i]; !n.measured || took[i] < n.cost {
+			n.cost, n.measured = took[i], true
 		}
 	}
 	return nil

@@ -48,6 +48,7 @@ type node struct {
 	cost     time.Duration
 	measured bool
 
+	// A compute node with neither function is a copy.
 	run    func(reads, writes []ccl.Buffer) error
 	launch func(stream uintptr, reads, writes []ccl.Buffer) error
 
@@ -158,6 +159,14 @@ func (g *Graph) Compute(task Task) Node {
 		g.failf("task %q needs either Run or Launch, and a cost of 0 or more", task.Name)
 	}
 	return g.add(node{name: task.Name, reads: slices.Clone(task.Reads), writes: slices.Clone(task.Writes), cost: task.Cost, run: task.Run, launch: task.Launch})
+}
+
+// Copy adds a [ccl.Comm.Copy], which counts as compute: on a GPU it needs compute units.
+func (g *Graph) Copy(dst, src Value) Node {
+	if dst.typ != src.typ || dst.Len() != src.Len() {
+		g.failf("%s: dst has %d %v and src %d %v", label(len(g.nodes), "copy"), dst.Len(), dst.typ, src.Len(), src.typ)
+	}
+	return g.add(node{name: "copy", reads: []Value{src}, writes: []Value{dst}})
 }
 
 // AllReduce adds a [ccl.Comm.AllReduce].

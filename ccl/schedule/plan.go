@@ -112,6 +112,8 @@ func (p *Plan) starter(j *job, tempSizes []int) func(ccl.Stream) *ccl.Work {
 	case n.launch != nil:
 		launch := func(stream uintptr) error { return n.launch(stream, reads, writes) }
 		return func(s ccl.Stream) *ccl.Work { return s.Launch(n.name, launch) }
+	case n.kind == compute:
+		return func(s ccl.Stream) *ccl.Work { return s.Copy(writes[0], reads[0]) }
 	case len(j.nodes) == 1:
 		return func(s ccl.Stream) *ccl.Work { return n.communicate(s, writes[0], reads[0]) }
 	}

@@ -71,6 +71,10 @@ func randomGraph(world, half *ccl.Comm, seed uint64, nodes int, state []float32)
 			on.Broadcast(src, 1)
 		case choice == 2 && n < 500:
 			dst = g.Temp(ccl.Float32, n*size)
+			if rank := map[bool]int{true: world.Rank(), false: half.Rank()}[on == g]; i%2 == 0 {
+				g.Copy(dst.Range(rank*n, (rank+1)*n), src)
+				src = dst.Range(rank*n, (rank+1)*n)
+			}
 			on.AllGather(dst, src)
 		case choice == 3 && n%(unit*size) == 0:
 			dst = g.Temp(ccl.Float32, n/size)

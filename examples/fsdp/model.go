@@ -91,7 +91,11 @@ func (m *model) step() *schedule.Graph {
 	x := g.Use(m.input)
 	for layer := range m.layers {
 		weights, y, gradient := g.Temp(m.typ, m.width*m.width), g.Temp(m.typ, x.Len()), g.Temp(m.typ, m.width*m.width)
-		g.AllGather(weights, g.Use(m.weights[layer]))
+		// In place, the allgather needs no compute unit, and so never queues behind a product.
+		shard := g.Use(m.weights[layer])
+		mine := weights.Range(m.world.Rank()*shard.Len(), (m.world.Rank()+1)*shard.Len())
+		g.Copy(mine, shard)
+		g.AllGather(weights, mine)
 		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights, gemm.Product{M: m.batch, N: m.width, K: m.width}))
 		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y, gemm.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
 		g.ReduceScatter(g.Use(m.gradients[layer]), gradient, ccl.Sum)

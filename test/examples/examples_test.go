@@ -88,8 +88,8 @@ func TestTheScheduledStepCanBeDrawn(t *testing.T) {
 		t.Errorf("fsdp printed:\n%s", output)
 	}
 	picture, err := exec.Command(testenv.Make(t, "build/timeline"), trace).Output()
-	// Two steps of two ranks, with four nodes in each of eight layers.
-	if bars := strings.Count(string(picture), "<title>"); err != nil || bars != 2*2*4*8 {
+	// Two steps of two ranks, with five nodes in each of eight layers.
+	if bars := strings.Count(string(picture), "<title>"); err != nil || bars != 2*2*5*8 {
 		t.Errorf("%d bars, error %v", bars, err)
 	}
 }
