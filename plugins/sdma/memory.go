@@ -140,6 +140,11 @@ func (m *memory) mapped(remote remoteBlock) (uint64, error) {
 	}
 	l := &m.directories[remote.rank].listings[remote.listing]
 	l.importers.Or(1 << m.rank)
+	// The owner sets freed and then reads importers, so one of the two sees the other.
+	if l.freed.Load() {
+		l.importers.And(^uint64(1 << m.rank))
+		return 0, fmt.Errorf("rank %d has freed the memory that it offered", remote.rank)
+	}
 	addr, err := m.device.Import(l.handle)
 	if err != nil {
 		l.importers.And(^uint64(1 << m.rank))

@@ -1,6 +1,7 @@
 package sdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,8 @@ func (s *session) Submit(op *backend.Op) error {
 		err = c.submit(op, place{op.Stream, capture})
 	}
 	if err != nil {
-		err = fmt.Errorf("sdma: %s: %w", op.Kind, err)
+		// An abort explains more than the failure that follows from it.
+		err = cmp.Or(s.failure(), fmt.Errorf("sdma: %s: %w", op.Kind, err))
 		s.alarm.Load().raise(c.team.members, err)
 		s.Abort(err)
 	}
@@ -186,6 +188,7 @@ func (s *session) Close() error {
 	s.Abort(errClosed)
 	defer s.lanes.stopReleasing()
 	if !s.Drain() {
+		s.Abandon()
 		return nil
 	}
 	s.mu.Lock()

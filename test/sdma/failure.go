@@ -37,11 +37,11 @@ func abort(r *rank) {
 	check(r.device.Synchronize(stream))
 }
 
-// disagree has the last rank pass another count.
+// disagree has the last rank pass another count. sdma or the watchdog reports it, whichever sees it first.
 func disagree(r *rank) {
 	x := r.alloc(4000, 0).As(ccl.Float32)
 	if r.Rank() == r.Size()-1 {
 		x = x.Range(0, 999)
 	}
-	expectFailure(r.AllReduce(r.ctx, x, x, ccl.Sum), "allreduce of 999 float32")
+	expectFailure(r.AllReduce(r.ctx, x, x, ccl.Sum), "999 float32")
 }
