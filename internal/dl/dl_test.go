@@ -3,6 +3,7 @@
 package dl_test
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -71,11 +72,12 @@ func TestSearchOrder(t *testing.T) {
 }
 
 func TestVariableWinsAndThenTheLoadedCopy(t *testing.T) {
-	object := sharedObject(t, "-Wl,-soname,libchosen.so")
-	search, root := machine(t, "libchosen.so")
-	want := filepath.Join(root, "chosen/libchosen.so")
+	soname := "lib" + rand.Text() + ".so" // a library stays loaded
+	object := sharedObject(t, "-Wl,-soname,"+soname)
+	search, root := machine(t, soname)
+	want := filepath.Join(root, "chosen", soname)
 	write(t, want, object)
-	write(t, filepath.Join(root, "path/libchosen.so"), object)
+	write(t, filepath.Join(root, "path", soname), object)
 	for _, value := range []string{want, filepath.Dir(want), ""} {
 		t.Setenv(search.Variable, value)
 		if library, err := search.Open(); err != nil || library.Path != want {

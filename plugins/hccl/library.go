@@ -30,7 +30,7 @@ type library struct {
 func search(name, variable string, sonames ...string) dl.Search {
 	s := dl.Search{
 		Name: name, Variable: variable, Sonames: sonames,
-		Install: "install CANN 8.0 or later and source its set_env.sh",
+		Install: "install a current CANN and source its set_env.sh",
 	}
 	for _, prefix := range []string{os.Getenv("ASCEND_HOME_PATH"), "/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"} {
 		s.Dirs = append(s.Dirs, filepath.Join(prefix, "lib64"))

@@ -55,7 +55,7 @@ func (s *session) enqueue(op *backend.Op, items []C.hccl_item) error {
 	}
 	kind, hasType := types[op.Type]
 	reduction, hasReduction := reductions[op.Reduction]
-	if op.Kind.Reduces() && !(hasType && hasReduction) {
+	if op.Kind.Reduces() && (!hasType || !hasReduction) {
 		return fmt.Errorf("%w: HCCL has no %s of %s", backend.ErrRefused, op.Reduction, op.Type)
 	}
 	f, comm, stream, root := s.device.hccl, C.acl_handle(op.Comm), C.acl_handle(op.Stream), C.uint32_t(op.Root)

@@ -39,7 +39,7 @@ func (n *node) gorun(args ...string) (output string, code int) {
 	ctx, cancel := context.WithTimeout(n.t.Context(), 5*time.Minute)
 	defer cancel()
 	command := exec.CommandContext(ctx, path, args...)
-	command.Env = n.environ
+	command.Env, command.Dir = n.environ, filepath.Dir(n.log)
 	text, err := command.CombinedOutput()
 	if command.ProcessState == nil || ctx.Err() != nil || strings.Contains(string(text), "test double:") {
 		n.t.Fatalf("gorun %q: %v\n%s", args, err, text)
@@ -196,5 +196,14 @@ func TestRanksThatDisagreeAreNamed(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 2)
 		n.fails([]string{"1024", "1025"}, n.job(2, "plugin", interop, "disagree")...)
+	})
+}
+
+func TestCommunicatorsSpanNodes(t *testing.T) {
+	forEachLibrary(t, func(t *testing.T, l library) {
+		n := newNode(t, l, 3)
+		// The nodes are this machine, so the ranks must not pick the same device.
+		n.succeeds("--rsh", filepath.Join(testenv.Root(t), "test/cluster/testdata/fake-ssh"), "-H", "a:2,b:1", "--backend", l.backend,
+			"sh", "-c", `GORUN_DEVICE=$GORUN_RANK exec "$0" splits`, testenv.Make(t, interop))
 	})
 }
