@@ -165,7 +165,7 @@ func (c *Comm) runInline(ctx context.Context, t *task) error {
 		}
 		err = w.describe(name, c.fail(name, err))
 	}
-	w.timeline.add(t, "blocking calls", began)
+	w.timeline.add(t, "blocking calls", began, w.timeline.now())
 	t.finish(err == nil)
 	return err
 }

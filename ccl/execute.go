@@ -254,8 +254,9 @@ func (k *Work) reap() {
 		if err != nil {
 			oldest.fail(err)
 		}
-		oldest.began, s.lastEnd = max(oldest.began, s.lastEnd), w.timeline.now()
+		oldest.began = max(oldest.began, s.lastEnd)
 		oldest.finish(err == nil)
+		s.lastEnd = oldest.finishedAt.Load()
 		w.chosen.giveEvent(oldest.event)
 	}
 }
@@ -268,7 +269,7 @@ func (k *Work) finish(quiet bool) {
 		for _, earlier := range t.after {
 			k.began = max(k.began, min(earlier.finishedAt.Load(), k.finishedAt.Load()))
 		}
-		w.timeline.add(t, k.stream.key.String(), k.began)
+		w.timeline.add(t, k.stream.key.String(), k.began, k.finishedAt.Load())
 	}
 	w.mu.Lock()
 	delete(w.supervised, k)

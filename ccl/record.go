@@ -68,12 +68,12 @@ func (l *timeline) now() int64 {
 	return time.Now().UnixNano()
 }
 
-// add notes that t ran from began until now.
-func (l *timeline) add(t *task, stream string, began int64) {
+// add notes that t ran from began until ended.
+func (l *timeline) add(t *task, stream string, began, ended int64) {
 	if !l.member.Trace || t.name == "" || t.op.Kind == 0 && len(t.steps) == 0 {
 		return
 	}
-	span := control.Span{Name: t.name, Stream: stream, Start: began, End: l.now(), Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
+	span := control.Span{Name: t.name, Stream: stream, Start: began, End: ended, Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
 	for _, x := range t.op.Transfers {
 		span.Bytes += x.Buffer.Size
 	}

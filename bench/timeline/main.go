@@ -57,7 +57,7 @@ func splitAtBarriers(events []event) []step {
 		case e.Name == "process_name":
 			ranks[e.Process], _, _ = strings.Cut(e.Args.Name, " (")
 		case e.Name == "thread_name":
-			streams[e.Thread], _, _ = strings.Cut(e.Args.Name, " (")
+			streams[e.Thread] = e.Args.Name
 		case e.Name == "barrier":
 			if barriers[e.Process]++; barriers[e.Process] > len(steps) {
 				steps = append(steps, step{})

@@ -21,17 +21,21 @@ type solution struct {
 // even running in order needs more, it returns one with that arena.
 func (p *problem) solve(limit int) solution {
 	plain := p.layOut(p.inOrder())
-	// Gaps in the arena can make it larger than what is live, so ask for less until it fits.
-	const tries = 4
-	for try := 0; try < tries && plain.arena <= limit; try++ {
-		live := limit - (limit-plain.arena)/tries*try
-		if s := p.layOut(p.search(live)); s.arena <= limit {
-			return s
-		} else if live == plain.arena {
-			break
-		}
+	best := plain
+	if plain.arena <= limit {
+		p.search(limit, func(t timetable) bool {
+			// Gaps can make the arena larger than what is live.
+			s := p.layOut(t)
+			if s.arena <= limit {
+				best = s
+			}
+			return s.arena <= limit
+		})
 	}
-	// Keep program order's places, and overlap what they allow.
+	if limit == noLimit {
+		return best
+	}
+	// Under a tight limit it may be better to keep program order's places, and overlap what they allow.
 	pinned := &problem{jobs: slices.Clone(p.jobs), temps: p.temps, lanes: p.lanes}
 	lastUser := map[[2]int]int{}
 	for i := range pinned.jobs {
@@ -46,8 +50,10 @@ func (p *problem) solve(limit int) solution {
 		}
 		j.after = sortedSet(j.after)
 	}
-	plain.timetable = pinned.search(noLimit)
-	return plain
+	if plain.timetable = pinned.search(noLimit, func(timetable) bool { return true }); plain.end <= best.end {
+		return plain
+	}
+	return best
 }
 
 // tenancy is a range of the arena and the temporary that is, or was last, there.

@@ -24,35 +24,44 @@ func (p *problem) inOrder() timetable {
 	return t
 }
 
-// searchEffort is about how many jobs search may simulate, beyond its first two tries.
+// searchEffort is about how many jobs search may simulate beyond its first tries, which are one for each horizon.
 const searchEffort = 4000
 
-// search returns the shortest timetable that it finds in which live
-// temporaries stay within limit, which running in order must do.
+// horizons bound how many places ahead of its turn a job may take memory. A
+// greedy prefetch can use up what compute needs sooner, so less is often faster.
+var horizons = []int{6, 12, 48, 1 << 30}
+
+// search returns the shortest timetable that it finds among those that keep
+// live temporaries within limit, as running in order must, and that accept takes.
 //
 // It is list scheduling: whenever a lane is free it takes the ready job with the
 // longest path to the end. Program order and random variations are tried too.
 // Ranks must agree, so it uses whole numbers and a fixed seed only.
-func (p *problem) search(limit int) timetable {
+func (p *problem) search(limit int, accept func(timetable) bool) timetable {
 	followers := followersOf(p.jobs)
-	urgency, position := make([]int64, len(p.jobs)), make([]int64, len(p.jobs))
+	urgency, keys := make([]int64, len(p.jobs)), make([]int64, len(p.jobs))
 	for i := range slices.Backward(p.jobs) {
 		for _, follower := range followers[i] {
 			urgency[i] = min(urgency[i], urgency[follower])
 		}
 		urgency[i] -= int64(p.jobs[i].cost)
-		position[i] = int64(i)
 	}
-	best := p.simulate(followers, position, limit)
-	random := rand.New(rand.NewPCG(1, 1))
-	keys := slices.Clone(urgency)
-	for range 1 + min(searchEffort/max(len(p.jobs), 1), 100) {
-		if t := p.simulate(followers, keys, limit); t.end < best.end {
+	best := p.inOrder()
+	try := func(keys []int64, horizon int) {
+		if t := p.simulate(followers, keys, limit, horizon); t.end < best.end && accept(t) {
 			best = t
 		}
+	}
+	for _, horizon := range horizons {
+		try(keys, horizon) // equal keys give program order
+		try(urgency, horizon)
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for range min(searchEffort/max(len(p.jobs), 1), 100) {
 		for i := range keys {
 			keys[i] = urgency[i] + int64(random.Uint64()%uint64(-urgency[i]))
 		}
+		try(keys, 2+random.IntN(min(len(p.jobs), 32)))
 	}
 	return best
 }
@@ -61,7 +70,7 @@ func (p *problem) search(limit int) timetable {
 const lookAhead = 8
 
 // simulate runs the jobs on paper. A free lane takes the ready job with the least key that memory allows.
-func (p *problem) simulate(followers [][]int, keys []int64, limit int) timetable {
+func (p *problem) simulate(followers [][]int, keys []int64, limit, horizon int) timetable {
 	t := timetable{start: make([]time.Duration, len(p.jobs))}
 	ready, running := make([]queue, p.lanes), &queue{}
 	busy, started, waiting := make([]bool, p.lanes), make([]bool, len(p.jobs)), make([]int, len(p.jobs))
@@ -83,7 +92,7 @@ func (p *problem) simulate(followers [][]int, keys []int64, limit int) timetable
 		for lane := range ready {
 			var passed []int
 			for !busy[lane] && ready[lane].Len() > 0 && len(passed) < lookAhead {
-				if i := ready[lane].pop().job; !started[i] && budget.allows(i, oldest) {
+				if i := ready[lane].pop().job; !started[i] && (i <= oldest+horizon || len(p.jobs[i].temps) == 0) && budget.allows(i, oldest) {
 					begin(i)
 				} else if !started[i] {
 					passed = append(passed, i)
