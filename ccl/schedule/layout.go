@@ -17,45 +17,6 @@ type solution struct {
 	reuses [][]int
 }
 
-// solve returns the best solution that it finds with an arena within limit. If
-// even running in order needs more, it returns one with that arena.
-func (p *problem) solve(limit int) solution {
-	plain := p.layOut(p.inOrder())
-	best := plain
-	if plain.arena <= limit {
-		p.search(limit, func(t timetable) bool {
-			// Gaps can make the arena larger than what is live.
-			s := p.layOut(t)
-			if s.arena <= limit {
-				best = s
-			}
-			return s.arena <= limit
-		})
-	}
-	if limit == noLimit {
-		return best
-	}
-	// Under a tight limit it may be better to keep program order's places, and overlap what they allow.
-	pinned := &problem{jobs: slices.Clone(p.jobs), temps: p.temps, lanes: p.lanes}
-	lastUser := map[[2]int]int{}
-	for i := range pinned.jobs {
-		j := &pinned.jobs[i]
-		j.after = slices.Concat(j.after, plain.reuses[i])
-		// reuses names only a stream's last user of a temporary, so the users must keep their order.
-		for _, temp := range j.temps {
-			if earlier, ok := lastUser[[2]int{temp, j.stream}]; ok {
-				j.after = append(j.after, earlier)
-			}
-			lastUser[[2]int{temp, j.stream}] = i
-		}
-		j.after = sortedSet(j.after)
-	}
-	if plain.timetable = pinned.search(noLimit, func(timetable) bool { return true }); plain.end <= best.end {
-		return plain
-	}
-	return best
-}
-
 // tenancy is a range of the arena and the temporary that is, or was last, there.
 type tenancy struct{ lo, hi, temp int }
 

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -31,13 +32,13 @@ const searchEffort = 4000
 // greedy prefetch can use up what compute needs sooner, so less is often faster.
 var horizons = []int{6, 12, 48, 1 << 30}
 
-// search returns the shortest timetable that it finds among those that keep
-// live temporaries within limit, as running in order must, and that accept takes.
+// search returns timetables, shortest first, that keep live temporaries within
+// limit, as running in order must.
 //
 // It is list scheduling: whenever a lane is free it takes the ready job with the
 // longest path to the end. Program order and random variations are tried too.
 // Ranks must agree, so it uses whole numbers and a fixed seed only.
-func (p *problem) search(limit int, accept func(timetable) bool) timetable {
+func (p *problem) search(limit int) []timetable {
 	followers := followersOf(p.jobs)
 	urgency, keys := make([]int64, len(p.jobs)), make([]int64, len(p.jobs))
 	for i := range slices.Backward(p.jobs) {
@@ -46,12 +47,8 @@ func (p *problem) search(limit int, accept func(timetable) bool) timetable {
 		}
 		urgency[i] -= int64(p.jobs[i].cost)
 	}
-	best := p.inOrder()
-	try := func(keys []int64, horizon int) {
-		if t := p.simulate(followers, keys, limit, horizon); t.end < best.end && accept(t) {
-			best = t
-		}
-	}
+	var found []timetable
+	try := func(keys []int64, horizon int) { found = append(found, p.simulate(followers, keys, limit, horizon)) }
 	for _, horizon := range horizons {
 		try(keys, horizon) // equal keys give program order
 		try(urgency, horizon)
@@ -63,7 +60,8 @@ func (p *problem) search(limit int, accept func(timetable) bool) timetable {
 		}
 		try(keys, 2+random.IntN(min(len(p.jobs), 32)))
 	}
-	return best
+	slices.SortStableFunc(found, func(a, b timetable) int { return cmp.Compare(a.end, b.end) })
+	return found
 }
 
 // lookAhead is how many ready jobs a lane considers when the first ones lack memory.

@@ -100,3 +100,29 @@ func TestSolutionsKeepDependenciesLanesAndMemory(t *testing.T) {
 		}
 	}
 }
+
+// Eight layers of: copy in the shard, allgather, two products, reduce-scatter.
+func TestASchedulePrefetchesWithSlackWhenMemoryAllows(t *testing.T) {
+	p := &problem{lanes: 2}
+	for layer := range 8 {
+		weights, y, gradient, first := 3*layer, 3*layer+1, 3*layer+2, len(p.jobs)
+		var x, maker []int
+		if layer > 0 {
+			x, maker = []int{y - 3}, []int{first - 3}
+		}
+		p.temps = append(p.temps, 128, 204, 128)
+		p.jobs = append(p.jobs,
+			job{cost: 3, temps: []int{weights}},
+			job{lane: 1, stream: 1, cost: 52, after: []int{first}, temps: []int{weights}},
+			job{cost: 54, after: append([]int{first + 1}, maker...), temps: append([]int{weights, y}, x...)},
+			job{cost: 54, after: append([]int{first + 2}, maker...), temps: append([]int{gradient, y}, x...)},
+			job{lane: 1, stream: 2, cost: 55, after: []int{first + 3}, temps: []int{gradient}})
+	}
+	const compute = 8 * (3 + 54 + 54)
+	s := p.solve(2 * p.layOut(p.inOrder()).arena)
+	// Only the first allgather and the last reduce-scatter cannot be hidden.
+	if s.end > (compute+52+55)*105/100 || s.endIfLate() > (compute+2*(52+55))*110/100 {
+		t.Errorf("ends at %d, and at %d if collectives are late", s.end, s.endIfLate())
+	}
+	t.Logf("ends at %d, and at %d if collectives are late, with an arena of %d", s.end, s.endIfLate(), s.arena)
+}

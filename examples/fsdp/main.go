@@ -29,13 +29,14 @@ func main() {
 	width := flag.Uint("width", 0, "rows and columns of a layer's weights (default 8192 on a device, else 192)")
 	batch := flag.Uint("batch", 0, "rows of a rank's activations (default: on a device, as many as make compute and communication equal)")
 	steps := flag.Uint("steps", 9, "timed steps of each plan")
+	memory := flag.Float64("memory", 3, "limit on the scheduled temporaries, as a multiple of what program order needs")
 	flag.Parse()
-	if err := run(context.Background(), shape{int(*layers), int(*width), int(*batch)}, max(int(*steps), 1)); err != nil {
+	if err := run(context.Background(), shape{int(*layers), int(*width), int(*batch)}, max(int(*steps), 1), *memory); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, size shape, steps int) error {
+func run(ctx context.Context, size shape, steps int, memory float64) error {
 	world, err := ccl.Init(ctx)
 	if err != nil {
 		return err
@@ -58,7 +59,7 @@ func run(ctx context.Context, size shape, steps int) error {
 	if err != nil {
 		return err
 	}
-	scheduled, err := g.Compile(ctx, schedule.Options{MemoryLimit: 2 * inOrder.Prediction().Memory})
+	scheduled, err := g.Compile(ctx, schedule.Options{MemoryLimit: int(memory * float64(inOrder.Prediction().Memory))})
 	if err != nil {
 		return err
 	}
