@@ -37,11 +37,14 @@ func (p *problem) solve(limit int) solution {
 	return best
 }
 
-// endIfLate returns when s would end if each collective's result took twice as long to come.
+// endIfLate returns when s would end if each collective's result took twice as long
+// to come, holding up its stream but leaving the link to others.
 func (s *solution) endIfLate() (end time.Duration) {
 	free, finished := make([]time.Duration, s.lanes), make([]time.Duration, len(s.jobs))
+	streamFree := make([]time.Duration, 2*s.lanes)
 	for _, i := range s.order {
 		j := &s.jobs[i]
+		free[j.lane] = max(free[j.lane], streamFree[j.stream])
 		for _, list := range [][]int{j.after, s.reuses[i]} {
 			for _, earlier := range list {
 				free[j.lane] = max(free[j.lane], finished[earlier])
@@ -51,7 +54,7 @@ func (s *solution) endIfLate() (end time.Duration) {
 		if finished[i] = free[j.lane]; j.lane != 0 {
 			finished[i] += j.cost
 		}
-		end = max(end, finished[i])
+		end, streamFree[j.stream] = max(end, finished[i]), finished[i]
 	}
 	return end
 }
