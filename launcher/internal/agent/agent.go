@@ -54,8 +54,8 @@ func Serve(ctx context.Context, argument string) error {
 	if err := procs.ReapAll(); err != nil {
 		return err
 	}
-	// A thread that forks keeps its share of the scheduler until the child's exec.
-	runtime.GOMAXPROCS(starters() + 1)
+	// A thread that forks keeps its processor until the exec, and an agent has use for no more.
+	runtime.GOMAXPROCS(starters())
 	a := &agent{peer: relay.NewPeer(stream)}
 	go relay.WarmUp()
 	// Ranks must not inherit a SIGINT that a shell's & has set to be ignored, so this comes first.
