@@ -89,6 +89,7 @@ func openStream(number string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // the kernel grants what it allows
 	return os.NewFile(uintptr(fd), "guardian"), unix.Close(given)
 }
 
@@ -114,6 +115,9 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		// The job's ID becomes part of paths, and without a token anyone may be the coordinator.
 		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) || strings.ContainsAny(start.Attempt.JobID, "./") {
 			return errors.New("the coordinator's start message does not fit this node")
+		}
+		for channel := range a.windows {
+			a.windows[channel].Fit(len(start.Plan.Nodes))
 		}
 		a.attempt = startAttempt(a, &start)
 	case relay.TypeOutputTaken:

@@ -73,11 +73,15 @@ func NewConsole() *Console {
 
 // writer returns a channel's write function, which drops all after its first failure.
 func (c *Console) writer(channel Channel) func([]byte, string) {
-	name, broken := [...]string{"stdout", "stderr"}[channel], false
+	name, broken, carried := [...]string{"stdout", "stderr"}[channel], false, 0
 	return func(data []byte, _ string) {
 		if broken {
 			return
 		}
+		if carried < busyAfter && carried+len(data) >= busyAfter {
+			enlarge(int(channel) + 1)
+		}
+		carried += len(data)
 		err := writeAll(int(channel)+1, data)
 		switch broken = err != nil; {
 		case errors.Is(err, unix.EPIPE):
@@ -168,7 +172,7 @@ func (c *Console) NewFeed(written func(Channel, int)) *Feed {
 				s.openTag = chunk.OpenTag
 			}
 			s.merger.mu.Unlock()
-			if unreported += len(chunk.Data); unreported >= window/2 {
+			if unreported += len(chunk.Data); unreported >= leastWindow {
 				written(channel, unreported)
 				unreported = 0
 			}

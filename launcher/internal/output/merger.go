@@ -78,9 +78,10 @@ type source struct {
 func (s *source) feed(data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cut = s.buffered && (len(data) >= block || s.lastSize >= maxHeld/2)
+	// A write that did not fit into the pipe ends in a short piece.
+	s.cut = s.buffered && (len(data) >= block || len(s.held) > 0 && s.lastSize >= maxHeld/2)
 	s.lastSize = len(data)
-	if end := bytes.LastIndexByte(data, '\n') + 1; end > 0 {
+	if end := wholeLines(data); end > 0 {
 		s.merger.put(s, s.held, data[:end])
 		s.held, data = s.held[:0], data[end:]
 	}
@@ -96,6 +97,14 @@ func (s *source) feed(data []byte) {
 	} else {
 		s.arm(s.delay)
 	}
+}
+
+// wholeLines returns the length of data up to its last newline.
+func wholeLines(data []byte) int {
+	if bytes.IndexByte(data, '\n') < 0 { // unlike the search from the end, this one is vectorised
+		return 0
+	}
+	return bytes.LastIndexByte(data, '\n') + 1
 }
 
 func (s *source) arm(delay time.Duration) {
@@ -205,7 +214,7 @@ func (m *merger) emit(s *source, head, tail []byte) {
 	if len(last) == 0 {
 		last = head
 	}
-	unfinished := last[bytes.LastIndexByte(last, '\n')+1:]
+	unfinished := last[wholeLines(last):]
 	redraws := bytes.IndexByte(unfinished, '\r') >= 0
 
 	out := m.scratch[:0]

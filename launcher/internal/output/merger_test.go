@@ -88,6 +88,15 @@ func TestBreakingIn(t *testing.T) {
 	}
 }
 
+func TestPromptAfterABurstIsShown(t *testing.T) {
+	m, out := recordingMerger(false)
+	s := &source{merger: m, buffered: true}
+	s.feed(bytes.Repeat([]byte("line\n"), maxHeld))
+	if s.feed([]byte("go on? ")); !strings.HasSuffix(out.String(), "line\ngo on? ") {
+		t.Error("the prompt is held back")
+	}
+}
+
 func TestFeedsKeepTheTagOfABrokenLine(t *testing.T) {
 	m, out := recordingMerger(false)
 	console := &Console{mergers: [channels]*merger{m, m}}

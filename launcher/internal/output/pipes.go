@@ -12,13 +12,14 @@ import (
 )
 
 const (
-	readSize = 64 << 10
+	// readSize is the most that one read takes, and largeReadSize that of an enlarged pipe.
+	readSize, largeReadSize = 64 << 10, 192 << 10
 	// After a read of less than trickle, a pipe is left to fill for pace. A rank
 	// that writes one line at a time then wakes the agent once for many lines.
 	trickle = 2048
 	pace    = time.Millisecond
 	// A pipe that has carried busyAfter bytes is enlarged, so that it can be left to fill
-	// until half a buffer is there. Few are, as the kernel limits each user's pipe memory.
+	// until 64 KiB are there. Few are, as the kernel limits each user's pipe memory.
 	busyAfter     = 256 << 10
 	largePipe     = 512 << 10
 	maxLargePipes = 16
@@ -34,7 +35,7 @@ type pipe struct {
 	busy     bool // a goroutine reads it; guarded by the poller's lock
 
 	carried int
-	large   bool
+	large   []byte // the read buffer of an enlarged pipe
 }
 
 // openPair returns the two ends of a stream: a pseudo-terminal if one is wanted
@@ -191,17 +192,31 @@ func (p *poller) read(pipe *pipe) {
 // plentiful reports whether a read of n bytes should be followed by the next at once.
 func (p *poller) plentiful(pipe *pipe, n int) bool {
 	if pipe.carried < busyAfter && pipe.carried+n >= busyAfter && !pipe.terminal && p.enlarged.Add(1) <= maxLargePipes {
-		_, err := unix.FcntlInt(uintptr(pipe.fd), unix.F_SETPIPE_SZ, largePipe)
-		pipe.large = err == nil
+		if enlarge(pipe.fd) {
+			pipe.large = make([]byte, largeReadSize)
+		}
 	}
 	pipe.carried += n
-	return n >= readSize/2 || n >= trickle && !pipe.large
+	return n >= readSize || n >= trickle && pipe.large == nil
+}
+
+// enlarge reports whether fd is a pipe that now holds largePipe bytes or more.
+func enlarge(fd int) bool {
+	size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
+	if err == nil && size < largePipe {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipe)
+	}
+	return err == nil
 }
 
 func (pipe *pipe) readOnce() (int, error) {
-	buffer := buffers.Get().(*[readSize]byte)
-	defer buffers.Put(buffer)
-	n, err := unix.Read(pipe.fd, buffer[:])
+	buffer := pipe.large
+	if buffer == nil {
+		shared := buffers.Get().(*[readSize]byte)
+		defer buffers.Put(shared)
+		buffer = shared[:]
+	}
+	n, err := unix.Read(pipe.fd, buffer)
 	if n > 0 {
 		_, _ = pipe.sinks.Write(buffer[:n]) // never fails
 	}

@@ -2,15 +2,27 @@ package output
 
 import "sync"
 
-// window is how many bytes of one stream may be under way. Since senders keep
+// A window is how many bytes of one stream may be under way. Since senders keep
 // to it, output never stands in the way of signals and heartbeats on the same link.
-const window = 256 << 10
+const (
+	leastWindow = 256 << 10
+	// allWindows is shared out among the nodes, so that a job on few moves more at a time.
+	allWindows = 2 << 20
+)
 
 // Window is a sender's count of the bytes that have yet to be acknowledged.
 type Window struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	used    int
+	size    int
+}
+
+// Fit sizes the window for a job of that many nodes.
+func (w *Window) Fit(nodes int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.size = allWindows / nodes
 }
 
 // Take waits until the window has room, then counts size bytes against it.
@@ -18,7 +30,7 @@ func (w *Window) Take(size int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changed.L = &w.mu
-	for w.used >= window {
+	for w.used >= max(w.size, leastWindow) {
 		w.changed.Wait()
 	}
 	w.used += size
