@@ -30,13 +30,14 @@ const searchEffort = 4000
 
 // horizons bound how many places ahead of its turn a job may take memory. A
 // greedy prefetch can use up what compute needs sooner, so less is often faster.
-var horizons = []int{6, 12, 48, 1 << 30}
+var horizons = []int{6, 10, 16, 48, 1 << 30}
 
 // search returns timetables, shortest first, that keep live temporaries within
 // limit, as running in order must.
 //
 // It is list scheduling: whenever a lane is free it takes the ready job with the
-// longest path to the end. Program order and random variations are tried too.
+// longest path to the end. Program order with prefetching, and random variations,
+// are tried too.
 // Ranks must agree, so it uses whole numbers and a fixed seed only.
 func (p *problem) search(limit int) []timetable {
 	followers := followersOf(p.jobs)
@@ -50,7 +51,7 @@ func (p *problem) search(limit int) []timetable {
 	var found []timetable
 	try := func(keys []int64, horizon int) { found = append(found, p.simulate(followers, keys, limit, horizon)) }
 	for _, horizon := range horizons {
-		try(keys, horizon) // equal keys give program order
+		try(p.prefetching(followers, horizon-1), horizon)
 		try(urgency, horizon)
 	}
 	random := rand.New(rand.NewPCG(1, 1))
@@ -62,6 +63,23 @@ func (p *problem) search(limit int) []timetable {
 	}
 	slices.SortStableFunc(found, func(a, b timetable) int { return cmp.Compare(a.end, b.end) })
 	return found
+}
+
+// prefetching returns keys for program order, but with each collective, and what
+// it waits for, that many places before the first job that needs it.
+func (p *problem) prefetching(followers [][]int, places int) []int64 {
+	keys := make([]int64, len(p.jobs))
+	for i, j := range slices.Backward(p.jobs) {
+		keys[i] = int64(i)
+		for _, follower := range followers[i] {
+			if j.lane == 0 {
+				keys[i] = min(keys[i], keys[follower])
+			} else {
+				keys[i] = min(keys[i], int64(follower-places))
+			}
+		}
+	}
+	return keys
 }
 
 // lookAhead is how many ready jobs a lane considers when the first ones lack memory.

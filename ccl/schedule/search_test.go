@@ -119,10 +119,14 @@ func TestASchedulePrefetchesWithSlackWhenMemoryAllows(t *testing.T) {
 			job{lane: 1, stream: 2, cost: 55, after: []int{first + 3}, temps: []int{gradient}})
 	}
 	const compute = 8 * (3 + 54 + 54)
-	s := p.solve(2 * p.layOut(p.inOrder()).arena)
+	s := p.solve(3 * p.layOut(p.inOrder()).arena)
 	// Only the first allgather and the last reduce-scatter cannot be hidden.
-	if s.end > (compute+52+55)*105/100 || s.endIfLate() > (compute+2*(52+55))*110/100 {
-		t.Errorf("ends at %d, and at %d if collectives are late", s.end, s.endIfLate())
+	if s.end > compute+52+55 {
+		t.Errorf("it ends at %d", s.end)
 	}
-	t.Logf("ends at %d, and at %d if collectives are late, with an arena of %d", s.end, s.endIfLate(), s.arena)
+	for layer := 2; layer < 8; layer++ {
+		if slack := s.start[5*layer+2] - s.start[5*layer+1] - 52; slack < 52 {
+			t.Errorf("layer %d's allgather has a slack of only %d", layer, slack)
+		}
+	}
 }
