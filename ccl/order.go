@@ -195,13 +195,19 @@ func (w *world) order(work *Work, t *task, key streamKey) (direct bool) {
 	}
 	if w.policy == env.PolicyMulti && t.op.Kind != 0 {
 		work.extents = slices.Clone(t.extents())
-		w.hazards = append(slices.DeleteFunc(w.hazards, func(k *Work) bool { return k.reached(done) }), work)
+		// A work that waits for another on the same memory stands in for it from now on.
+		w.hazards = append(slices.DeleteFunc(w.hazards, func(k *Work) bool {
+			return k.reached(done) || slices.Equal(k.extents, work.extents) && slices.Contains(t.after, k)
+		}), work)
 	}
 	if t.engine != nil && t.engine != w.host {
 		w.supervise(work)
 	}
 	if work.onDevice && t.communicates() {
 		if t.engine.Ordered {
+			// The last communication has waited for all before it.
+			rest := slices.DeleteFunc(t.after[t.inherited:], func(earlier *Work) bool { return earlier.chained })
+			t.after, work.chained = t.after[:t.inherited+len(rest)], true
 			t.follow(w.lastCommunication)
 		} else if !w.lastCommunication.reached(communicated) {
 			work.previousCommunication = w.lastCommunication

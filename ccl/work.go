@@ -31,6 +31,8 @@ type Work struct {
 	name     string
 	onDevice bool
 	blocking bool
+	// chained says that it is in the one order of an ordered backend's communication.
+	chained bool
 	// extents is set under the multi policy.
 	extents []extent
 

@@ -144,6 +144,8 @@ type Writer struct {
 	board     *Board
 	localRank int
 	tickets   atomic.Uint64
+	// full spares Begin its search until the next End.
+	full atomic.Bool
 }
 
 // Writer returns the only writer of a rank.
@@ -151,6 +153,9 @@ func (b *Board) Writer(localRank int) *Writer { return &Writer{board: b, localRa
 
 // Begin publishes a pending record and returns its ticket, or 0 if there is no room.
 func (w *Writer) Begin(record *Record) uint64 {
+	if w.full.Load() {
+		return 0
+	}
 	for range w.board.header.slots {
 		ticket := w.tickets.Add(1)
 		s := w.board.slot(w.localRank, ticket)
@@ -160,6 +165,7 @@ func (w *Writer) Begin(record *Record) uint64 {
 			return ticket
 		}
 	}
+	w.full.Store(true)
 	return 0
 }
 
@@ -167,5 +173,8 @@ func (w *Writer) Begin(record *Record) uint64 {
 func (w *Writer) End(ticket uint64) {
 	if ticket != 0 {
 		w.board.slot(w.localRank, ticket).state.Store(ticket << 1)
+	}
+	if w.full.Load() { // also for ticket 0, whose Begin may have set it after the last other End
+		w.full.Store(false)
 	}
 }
