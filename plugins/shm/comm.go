@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
@@ -51,11 +52,11 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 	c.unmap, c.peers = unmap, peers.Watch(s.member, group, c.wake)
 	c.local = node.New(node.Config{
 		Peers: c.peers, Ranks: c.neighbours, Index: c.seats[c.rank].index,
-		Segment: segment, Heap: s.member.Heap, Patience: s.member.Patience,
+		Segment: segment, Heap: s.member.Heap, Patience: patience(s.member),
 	})
 	address := ""
 	if listener != nil {
-		c.mesh, address = listener.Open(c.peers, s.member.Patience), listener.Address()
+		c.mesh, address = listener.Open(c.peers, patience(s.member)), listener.Address()
 	}
 	c.calls.init(c.newCall, node.MaxCalls)
 	c.batches.init(c.newBatch, math.MaxInt)
@@ -65,6 +66,16 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 		return nil, err
 	}
 	return c, nil
+}
+
+// patience is the member's, but for a crowded node. There a yield seldom reaches
+// the rank that is waited for, and sleeping at once is faster.
+func patience(m *member.Member) ipc.Patience {
+	const crowded = 8 // ranks a core
+	if m.Env.LocalSize > crowded*m.Cores {
+		return ipc.Patience{}
+	}
+	return m.Patience
 }
 
 // greet waits for all members. After that the segment outlives any one of them, and links can be dialled.

@@ -2,10 +2,11 @@ package node
 
 import (
 	"math/bits"
+	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 
+	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -69,7 +70,7 @@ type channel struct {
 
 // port is a rank's private end of its two channels with one peer.
 type port struct {
-	mu             sync.Mutex
+	mu             briefLock
 	sent, seenRead uint64
 	received       uint64
 	// Notes that were read on the way to another transfer's wait here.
@@ -77,8 +78,19 @@ type port struct {
 	others []envelope
 }
 
+// briefLock is a mutex for sections that never block. It takes one locked instruction where sync.Mutex takes two.
+type briefLock struct{ held atomic.Uint64 }
+
+func (l *briefLock) Lock() {
+	for !l.held.CompareAndSwap(0, 1) {
+		runtime.Gosched()
+	}
+}
+
+func (l *briefLock) Unlock() { release.Store(&l.held, 0) }
+
 // push queues a note and data for a peer, unless the channel is full.
-func (g *Group) push(peer int, n note, data []byte) bool {
+func (g *Group) push(peer int, n *note, data []byte) bool {
 	p, ch := &g.ports[peer], &g.channels[peer*g.size+g.me]
 	p.mu.Lock()
 	if p.sent-p.seenRead == channelLength {
@@ -90,7 +102,8 @@ func (g *Group) push(peer int, n note, data []byte) bool {
 	slot := &ch.slots[p.sent%channelLength]
 	p.sent++
 	copy(slot.data[:], data)
-	slot.note = n
+	// Copying the struct would stall on the narrow stores that have just built it.
+	slot.kind, slot.typ, slot.block, slot.length, slot.seq, slot.size = n.kind, n.typ, n.block, n.length, n.seq, n.size
 	slot.stamp.Store(p.sent)
 	p.mu.Unlock()
 	g.desks[peer].bell.Ring()
@@ -98,17 +111,21 @@ func (g *Group) push(peer int, n note, data []byte) bool {
 }
 
 // pull takes the next note for t, if there is one, and sets other transfers' notes aside.
-func (g *Group) pull(t *transfer, into *envelope) (found bool) {
+// It looks at an empty channel that many more times.
+func (g *Group) pull(t *transfer, into *envelope, checks int) (found bool) {
 	p, ch := &g.ports[t.peer], &g.channels[g.me*g.size+t.peer]
 	p.mu.Lock()
 	before := p.received
 	for found = p.takeAside(t, into); !found; {
 		slot := &ch.slots[p.received%channelLength]
 		if slot.stamp.Load() != p.received+1 {
-			break
+			if checks--; checks < 0 {
+				break
+			}
+			continue
 		}
 		p.received++
-		if found = t.owns(slot.note); found {
+		if found = t.owns(&slot.note); found {
 			into.note = slot.note
 			copy(into.data[:], slot.data[:slot.dataSize()])
 		} else {
@@ -128,7 +145,7 @@ func (g *Group) pull(t *transfer, into *envelope) (found bool) {
 }
 
 // dataSize returns how much of an envelope's data matters.
-func (n note) dataSize() int {
+func (n *note) dataSize() int {
 	if n.block == noBlock && n.length > 0 {
 		return int(n.length)
 	}
@@ -154,7 +171,7 @@ func (p *port) takeAside(t *transfer, into *envelope) (found bool) {
 		}
 	}
 	for i := range p.others {
-		if t.owns(p.others[i].note) {
+		if t.owns(&p.others[i].note) {
 			*into = p.others[i]
 			p.others = slices.Delete(p.others, i, i+1)
 			return true

@@ -5,11 +5,14 @@ import "encoding/binary"
 // Everyone, in place of an index, means every rank of the node.
 const Everyone = -1
 
-// chunkFor returns how many of size bytes a rank stages in one round, given room.
-// Several rounds let the readers start while the writer is still copying.
-func chunkFor(size, room int) int {
-	const least, most, rounds = 16 << 10, 128 << 10, 8
-	return min(max(roundUp(size/rounds, pageSize), least), most, room)
+// chunkFor returns how many bytes of its span a rank stages in one round.
+func chunkFor(spans []Span, longest int) int {
+	const least, most, rounds = 16 << 10, minHalf / 2, 8
+	if spans[0].Size > 0 && spans[1].Size > 0 {
+		return most
+	}
+	// With one writer, several rounds let the readers start while it is still copying.
+	return min(max(roundUp(longest/rounds, pageSize), least), most)
 }
 
 // Share copies the src of each rank q to spans[q] of dst, on the reader or on
@@ -43,7 +46,7 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	if err := c.openStaged(Buffer{}, offered); err != nil {
 		return err
 	}
-	chunk := chunkFor(longest, c.half)
+	chunk := chunkFor(spans, longest)
 	for round, offset := 0, 0; offset < longest; round, offset = round+1, offset+chunk {
 		if !offered.shared() {
 			move(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))

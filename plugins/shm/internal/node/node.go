@@ -6,7 +6,6 @@
 package node
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -77,7 +76,7 @@ type Group struct {
 	cell     int // each rank's part of a half
 
 	ports      []port // by index
-	blockMu    sync.Mutex
+	blockMu    briefLock
 	freeBlocks uint32
 }
 

@@ -35,7 +35,7 @@ type transfer struct {
 	owed note
 }
 
-func (t *transfer) owns(n note) bool { return n.seq == t.seq && (n.kind >= ready) == t.send }
+func (t *transfer) owns(n *note) bool { return n.seq == t.seq && (n.kind >= ready) == t.send }
 
 // Batch is a set of sends and receives that run together. It can be used again after Run.
 type Batch struct {
@@ -46,15 +46,21 @@ type Batch struct {
 
 // Add adds a transfer with the rank at index peer.
 func (b *Batch) Add(t *backend.Transfer, peer int) {
-	b.transfers = append(b.transfers, transfer{send: t.Send, typ: t.Type, peer: peer, seq: t.Seq, buffer: BufferOf(&t.Buffer)})
+	b.transfers = append(b.transfers, transfer{})
+	added := &b.transfers[len(b.transfers)-1]
+	added.send, added.typ, added.peer, added.seq, added.buffer = t.Send, t.Type, peer, t.Seq, BufferOf(&t.Buffer)
 }
 
 // Run completes what was added.
 func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 	all := b.transfers
 	for err == nil && len(b.transfers) > 0 {
+		var moved bool
+		if moved, err = b.advanceAll(min(b.patience.Spins, eagerChecks) >> (len(b.transfers) - 1)); moved || err != nil {
+			continue
+		}
 		if !b.wait(&b.desks[b.me].bell, cancel, func() (moved bool) {
-			moved, err = b.advanceAll()
+			moved, err = b.advanceAll(0)
 			return moved || err != nil
 		}) {
 			err = b.peers.Cancelled(b.transferPeers())
@@ -63,7 +69,9 @@ func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 	if err != nil {
 		b.desks[b.me].withdrawn.Store(true)
 	}
-	clear(all)
+	for i := range all {
+		all[i].buffer.Data = nil
+	}
 	b.transfers = all[:0]
 	return err
 }
@@ -77,7 +85,7 @@ func (b *Batch) transferPeers() (ranks []int) {
 }
 
 // advanceAll does what can be done without waiting, and drops the transfers that are complete.
-func (b *Batch) advanceAll() (anyMoved bool, err error) {
+func (b *Batch) advanceAll(checks int) (anyMoved bool, err error) {
 	pending := 0
 	for i := range b.transfers {
 		t := &b.transfers[i]
@@ -88,7 +96,7 @@ func (b *Batch) advanceAll() (anyMoved bool, err error) {
 		if left != nil && t.send && t.state == unstarted {
 			return false, left
 		}
-		moved, err := b.advance(t)
+		moved, err := b.advance(t, checks)
 		if err != nil {
 			return false, err
 		}
@@ -109,12 +117,12 @@ func (b *Batch) advanceAll() (anyMoved bool, err error) {
 	return anyMoved, err
 }
 
-func (b *Batch) advance(t *transfer) (moved bool, err error) {
+func (b *Batch) advance(t *transfer, checks int) (moved bool, err error) {
 	switch {
 	case t.owes:
 		if !b.tell(t, t.owed) {
 			// The peer may likewise be waiting for room.
-			b.pull(&transfer{peer: t.peer, seq: ^uint64(0)}, &b.incoming)
+			b.pull(&transfer{peer: t.peer, seq: ^uint64(0)}, &b.incoming, 0)
 		}
 		return !t.owes, nil
 	case t.send && t.state == unstarted:
@@ -122,7 +130,7 @@ func (b *Batch) advance(t *transfer) (moved bool, err error) {
 		return true, nil
 	case t.send && t.state == streaming:
 		return b.sendChunk(t), nil
-	case !b.pull(t, &b.incoming):
+	case !b.pull(t, &b.incoming, checks):
 		return false, nil
 	case t.send:
 		return true, b.onAnswer(t, &b.incoming)
@@ -138,7 +146,9 @@ func (b *Batch) tell(t *transfer, n note) bool {
 	if n.block == noBlock && n.length > 0 {
 		data = t.buffer.Data
 	}
-	t.owed, t.owes = n, !b.push(t.peer, n, data)
+	if t.owes = !b.push(t.peer, &n, data); t.owes {
+		t.owed = n
+	}
 	return !t.owes
 }
 
