@@ -224,7 +224,7 @@ func (b *bench) pair() suite {
 	return s
 }
 
-// crowd leaves out MPICH, which never yields a core and is a hundred times slower here.
+// crowd leaves out MPICH, which does not yield its core while it waits.
 func (b *bench) crowd() suite {
 	onTwoCores := func(launcher []string, binary string) []string {
 		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher, []string{"-np", "8", binary})

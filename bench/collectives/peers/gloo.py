@@ -10,6 +10,7 @@ import torch.distributed as dist
 BATCHES = 5
 BATCH_SECONDS = 0.001
 LONG_SECONDS = 0.004
+WARM_SECONDS = 0.015
 
 
 def loop(data: torch.Tensor, calls: int) -> float:
@@ -30,8 +31,12 @@ def measure(name: str) -> float:
     # Gloo reduces in place, so the timed calls add zeros and one more call is checked.
     data = torch.zeros(int(size) // 4)
     calls = 8 if int(size) < 1 << 20 else 2
-    while (seconds := loop(data, calls)) < BATCH_SECONDS:
-        calls *= 2
+    warm = seconds = 0.0
+    while warm < WARM_SECONDS:
+        seconds = loop(data, calls)
+        warm += seconds
+        if seconds < BATCH_SECONDS:
+            calls *= 2
     batches = 1 if calls == 2 and seconds >= LONG_SECONDS else BATCHES
     seconds = statistics.median(loop(data, calls) for _ in range(batches))
 

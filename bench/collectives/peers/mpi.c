@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum { BATCHES = 5, LINE = 64 };
-static const double batch_seconds = 0.001, long_seconds = 0.004;
+static const double batch_seconds = 0.001, long_seconds = 0.004, warm_seconds = 0.015;
 
 enum operation { ALLREDUCE, ALLGATHER, REDUCESCATTER, BROADCAST, SENDRECV, OPERATIONS };
 static const char *const names[] = {"allreduce:", "allgather:", "reducescatter:", "broadcast:", "sendrecv:"};
@@ -98,9 +98,10 @@ static double measure(const char *name)
 
 	int calls = (512 << 10) / 4 / t.count;
 	calls = 2 * (calls < 1 ? 1 : calls > 128 ? 128 : calls);
-	double seconds;
-	while ((seconds = loop(&t, calls)) < batch_seconds)
-		calls *= 2;
+	double seconds = 0;
+	for (double warm = 0; warm < warm_seconds; warm += seconds)
+		if ((seconds = loop(&t, calls)) < batch_seconds)
+			calls *= 2;
 	int batches = calls == 2 && seconds >= long_seconds ? 1 : BATCHES;
 	memset(t.dst, 0, dst_count * sizeof(float));
 	if (t.operation == BROADCAST)

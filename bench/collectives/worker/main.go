@@ -27,6 +27,8 @@ const (
 	batches      = 5
 	batchSeconds = 0.001
 	longSeconds  = 0.004
+	// Calls run untimed for this long first, since a process that has just woken is slower.
+	warmSeconds = 0.015
 )
 
 func main() {
@@ -145,11 +147,13 @@ func measure(ctx context.Context, world *ccl.Comm, name string) (_ float64, err 
 	clear(dst) // so that its pages exist
 
 	// A slow first loop must not leave so few calls that the barrier before them counts.
-	calls, seconds := min(max(512<<10/bytes, 1), 128), 0.0
-	for seconds < batchSeconds {
-		calls *= 2
+	calls, seconds := 2*min(max(512<<10/bytes, 1), 128), 0.0
+	for warm := 0.0; warm < warmSeconds; warm += seconds {
 		if seconds, err = t.loop(ctx, world, calls); err != nil {
 			return 0, err
+		}
+		if seconds < batchSeconds {
+			calls *= 2
 		}
 	}
 	if clear(dst); operation == "broadcast" {
