@@ -38,6 +38,8 @@ type agent struct {
 	windows [2]output.Window
 	// attempt belongs to the goroutine that receives frames.
 	attempt *attempt
+	// catching ends before a rank starts, which must not inherit a SIGINT that a shell's & has set to be ignored.
+	catching sync.WaitGroup
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
@@ -57,11 +59,12 @@ func Serve(ctx context.Context, argument string) error {
 	// A thread that forks keeps its processor until the exec, and an agent has use for no more.
 	runtime.GOMAXPROCS(starters())
 	a := &agent{peer: relay.NewPeer(stream)}
+	a.catching.Go(func() {
+		received := make(chan os.Signal, 1)
+		signal.Notify(received, signals.Stops()...)
+		go a.reportSignals(received)
+	})
 	go relay.WarmUp()
-	// Ranks must not inherit a SIGINT that a shell's & has set to be ignored, so this comes first.
-	received := make(chan os.Signal, 1)
-	signal.Notify(received, signals.Stops()...)
-	go a.reportSignals(received)
 	var malformed error
 	_ = a.peer.Serve(relay.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
@@ -119,6 +122,7 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		for channel := range a.windows {
 			a.windows[channel].Fit(len(start.Plan.Nodes))
 		}
+		a.catching.Wait()
 		a.attempt = startAttempt(a, &start)
 	case relay.TypeOutputTaken:
 		return relay.Handle(f, a.windows[f.ID%2].Return)
