@@ -9,6 +9,7 @@ package launcher
 import (
 	"context"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/job"
@@ -32,6 +33,10 @@ func Run(ctx context.Context, spec job.Spec) error {
 	if spec.DryRun {
 		return preview(ctx, &spec)
 	}
+	// The start is one chain of steps, in which further processors only add wake-ups.
+	processors := runtime.GOMAXPROCS(1)
+	time.AfterFunc(100*time.Millisecond, func() { runtime.GOMAXPROCS(processors) })
+
 	watcher := signals.Watch(spec.Failure.StopSignals)
 	console := output.NewConsole()
 	restoreTerminal := console.SaveTerminal()
