@@ -272,7 +272,7 @@ func (k *Work) finish(quiet bool) {
 		w.timeline.add(t, k.stream.key.String(), k.began, k.finishedAt.Load())
 	}
 	w.mu.Lock()
-	delete(w.supervised, k)
+	w.unsupervise(k)
 	k.task = nil
 	w.mu.Unlock()
 	// The communicator is released first, so that a Close after Wait finds it idle.

@@ -69,14 +69,19 @@ const idleCallerStreams = 2 * MaxStream
 
 // stream returns the stream with that key. The caller holds world.mu.
 func (w *world) stream(key streamKey) *stream {
-	s := w.streams[key]
-	if s != nil {
-		return s
+	if w.recent == nil || w.recent.key != key {
+		if w.recent = w.streams[key]; w.recent == nil {
+			w.recent = w.newStream(key)
+		}
 	}
+	return w.recent
+}
+
+func (w *world) newStream(key streamKey) *stream {
 	if len(w.streams) > idleCallerStreams {
 		maps.DeleteFunc(w.streams, func(key streamKey, s *stream) bool { return key.kind == callers && s.tail.reached(done) })
 	}
-	s = &stream{key: key}
+	s := &stream{key: key}
 	if key.kind == callers {
 		s.handle, s.hasHandle = backend.Stream(key.number), true
 	} else if key.kind != numbered {

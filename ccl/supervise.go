@@ -64,10 +64,20 @@ func (w *world) stopSupervisor() {
 
 // supervise adds a work of the vendor's backend. The caller holds world.mu.
 func (w *world) supervise(k *Work) {
-	w.supervised[k] = struct{}{}
+	w.supervised = append(w.supervised, k)
+	k.place = int32(len(w.supervised))
 	if !w.supervisor.polling {
 		w.supervisor.polling = true
 		w.supervisor.wake()
+	}
+}
+
+// unsupervise undoes supervise, if that was called. The caller holds world.mu.
+func (w *world) unsupervise(k *Work) {
+	if last := len(w.supervised) - 1; k.place > 0 {
+		moved := w.supervised[last]
+		w.supervised[k.place-1], moved.place = moved, k.place
+		w.supervised[last], w.supervised, k.place = nil, w.supervised[:last], 0
 	}
 }
 
@@ -166,7 +176,7 @@ func (w *world) passOnAborts() {
 func (w *world) communicatingOnDevice(c *Comm) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for k := range w.supervised {
+	for _, k := range w.supervised {
 		if k.comm == c && k.started.Load() && k.Err() == nil && len(k.task.records) > 0 {
 			return true
 		}
@@ -213,7 +223,7 @@ func (w *world) checkDepartures() {
 	suspects, recent := map[*Work]time.Time{}, map[int][]board.Entry{}
 	var failure error
 	w.mu.Lock()
-	for k := range w.supervised {
+	for _, k := range w.supervised {
 		cause, certain := k.deserter(recent)
 		if cause == nil {
 			continue

@@ -33,6 +33,8 @@ type Work struct {
 	blocking bool
 	// chained says that it is in the one order of an ordered backend's communication.
 	chained bool
+	// place is 1 + its index in world.supervised, or 0.
+	place int32
 	// extents is set under the multi policy.
 	extents []extent
 

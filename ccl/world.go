@@ -35,16 +35,18 @@ type world struct {
 	// compute is stream 0. policyStreams holds those of the policy that are in use.
 	compute       *stream
 	policyStreams []*stream
+	// recent is the last stream that was looked up.
+	recent *stream
 	// lastCommunication is the latest send or collective on an asynchronous backend.
 	lastCommunication *Work
 	// supervised holds the unfinished works of a vendor's backend.
-	supervised map[*Work]struct{}
+	supervised []*Work
 	// hazards holds the works whose buffers the multi policy must respect.
 	hazards []*Work
 }
 
 func newWorld(m *member.Member) *world {
-	w := &world{member: m, comms: map[*Comm]struct{}{}, streams: map[streamKey]*stream{}, supervised: map[*Work]struct{}{}}
+	w := &world{member: m, comms: map[*Comm]struct{}{}, streams: map[streamKey]*stream{}}
 	w.scratch.world, w.timeline.member = w, m
 	w.compute = w.stream(streamKey{})
 	return w
