@@ -42,6 +42,7 @@ func TestCProgramsOnEachKindOfBackend(t *testing.T) {
 		{"shm", "rank", nil},
 		{"nccl", "rank", doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 3})},
 		{"toy", "plugin", outside},
+		{"toy", "rank", append(outside, "LD_LIBRARY_PATH="+filepath.Dir(testenv.Make(t, "build/toy/libgorun.so")))},
 	} {
 		launch := []string{gorun, "-np", "3", "--backend", c.backend}
 		if output := run(t, c.environ, append(launch, program)...); strings.Count(output, "ok: "+c.backend+" in "+c.placement) != 3 {
