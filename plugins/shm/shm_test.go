@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -228,12 +229,18 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 					err = errors.Join(err, r.submit(op))
 				}
 			}
-			if pass(); r.rank() == 1 {
-				for range runs + 1 {
+			// The count covers the whole process, the agent included, so one clean pass has to do.
+			fewest := math.Inf(1)
+			for range runs {
+				if r.rank() == 0 {
+					fewest = min(fewest, testing.AllocsPerRun(1, pass))
+				} else {
+					pass() // AllocsPerRun makes one more call, to warm up
 					pass()
 				}
-			} else if n := testing.AllocsPerRun(runs, pass); n != 0 {
-				return fmt.Errorf("%v allocations in %d operations on nodes %v", n, len(ops), nodes)
+			}
+			if r.rank() == 0 && fewest != 0 {
+				return fmt.Errorf("%v allocations in %d operations on nodes %v", fewest, len(ops), nodes)
 			}
 			return errors.Join(err, r.barrier(collectives))
 		})
