@@ -12,13 +12,12 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// progress is how far a work has come. It only grows, and may skip stages.
+// progress is how far a work has come. It grows from 0, and may skip stages.
 type progress uint32
 
 const (
-	queued progress = iota
 	// communicated: the device has the work's communication, and a host step is still to come.
-	communicated
+	communicated progress = iota + 1
 	// submitted: the device has all of it, and event marks its end.
 	submitted
 	done

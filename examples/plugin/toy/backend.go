@@ -23,6 +23,9 @@ const (
 // Backend implements backend.Backend.
 type Backend struct{}
 
+// A program that imports this package runs the backend inside the rank.
+func init() { backend.Register("toy", Backend{}) }
+
 // Describe says what the backend runs on and what it can do.
 func (Backend) Describe() backend.Description {
 	return backend.Description{

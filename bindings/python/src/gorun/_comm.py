@@ -130,7 +130,7 @@ class Comm:
         check(self._library.gorunAllocHost(self._handle, size, ctypes.byref(pointer)))
         memory = np.ctypeslib.as_array(ctypes.cast(pointer, ctypes.POINTER(ctypes.c_uint8)), (max(size, 1),))
         # NumPy makes every view refer to the array that wraps the memory.
-        weakref.finalize(memory, self._library.gorunFree, pointer).atexit = False
+        weakref.finalize(memory, self._library.gorunFree, pointer).atexit = False  # type: ignore[misc]
         if torch is None or not for_torch:
             return memory[:size].view(dtype).reshape(dimensions)
         return torch.from_numpy(memory)[:size].view(dtype).reshape(dimensions)
@@ -292,7 +292,7 @@ class Comm:
             (operand(x, True), peer, 0) for x, peer in recvs
         ]
         transfers = (Transfer * len(listed))(
-            *((a.address, a.length * a.width, a.code, self._member(peer), send) for a, peer, send in listed)
+            *(Transfer(a.address, a.length * a.width, a.code, self._member(peer), send) for a, peer, send in listed)
         )
         operands = [a for a, _, _ in listed]
         return self._world.perform(

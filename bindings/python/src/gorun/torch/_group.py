@@ -52,7 +52,7 @@ class ProcessGroup(dist.ProcessGroup):
     """A torch.distributed process group over `comm`."""
 
     def __init__(self, comm: Comm) -> None:
-        super().__init__(comm.rank, comm.size)
+        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg, arg-type]
         self.comm = comm
         self._name = self._description = ""
         self._batch: list[tuple[TorchWork, Tensor, int, bool]] = []

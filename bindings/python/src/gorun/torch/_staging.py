@@ -9,7 +9,7 @@ import torch.distributed as dist
 from gorun._comm import Op
 from gorun.torch._work import TorchWork
 
-_RedOpType = dist.ReduceOp.RedOpType  # type: ignore[attr-defined]
+_RedOpType: Any = dist.ReduceOp.RedOpType
 _OPS: dict[Any, Op] = {
     _RedOpType.SUM: "sum", _RedOpType.PRODUCT: "prod", _RedOpType.MIN: "min", _RedOpType.MAX: "max",
     _RedOpType.AVG: "avg",
