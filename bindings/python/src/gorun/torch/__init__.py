@@ -19,7 +19,7 @@ def _create(options: Any, _backend_options: object) -> ProcessGroup:
         world = dist.group.WORLD
         if not isinstance(world, ProcessGroup):
             raise RuntimeError('a "gorun" group needs the default group on gorun too: use init_process_group("gorun")')
-        return ProcessGroup(world.comm.subgroup(options.global_ranks_in_group))
+        return ProcessGroup(world.comm.subgroup(options.global_ranks_in_group), options.timeout)
     comm = init()
     if (comm.rank, comm.size) != (options.group_rank, options.group_size):
         comm.close()
@@ -27,7 +27,7 @@ def _create(options: Any, _backend_options: object) -> ProcessGroup:
             f"torch has rank {options.group_rank} of {options.group_size}, and gorun {comm.rank} of {comm.size}: "
             "start the job with gorun or python -m gorun, and let init_process_group read the rank from the environment"
         )
-    return ProcessGroup(comm)
+    return ProcessGroup(comm, options.timeout)
 
 
 dist.Backend.register_backend("gorun", _create, extended_api=True, devices=["cpu", "cuda"])

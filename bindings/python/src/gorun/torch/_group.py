@@ -1,7 +1,10 @@
 """The process group. Its methods are those that torch.distributed calls, under torch's names."""
 
+import atexit
+import contextlib
 import functools
 import sys
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -9,6 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gorun._comm import Comm
+from gorun._library import Error
+from gorun.torch._issuer import Issuer, later
 from gorun.torch._staging import (
     BITWISE,
     joined,
@@ -24,13 +29,8 @@ from gorun.torch._staging import (
 from gorun.torch._work import TorchWork
 
 
-def _later(options: Any) -> bool:
-    """Report whether the caller goes on before the operation is done."""
-    return options is None or bool(getattr(options, "asyncOp", True))
-
-
 def _started(work: TorchWork, options: Any) -> TorchWork:
-    if not _later(options):
+    if not later(options):
         work.wait()
     return work
 
@@ -51,14 +51,23 @@ def _batch_length() -> int:
 class ProcessGroup(dist.ProcessGroup):
     """A torch.distributed process group over `comm`."""
 
-    def __init__(self, comm: Comm) -> None:
+    # torch asks these of what _get_backend returns.
+    supports_splitting = supports_coalescing = False
+
+    def __init__(self, comm: Comm, timeout: timedelta = dist.default_pg_timeout) -> None:
         super().__init__(comm.rank, comm.size)  # type: ignore[call-arg, arg-type]
         self.comm = comm
+        self._issuer = Issuer(comm, timeout.total_seconds())
+        self._issue = self._issuer.collective
+        atexit.register(self._issuer.close)
         self._name = self._description = ""
         self._batch: list[tuple[TorchWork, Tensor, int, bool]] = []
 
     def getBackendName(self) -> str:
         return "gorun"
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self
 
     # torch keeps a group's name in its backends, and this group has none.
     def _set_group_name(self, name: str) -> None:
@@ -76,41 +85,44 @@ class ProcessGroup(dist.ProcessGroup):
         return self._description
 
     def shutdown(self) -> None:
-        self.comm.close()
+        atexit.unregister(self._issuer.close)
+        self._issuer.close()
 
     def abort(self) -> None:
-        self.comm.abort("the process group was aborted")
+        with contextlib.suppress(Error):  # it is closed already
+            self.comm.abort("the process group was aborted")
+        self.shutdown()  # torch forgets an aborted group
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> TorchWork:
-        work, kind, later = TorchWork(tensors), kind_of(opts), _later(opts)
+        work, kind = self._issuer.work(tensors), kind_of(opts)
         for x in tensors:
             if kind in BITWISE:
                 shares = [torch.empty_like(x) for _ in range(self.comm.size)]
-                work.parts.append(self.comm.all_gather(joined_target(work, shares), source(x), async_op=later))
+                self._issue(work, opts, x.is_cuda, self.comm.all_gather, joined_target(work, shares), source(x))
                 work.afterwards.append(functools.partial(_fold, BITWISE[kind], x, shares))
             else:
-                work.parts.append(self.comm.all_reduce(target(work, x, True), reduction(kind, x), async_op=later))
+                self._issue(work, opts, x.is_cuda, self.comm.all_reduce, target(work, x, True), reduction(kind, x))
         return _started(work, opts)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> TorchWork:
-        work, (x,) = TorchWork(tensors), tensors
+        work, (x,) = self._issuer.work(tensors), tensors
         op = reduction(kind_of(opts), x)
-        work.parts.append(self.comm.reduce(target(work, x, True), opts.rootRank, op, async_op=_later(opts)))
+        self._issue(work, opts, x.is_cuda, self.comm.reduce, target(work, x, True), opts.rootRank, op)
         return _started(work, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> TorchWork:
-        work, (x,) = TorchWork(tensors), tensors
+        work, (x,) = self._issuer.work(tensors), tensors
         usable = source(x) if opts.rootRank == self.comm.rank else target(work, x)
-        work.parts.append(self.comm.broadcast(usable, opts.rootRank, async_op=_later(opts)))
+        self._issue(work, opts, x.is_cuda, self.comm.broadcast, usable, opts.rootRank)
         return _started(work, opts)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
-        work = TorchWork([x for shares in outputs for x in shares])
+        work = self._issuer.work([x for shares in outputs for x in shares])
         for shares, x in zip(outputs, inputs, strict=True):
             whole = joined_target(work, shares)
-            work.parts.append(self.comm.all_gather(whole, source(x), counts=uneven(shares), async_op=_later(opts)))
+            self._issue(work, opts, x.is_cuda, self.comm.all_gather, whole, source(x), counts=uneven(shares))
         return _started(work, opts)
 
     def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
@@ -119,9 +131,9 @@ class ProcessGroup(dist.ProcessGroup):
     def allgather_into_tensor_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
-        work = TorchWork(outputs)
+        work = self._issuer.work(outputs)
         for out, x in zip(outputs, inputs, strict=True):
-            work.parts.append(self.comm.all_gather(target(work, out), source(x), async_op=_later(opts)))
+            self._issue(work, opts, x.is_cuda, self.comm.all_gather, target(work, out), source(x))
         return _started(work, opts)
 
     def _allgather_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
@@ -129,14 +141,15 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> TorchWork:
         shares = outputs[0] if opts.rootRank == self.comm.rank else []
-        work = TorchWork(shares)
+        work, x = self._issuer.work(shares), inputs[0]
         whole = joined_target(work, shares) if shares else None
-        work.parts.append(self.comm.gather(whole, source(inputs[0]), opts.rootRank, async_op=_later(opts)))
+        self._issue(work, opts, x.is_cuda, self.comm.gather, whole, source(x), opts.rootRank)
         return _started(work, opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> TorchWork:
-        work, whole = TorchWork(outputs), joined(inputs[0]) if opts.rootRank == self.comm.rank else None
-        work.parts.append(self.comm.scatter(target(work, outputs[0]), whole, opts.rootRank, async_op=_later(opts)))
+        work, (x,) = self._issuer.work(outputs), outputs
+        whole = joined(inputs[0]) if opts.rootRank == self.comm.rank else None
+        self._issue(work, opts, x.is_cuda, self.comm.scatter, target(work, x), whole, opts.rootRank)
         return _started(work, opts)
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> TorchWork:
@@ -153,45 +166,50 @@ class ProcessGroup(dist.ProcessGroup):
     def _reduce_scatter(
         self, outputs: list[Tensor], inputs: list[tuple[Tensor, list[int] | None]], opts: Any
     ) -> TorchWork:
-        work = TorchWork(outputs)
+        work = self._issuer.work(outputs)
         for out, (x, counts) in zip(outputs, inputs, strict=True):
             share, whole, op = target(work, out, True), source(x, True), reduction(kind_of(opts), x)
-            work.parts.append(self.comm.reduce_scatter(share, whole, op, counts=counts, async_op=_later(opts)))
+            self._issue(work, opts, x.is_cuda, self.comm.reduce_scatter, share, whole, op, counts=counts)
         return _started(work, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> TorchWork:
-        work = TorchWork(outputs)
+        work = self._issuer.work(outputs)
         out, x = joined_target(work, outputs), joined(inputs)
-        work.parts.append(
-            self.comm.all_to_all(out, x, out_counts=lengths(outputs), counts=lengths(inputs), async_op=_later(opts))
+        self._issue(
+            work, opts, x.is_cuda, self.comm.all_to_all, out, x, out_counts=lengths(outputs), counts=lengths(inputs)
         )
         return _started(work, opts)
 
     def alltoall_base(
         self, out: Tensor, x: Tensor, out_rows: list[int], rows: list[int], opts: Any = None
     ) -> TorchWork:
-        work = TorchWork([out])
+        work = self._issuer.work([out])
         # Always the uneven form: one rank may give split sizes while another leaves them out.
         out_counts, counts = split_counts(out, out_rows, self.comm.size), split_counts(x, rows, self.comm.size)
-        work.parts.append(
-            self.comm.all_to_all(
-                target(work, out), source(x), out_counts=out_counts, counts=counts, async_op=_later(opts)
-            )
+        self._issue(
+            work,
+            opts,
+            x.is_cuda,
+            self.comm.all_to_all,
+            target(work, out),
+            source(x),
+            out_counts=out_counts,
+            counts=counts,
         )
         return _started(work, opts)
 
     def barrier(self, opts: Any = None) -> TorchWork:
-        work = TorchWork([])
+        work = self._issuer.work([])
         if self.comm.device is not None and torch.cuda.is_initialized():
             torch.cuda.current_stream(self.comm.device).synchronize()  # as torch's NCCL barrier does
-        work.parts.append(self.comm.barrier(async_op=_later(opts)))
+        self._issue(work, opts, False, self.comm.barrier)
         return work
 
     def send(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
-        return self._transfer(TorchWork(tensors), source(tensors[0]), peer, tag, True)
+        return self._transfer(self._issuer.work(tensors, in_turn=False), source(tensors[0]), peer, tag, True)
 
     def recv(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
-        work = TorchWork(tensors)
+        work = self._issuer.work(tensors, in_turn=False)
         return self._transfer(work, target(work, tensors[0]), peer, tag, False)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> TorchWork:
@@ -203,13 +221,13 @@ class ProcessGroup(dist.ProcessGroup):
             raise NotImplementedError("gorun matches sends and receives by their order, not by tags: leave tag at 0")
         length = _batch_length()
         if length == 1:
-            work.parts.append((self.comm.send if send else self.comm.recv)(x, peer, async_op=True))
+            work.parts.append(self._issuer.send(x, peer) if send else self.comm.recv(x, peer, async_op=True))
         elif len(batch) < length:
             self._batch = batch
         else:
             sends = [(x, peer) for _, x, peer, send in batch if send]
             recvs = [(x, peer) for _, x, peer, send in batch if not send]
-            together = self.comm.batch(sends=sends, recvs=recvs, async_op=True, stream=1)
+            together = self._issuer.batch(sends, recvs)
             for each, *_ in batch:
                 each.parts.append(together)
         return work

@@ -1,7 +1,6 @@
 """torch's Work over gorun's."""
 
 import functools
-import queue
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,14 +10,16 @@ import torch
 import torch.distributed as dist
 
 from gorun._work import Work
+from gorun.torch._completer import Completer
+from gorun.torch._timeout import Timeout
 
 
 class TorchWork(dist.Work):
     """Some operations, and the copies that bring their results into the program's tensors."""
 
-    def __init__(self, outputs: list[torch.Tensor]) -> None:
+    def __init__(self, outputs: list[torch.Tensor], timeout: Timeout, completer: Completer | None) -> None:
         super().__init__()
-        self.outputs = outputs
+        self.outputs, self._timeout, self._completer = outputs, timeout, completer
         self.parts: list[Work | None] = []
         self.afterwards: list[Callable[[], object]] = []
         self._lock = threading.Lock()
@@ -26,8 +27,11 @@ class TorchWork(dist.Work):
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         for part in self.parts:
-            if part is not None:
-                part.wait(timeout.total_seconds() or None)
+            if part is not None and timeout:
+                part.wait(timeout.total_seconds())
+            elif part is not None:
+                with self._timeout:
+                    part.wait()
         if self.afterwards:
             with self._lock, torch.no_grad():
                 for step in self.afterwards:
@@ -47,40 +51,30 @@ class TorchWork(dist.Work):
     def get_future(self) -> "torch.futures.Future[Any]":
         if self._future is None:
             devices = list({x.device for x in self.outputs if x.is_cuda})
-            self._future = torch.futures.Future(devices=devices)  # type: ignore[arg-type]
-            if devices:
-                # The future passes on the order of the stream that completes it, and must not hold up the current one.
-                stream = _completing_stream(devices[0])
-                stream.wait_stream(torch.cuda.current_stream(devices[0]))
-                with torch.cuda.stream(stream):
-                    self._complete()
-            else:
-                _completer().put(self)
+            self._future = self._device_future(devices) if devices else self._host_future()
         return self._future
 
-    def _complete(self) -> None:
-        assert self._future is not None
-        try:
+    def _device_future(self, devices: list[torch.device]) -> "torch.futures.Future[Any]":
+        future: torch.futures.Future[Any] = torch.futures.Future(devices=devices)  # type: ignore[arg-type]
+        # The future passes on the order of the stream that completes it, and must not hold up the current one.
+        stream = _completing_stream(devices[0])
+        stream.wait_stream(torch.cuda.current_stream(devices[0]))
+        with torch.cuda.stream(stream):
             self.wait()
-        except Exception as error:
-            self._future.set_exception(error)
-        else:
-            self._future.set_result(self.outputs)
+            future.set_result(self.outputs)
+        return future
+
+    def _host_future(self) -> "torch.futures.Future[Any]":
+        # torch's C++ takes set_exception's argument for a result, and DDP crashes on it. A callback's failure is real.
+        turn: torch.futures.Future[Any] = torch.futures.Future()
+        future = turn.then(lambda _: self.wait() and self.outputs)
+        completer = self._completer or Completer()
+        completer.run(lambda: turn.set_result(None))
+        if completer is not self._completer:
+            completer.close()
+        return future
 
 
 @functools.cache
 def _completing_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
-
-
-@functools.cache
-def _completer() -> "queue.SimpleQueue[TorchWork]":
-    """Start the thread that completes the futures of host operations, in turn."""
-    works: queue.SimpleQueue[TorchWork] = queue.SimpleQueue()
-
-    def run() -> None:
-        while True:
-            works.get()._complete()
-
-    threading.Thread(target=run, name="gorun-futures", daemon=True).start()
-    return works
