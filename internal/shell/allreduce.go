@@ -42,7 +42,11 @@ func parseNumber(text string) (number, error) {
 	}
 	value, err := strconv.ParseFloat(text, 64)
 	if err != nil || strings.ContainsAny(text, "xX_") {
-		return number{}, job.Usagef("%q is not a decimal number within the range of a float64 (flags go before the reduction)", text)
+		hint := ""
+		if strings.HasPrefix(text, "--") {
+			hint = " (flags go before the reduction)"
+		}
+		return number{}, job.Usagef("%q is not a decimal number within the range of a float64%s", text, hint)
 	}
 	exact, _ := new(big.Rat).SetString(strconv.FormatFloat(value, 'e', -1, 64)) // nil unless finite
 	return number{exact: exact, rounded: value}, nil

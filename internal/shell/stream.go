@@ -30,6 +30,8 @@ type transfer struct {
 	in    io.Reader
 	out   io.Writer
 	round int
+	// ahead is in, if it may be read ahead while other ranks are waited for.
+	ahead *spool
 	// outErr is the first error of out. The rank goes on taking part, for the others' sake.
 	outErr error
 }
@@ -49,7 +51,8 @@ func (r *Rank) Broadcast(ctx context.Context, root int, in io.Reader, out io.Wri
 
 // AllGather copies every rank's in to every rank's out, in rank order, with separator between them.
 func (r *Rank) AllGather(ctx context.Context, separator string, in io.Reader, out io.Writer) error {
-	t := &transfer{Rank: r, in: in, out: out}
+	ahead := newSpool(in)
+	t := &transfer{Rank: r, in: ahead, out: out, ahead: ahead}
 	return t.run(ctx, "allgather", max(min(pieceSize, firstRoundSize/r.size), 1), separator)
 }
 
@@ -59,7 +62,9 @@ func (t *transfer) run(ctx context.Context, operation string, limit int, separat
 	if err != nil {
 		return err
 	}
+	done := t.ahead.waiting()
 	parts, unfinished, err := t.meet(ctx, operation, piece, more)
+	done()
 	if err != nil {
 		return err
 	}
@@ -98,7 +103,9 @@ func (t *transfer) relayPiece(ctx context.Context, sender int) (more, wanted boo
 	}
 	t.round++
 	var result control.Exchanged
+	done := t.ahead.waiting()
 	joined, err := t.call(ctx, control.TypeContinue, control.Continue{Round: t.round, Timeout: t.Timeout}, append(piece, flags), &result)
+	done()
 	if err != nil {
 		return false, false, err
 	}
