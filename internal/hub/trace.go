@@ -43,15 +43,11 @@ type traceEvent struct {
 	Args     map[string]any `json:"args,omitempty"`
 }
 
-// CreateTrace creates or empties the file.
-func CreateTrace(path string) (*Trace, error) {
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, fmt.Errorf("--trace: %w", err)
-	}
+// NewTrace begins a timeline in file, which it takes over.
+func NewTrace(file *os.File) *Trace {
 	t := &Trace{file: file, writer: bufio.NewWriter(file), origin: time.Now().UnixNano(), tracks: map[int]map[string][]*track{}}
 	_ = t.writer.WriteByte('[') // the writer keeps its first error for Close
-	return t, nil
+	return t
 }
 
 // Close completes the file, and returns the first error in writing it.

@@ -164,10 +164,11 @@ func TestHostAndDeviceBuffersDoNotMeet(t *testing.T) {
 
 func TestTraceHasATrackForEachRankAndStream(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trace.json")
-	trace, err := hub.CreateTrace(path)
+	file, err := os.Create(path)
 	if err != nil {
 		t.Fatal(err)
 	}
+	trace := hub.NewTrace(file)
 	j, now := hubtest.Start(t, hubtest.Options{Nodes: []int{0, 1}, Trace: trace}), time.Now().UnixNano()
 	for rank := range 2 {
 		m := join(t, j, rank)

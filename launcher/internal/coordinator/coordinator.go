@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -107,22 +106,6 @@ func addError(result, extra error) error {
 		return extra
 	}
 	return job.Errorf(job.ExitCode(result), "%w\ngorun: %w", result, extra)
-}
-
-// openFiles creates the job's own files now, so that a wrong path does not show only after a week.
-func (c *coordinator) openFiles() (report *os.File, err error) {
-	settings := c.Spec.Output
-	if settings.Trace != "" {
-		if c.trace, err = hub.CreateTrace(settings.Trace); err != nil {
-			return nil, job.Usagef("--trace: %w", err)
-		}
-	}
-	if settings.Report != "" {
-		if report, err = createReport(settings.Report); err != nil {
-			return nil, job.Usagef("--report: %w", err)
-		}
-	}
-	return report, nil
 }
 
 func (c *coordinator) runAttempts() error {

@@ -44,15 +44,6 @@ type rankReport struct {
 	LastLines  []string `json:"last_lines,omitempty"`
 }
 
-// createReport empties the file, unless it is one such as /dev/stdout.
-func createReport(path string) (*os.File, error) {
-	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
-	if strings.HasPrefix(path, "/dev/std") || strings.HasPrefix(path, "/dev/fd/") {
-		flags = os.O_WRONLY | os.O_APPEND
-	}
-	return os.OpenFile(path, flags, 0o666)
-}
-
 func (c *coordinator) writeReport(file *os.File, began time.Time, result error) error {
 	r := report{
 		JobID: c.jobID, Started: began, Seconds: time.Since(began).Seconds(), ExitCode: job.ExitCode(result),
