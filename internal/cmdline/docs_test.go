@@ -23,7 +23,7 @@ func prose(help string) string {
 	if parts := regexp.MustCompile(`^(as |[^:]*: |use )((?:gorun )?-[^ ,]+(?: [^,]+)?)$`).FindStringSubmatch(help); parts != nil {
 		return parts[1] + code(parts[2])
 	}
-	return regexp.MustCompile(`(^|[ (])(--?[a-zA-Z][\w=-]*|\$\{\w+\}|%[a-z]|[A-Z]+_[A-Z_]+)`).ReplaceAllString(help, "$1`$2`")
+	return regexp.MustCompile(`(^|[ (])(--?[a-zA-Z][\w=-]*|\$\{\w+\}|%[a-z]|[A-Z]+_[A-Z_]+\b)`).ReplaceAllString(help, "$1`$2`")
 }
 
 func topicTables() string {

@@ -56,7 +56,7 @@ func openMPIFlags() []flag {
 			set:  text(func(p *parser) *string { return &p.defaultHostFile })},
 		{peers: openMPI, names: "--path", args: "DIRS",
 			help: "search these folders for the program before PATH",
-			set:  text(func(p *parser) *job.Text { return &p.scope().Path })},
+			set:  anyBytes(func(p *parser) *job.Text { return &p.scope().Path })},
 		{peers: openMPI, names: "--mca --gmca --omca --gomca --prtemca --gprtemca", args: "KEY VALUE",
 			help: "set OMPI_MCA_KEY for the ranks; keys for the launcher are listed below",
 			set:  (*parser).setMCA},

@@ -35,7 +35,7 @@ func ownFlags() []flag {
 			set:  one(func(p *parser, value string) error { return p.export(p.scope(), value) })},
 		{topic: topicProgram, names: "--wdir -wd", args: "DIR", peers: openMPI | hydra,
 			help: "the ranks' working directory",
-			set:  text(func(p *parser) *job.Text { return &p.scope().Dir })},
+			set:  anyBytes(func(p *parser) *job.Text { return &p.scope().Dir })},
 		{topic: topicProgram, names: "--app -configfile", args: "FILE", peers: openMPI | hydra,
 			help: "read the job's programs, with their flags, one a line",
 			set:  one((*parser).readAppFile)},

@@ -220,12 +220,28 @@ func (p *parser) cutProgram(words []string) (command, rest []string, more bool) 
 		if word != ":" {
 			continue
 		}
-		beforeCount := i+1 < len(words) && slices.Contains([]string{"-np", "-n", "--np"}, words[i+1])
-		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && beforeCount {
+		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && givesCount(words[i+1:]) {
 			return words[:i], words[i+1:], true
 		}
 	}
 	return words, nil, false
+}
+
+// givesCount reports whether words begin with -np in any spelling, or with a program's
+// own flags and then that. Other flags may well be the last program's arguments.
+func givesCount(words []string) bool {
+	for len(words) > 0 && len(words[0]) > 1 && words[0][0] == '-' {
+		name, values := splitFlag(words[0])
+		f := flagNamed(name)
+		switch {
+		case key(name) == "np" || key(name) == "n":
+			return true
+		case f == nil || !slices.Contains([]string{"-x", "--wdir", "-H", "-env"}, f.name()):
+			return false
+		}
+		words = words[min(1+max(f.arity()-len(values), 0), len(words)):]
+	}
+	return false
 }
 
 func (p *parser) addProgram(command []string) error {

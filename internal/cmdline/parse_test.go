@@ -125,6 +125,11 @@ func TestPrograms(t *testing.T) {
 	for line, want := range map[string]string{
 		"gorun -np 1 printf --log --mo 1 --r=16 -np 3 -h -- ''":       `1["printf" "--log" "--mo" "1" "--r=16" "-np" "3" "-h" "--" ""][]`,
 		"gorun -np 1 cut -d : -f 1 : -n 2 b":                          `1["cut" "-d" ":" "-f" "1"][] 2["b"][]`,
+		"gorun -np 1 a : --np=2 b : -n3 c":                            `1["a"][] 2["b"][] 3["c"][]`,
+		"gorun -np 1 a : -x A=1 -env B 2 -np 2 b":                     `1["a"][] 2["b"][A=1 B=2]`,
+		"gorun -np 1 a : -x A=1 b -n 2":                               `1["a" ":" "-x" "A=1" "b" "-n" "2"][]`,
+		"gorun -np 1 sort -t : -s -n : -x":                            `1["sort" "-t" ":" "-s" "-n" ":" "-x"][]`,
+		"gorun --wdir d\xff a":                                        "0[\"a\"][]d\xff",
 		"torchrun a : -np 2 b":                                        `0["a" ":" "-np" "2" "b"][]`,
 		"mpiexec a : -env K v b":                                      `0["a"][] 0["b"][K=v]`,
 		"gorun -x A=1 -wdir d -np 1 -x B=2 a : -np 2 -wdir e -x C= b": `1["a"][A=1 B=2]d 2["b"][A=1 C=]e`,

@@ -36,6 +36,14 @@ func text[T ~string](field func(p *parser) *T) setter {
 	})
 }
 
+// anyBytes is text for a field that carries them.
+func anyBytes(field func(p *parser) *job.Text) setter {
+	return one(func(p *parser, value string) error {
+		*field(p) = job.Text(value)
+		return checkText(strings.ToValidUTF8(value, "?"))
+	})
+}
+
 func checkText(value string) error {
 	switch {
 	case value == "":
