@@ -36,6 +36,8 @@ type Survey struct {
 	PerNode int
 	// OpenMPI says that one of the programs links Open MPI.
 	OpenMPI bool
+	// UnwiredMPI says that one links an MPI library, for which the style has no wiring.
+	UnwiredMPI bool
 	// Port is a free TCP port, new with each survey, or the checked --master-port.
 	Port int
 	// PortError says why Port cannot be used. It matters on rank 0's node only.

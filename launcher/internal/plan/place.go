@@ -171,6 +171,10 @@ func chooseMPI(spec *job.Spec, nodes []job.Node, p *job.Plan) {
 		p.PMI = true
 		p.PMIx = spec.Style == job.StyleMpirun || slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.OpenMPI })
 	}
+	if p.Size > 1 && slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.UnwiredMPI }) {
+		p.Notes = append(p.Notes, "the program links MPI, but in torchrun's style each rank is an MPI world of its own: "+
+			"use -np, or add --mpi pmix for Open MPI, --mpi pmi for MPICH, or --mpi none if that is meant")
+	}
 }
 
 // check finds what would fail on one node, before any other starts its ranks.

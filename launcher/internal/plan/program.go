@@ -201,16 +201,27 @@ func (c *command) usesOpenMPI() bool {
 
 // linksOpenMPI goes by library versions: Open MPI's are 20 (release 2) and 40 and up, MPICH's 12.
 func linksOpenMPI(path string) bool {
+	version := mpiVersion(path)
+	return len(version) == 2 && version >= "20"
+}
+
+// mpiVersion returns the highest version in the names of the MPI libraries that a program links, or "".
+func mpiVersion(path string) (highest string) {
 	file, err := elf.Open(path)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer file.Close()
 	libraries, _ := file.ImportedLibraries() // none, for a static program
-	return slices.ContainsFunc(libraries, func(library string) bool {
+	for _, library := range libraries {
 		name, version, _ := strings.Cut(library, ".so.")
-		return (name == "libmpi" || strings.HasPrefix(name, "libmpi_") || name == "liboshmem") && len(version) == 2 && version >= "20"
-	})
+		if name == "libmpi" || name == "libmpich" || strings.HasPrefix(name, "libmpi_") || name == "liboshmem" {
+			if len(version) > len(highest) || len(version) == len(highest) && version > highest {
+				highest = version
+			}
+		}
+	}
+	return highest
 }
 
 func checkExecutable(path string) error {

@@ -60,6 +60,8 @@ func surveyPrograms(spec *job.Spec, s *job.Survey) error {
 			failures = append(failures, err)
 		} else if spec.Style == job.StyleGorun && spec.Collectives.MPI == job.MPIAuto {
 			s.OpenMPI = s.OpenMPI || found.usesOpenMPI()
+		} else if spec.Style == job.StyleTorchrun && spec.Collectives.MPI == job.MPIAuto {
+			s.UnwiredMPI = s.UnwiredMPI || mpiVersion(found.path) != ""
 		}
 	}
 	if len(failures) == len(spec.Programs) {
