@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"syscall"
 
 	"github.com/gorun-hpc/gorun/internal/cmdline"
 	"github.com/gorun-hpc/gorun/internal/job"
@@ -40,7 +41,11 @@ func parseJob(args []string) (job.Spec, error) {
 	if err != nil {
 		return job.Spec{}, fmt.Errorf("read the host's name: %w", err)
 	}
-	return cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
+	spec, err := cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
+	umask := syscall.Umask(0o077) // only setting it reads it
+	syscall.Umask(umask)
+	spec.Umask = &umask
+	return spec, err
 }
 
 func show(text string) error {

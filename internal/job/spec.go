@@ -38,6 +38,8 @@ type Spec struct {
 	Dir     Text
 	// Origin is the name of that gorun's host.
 	Origin string
+	// Umask is that gorun's. With nil, each node keeps its own.
+	Umask *int
 
 	Nodes       Nodes
 	Rendezvous  Rendezvous

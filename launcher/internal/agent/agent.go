@@ -143,6 +143,9 @@ func (a *agent) survey(ctx context.Context, request relay.Survey) {
 		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: install the same version on all nodes", relay.Version, request.Version)
 	} else if a.found, err = plan.Survey(ctx, request.Spec); err == nil {
 		a.spec = request.Spec
+		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others
+			unix.Umask(*mask)
+		}
 	}
 	a.peer.Send(relay.TypeSurveyed, relay.Surveyed{Survey: a.found, Error: relay.AsError(err)})
 }

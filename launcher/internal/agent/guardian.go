@@ -33,6 +33,8 @@ type guardian struct {
 	feed               *output.Feed
 
 	grace time.Duration
+	// surveyed says that the coordinator has begun an attempt with this node.
+	surveyed bool
 	// running is true from a Start to its Done, and ranksLeft counts down within that time.
 	running   bool
 	ranksLeft int
@@ -114,6 +116,7 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 	case g.orphaned:
 	case f.Type == relay.TypeSurvey:
 		return relay.Handle(f, func(request relay.Survey) {
+			g.surveyed = true
 			if g.own != nil {
 				request.Spec = g.own.Spec
 			} else if request.Spec != nil {
@@ -223,6 +226,8 @@ func (g *guardian) coordinatorLost(reason error) {
 	g.orphaned = true
 	go g.coordinator.Close()
 	switch {
+	case g.own == nil && !g.surveyed:
+		g.end(job.Exit(job.ExitInternal)) // the job did not form, and the coordinator says why
 	case g.own == nil:
 		// Nobody is left to take the ranks' output, and the job may be starting anew elsewhere.
 		g.end(job.Errorf(job.ExitInternal, "the agent on %s has lost the coordinator: %w", hostname(), reason))

@@ -19,6 +19,13 @@ test_interface_flag() {
 	done
 	run 2 gorun -H n2,n1 --interface ib0 true
 	says err 'host n[12]: --interface "ib0" matches no interface.*eth0 10\.61\.0\.'
+	[[ $(wc -l <err) == 1 ]] || fail "the agents added to the message"
+}
+
+test_umask_reaches_every_node() {
+	umask 027
+	run 0 gorun -H n1,n2 sh -c umask
+	lines out 0027 0027
 }
 
 test_node_without_gorun_gets_a_copy() {
