@@ -31,7 +31,7 @@ type action struct {
 	number int
 	stream ccl.Stream
 	at     time.Duration
-	// after indexes the actions on other streams that must be done first.
+	// after indexes the actions, on other streams or communicators, that must succeed first.
 	after []int
 	start func(ccl.Stream) *ccl.Work
 }
@@ -59,6 +59,8 @@ func (g *graph) newPlan(ctx context.Context, s solution, oneStream bool) (*Plan,
 	position := make([]int, len(s.jobs))
 	// awaited holds, for each stream, the latest action of each stream that it has waited for, plus 1.
 	awaited := make([]int, p.streams*p.streams)
+	// tails holds each stream's latest action.
+	tails := map[int]int{}
 	for _, i := range s.order {
 		j, first := &s.jobs[i], &g.nodes[s.jobs[i].nodes[0]]
 		a := action{nodes: j.nodes, number: j.stream, at: s.start[i], start: p.starter(j, s.temps)}
@@ -76,6 +78,11 @@ func (g *graph) newPlan(ctx context.Context, s solution, oneStream bool) (*Plan,
 				a.after, *latest = append(a.after, other), other+1
 			}
 		}
+		// A stream runs on after a failure, which stops only its own communicator.
+		if tail, ok := tails[a.number]; ok && g.nodes[p.actions[tail].nodes[0]].comm != first.comm {
+			a.after = append(a.after, tail)
+		}
+		tails[a.number] = len(p.actions)
 		position[i], p.actions = len(p.actions), append(p.actions, a)
 		if first.kind == compute {
 			p.prediction.Stall -= j.cost
@@ -189,7 +196,7 @@ func (p *Plan) abort(cause error) {
 // Prediction returns what the costs say of the plan.
 func (p *Plan) Prediction() Prediction { return p.prediction }
 
-// String lists the schedule: when each node should start, on which stream, and which it waits for on others.
+// String lists the schedule: when each node should start, on which stream, and which it waits for on other streams or communicators.
 func (p *Plan) String() string {
 	var text strings.Builder
 	name := func(a action) string {

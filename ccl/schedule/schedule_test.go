@@ -240,6 +240,34 @@ func TestAFailingTaskEndsTheRunOnEveryRank(t *testing.T) {
 	})
 }
 
+func TestNoCommunicatorPassesOnAFailedTasksOutput(t *testing.T) {
+	for _, options := range []schedule.Options{{}, {ProgramOrder: true}} {
+		onRanks(t, 2, func(ctx context.Context, world *ccl.Comm) error {
+			twin, err := world.Split(ctx, 0, 0)
+			if err != nil {
+				return err
+			}
+			data := []int32{1}
+			g := schedule.New(world)
+			x := g.Use(ccl.Slice(data))
+			g.On(twin).AllReduce(x, x, ccl.Max) // both ranks are in Run before the failure
+			g.Compute(schedule.Task{Name: "load", Writes: []schedule.Value{x}, Run: func(_, _ []ccl.Buffer) error {
+				time.Sleep(10 * time.Millisecond) // Run has started what follows
+				return []error{nil, errors.New("bad batch")}[world.Rank()]
+			}})
+			g.On(twin).AllReduce(x, x, ccl.Sum)
+			plan, err := g.Compile(ctx, options)
+			if err == nil {
+				err = errors.Join(plan.Run(ctx), plan.Close(), world.Close())
+			}
+			if err == nil || data[0] != 1 {
+				return fmt.Errorf("with %+v the value is %d, and the error: %w", options, data[0], err)
+			}
+			return nil
+		})
+	}
+}
+
 func BenchmarkCompile10000Nodes(b *testing.B) {
 	onRanks(b, 2, func(ctx context.Context, world *ccl.Comm) error {
 		g := randomGraph(world, world, 1, 10_000, make([]float32, 100_000))
