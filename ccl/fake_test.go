@@ -216,13 +216,15 @@ func (s *fakeSession) Submit(given *backend.Op) error {
 }
 
 func (s *fakeSession) communicate(op *backend.Op, group backend.Group, dst, src []byte) {
+	address := func(from, to int, seq uint64) string { return fmt.Sprint(s.socket, group.ID, op.Kind, from, to, seq) }
 	mailbox := func(from, to int, seq uint64) chan []byte {
-		box, _ := mailboxes.LoadOrStore(fmt.Sprint(s.socket, group.ID, op.Kind, from, to, seq), make(chan []byte, 1))
+		box, _ := mailboxes.LoadOrStore(address(from, to, seq), make(chan []byte, 1))
 		return box.(chan []byte)
 	}
 	receive := func(from int, seq uint64) []byte {
 		select {
 		case data := <-mailbox(from, group.Rank, seq):
+			mailboxes.Delete(address(from, group.Rank, seq))
 			return data
 		case <-s.aborted:
 			return nil
