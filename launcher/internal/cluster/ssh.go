@@ -141,7 +141,7 @@ func (s *sshStarter) login(ctx context.Context, host job.Host) (*member, error) 
 		if _, known := errors.AsType[*job.Error](err); known {
 			return nil, fmt.Errorf("host %s: %w", host.Name, err)
 		}
-		return nil, job.Errorf(job.ExitInternal, "no agent started on host %s: %w%s\ncheck that `%s true` works without a prompt",
+		return nil, job.Errorf(job.ExitInternal, "no agent started on host %s: %w%s\ncheck that `%s true` works without a prompt, and that the command passes its input on (no -n)",
 			host.Name, l.explain(err), &l.said, shellquote.Join(append(args, host.Name)...))
 	}
 	conn.explain = l.explain
