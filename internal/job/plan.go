@@ -177,6 +177,8 @@ type Route struct {
 	// File, if set, gets the stream untagged. Its folder may not exist yet, and
 	// other routes may name it too, so it is opened for appending.
 	File string
+	// Fresh says that File is emptied first, of what an earlier job left.
+	Fresh bool
 	// Lines that contain one of Filters are also appended to FilterFile, with Tag.
 	Filters    []string
 	FilterFile string

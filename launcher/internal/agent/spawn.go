@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -17,7 +18,7 @@ func (t *attempt) spawn(r *rank) (*procs.Process, error) {
 	launch := r.launch
 	if launch.ErrorFile != "" {
 		if err := os.MkdirAll(filepath.Dir(launch.ErrorFile), 0o777); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("cannot make the log folder: %w", err)
 		}
 	}
 	var stdin *os.File

@@ -143,14 +143,14 @@ func (c *Collector) consoleSource(route job.Route, channel Channel) *source {
 func (c *Collector) logSinks(route job.Route) (fanOut, error) {
 	var sinks fanOut
 	if route.File != "" {
-		log, err := c.log(route.File)
+		log, err := c.log(route.File, route.Fresh)
 		if err != nil {
 			return nil, err
 		}
 		sinks = append(sinks, &source{merger: log, delay: settle, buffered: !c.settings.Alone})
 	}
 	if len(route.Filters) > 0 && route.FilterFile != "" {
-		log, err := c.log(route.FilterFile)
+		log, err := c.log(route.FilterFile, false)
 		if err != nil {
 			return nil, err
 		}
@@ -160,7 +160,7 @@ func (c *Collector) logSinks(route job.Route) (fanOut, error) {
 }
 
 // log returns the merger of a file, which several streams may share.
-func (c *Collector) log(path string) (*merger, error) {
+func (c *Collector) log(path string, fresh bool) (*merger, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if log := c.logs[path]; log != nil {
@@ -169,7 +169,11 @@ func (c *Collector) log(path string) (*merger, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, fmt.Errorf("cannot make the log folder: %w", err)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if fresh {
+		flags |= os.O_TRUNC
+	}
+	file, err := os.OpenFile(path, flags, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open a log file: %w", err)
 	}

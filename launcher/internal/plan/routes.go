@@ -23,7 +23,8 @@ func (r *rank) route(stream job.Streams) job.Route {
 		name, pattern, filters = "stderr", o.StderrPattern, o.StderrFilters
 	}
 	if pattern != "" {
-		return job.Route{File: r.fromDir(r.expand(pattern, name)), Console: o.PatternsCopy, Tag: r.expand(o.Tag, name)}
+		file := r.fromDir(r.expand(pattern, name))
+		return job.Route{File: file, Fresh: r.empties(pattern, file), Console: o.PatternsCopy, Tag: r.expand(o.Tag, name)}
 	}
 	teed, redirected := o.Tee.Of(r.local)&stream != 0, o.Redirects.Of(r.local)&stream != 0
 	route := job.Route{
@@ -43,6 +44,18 @@ func (r *rank) route(stream job.Streams) job.Route {
 		route.Filters, route.FilterFile = filters, filepath.Join(r.attemptDir(), "filtered_"+name+".log")
 	}
 	return route
+}
+
+// empties reports whether a file that the user has named starts empty. One that
+// other nodes may have begun to write cannot, and a restart keeps the earlier output.
+func (r *rank) empties(pattern, file string) bool {
+	if r.attempt.Number > 0 || strings.HasPrefix(file, "/dev/std") || strings.HasPrefix(file, "/dev/fd/") || strings.HasPrefix(file, "/proc/") {
+		return false
+	}
+	pattern = strings.ReplaceAll(pattern, "$$", "")
+	return len(r.plan.Nodes) == 1 || slices.ContainsFunc([]string{"${rank}", "${padded_rank}", "${node_rank}"}, func(field string) bool {
+		return strings.Contains(pattern, field)
+	})
 }
 
 func selects(s job.Selection) bool { return s.All != 0 || len(s.ByLocal) > 0 }
