@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -170,6 +171,25 @@ def test_ctrl_c_ends_a_blocking_call_and_the_others_hear_of_it(twin):
     with pytest.raises(KeyboardInterrupt if twin.rank == 0 else gorun.AbortedError) as caught:
         twin.recv(np.zeros(1), (twin.rank + 1) % twin.size)
     assert twin.rank == 0 or caught.value.culprit == 0
+
+
+def test_a_signal_handler_may_call_while_a_call_returns(world):
+    x, handled = np.zeros(1), []
+
+    def handler(*_):
+        world.barrier()
+        handled.append(gorun._interrupt._displaced_pipe)
+
+    def release():
+        os.kill(os.getpid(), signal.SIGUSR1)
+        world.send(np.ones(1), (world.rank + 1) % world.size)
+
+    signal.signal(signal.SIGUSR1, handler)
+    threading.Timer(0.1, release).start()
+    world.recv(x, (world.rank - 1) % world.size)
+    while not handled:
+        time.sleep(0.01)
+    assert handled == [-1] and x[0] == 1
 
 
 class Refusals(torch.utils.data.Dataset):

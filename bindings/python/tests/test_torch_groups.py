@@ -1,6 +1,7 @@
 """Process groups that fail, time out, interleave and end."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import mock
 
@@ -60,8 +61,9 @@ def test_a_hook_may_wait_for_a_future_in_a_callback(start):
         lambda x: dist.all_reduce(x, async_op=True).wait(),
         lambda x: dist.all_reduce(x, async_op=True).get_future().wait(),
         lambda x: dist.recv(x, 1),
+        lambda _: dist.new_group(timeout=timedelta(seconds=0.1)),
     ],
-    ids=["blocking", "work", "future", "recv"],
+    ids=["blocking", "work", "future", "recv", "new_group"],
 )
 def test_the_timeout_ends_a_wait(world, start, wait):
     start(timeout=timedelta(seconds=0.1))
@@ -117,3 +119,38 @@ def test_device_id_is_accepted(start):
     with mock.patch.multiple(torch.accelerator, current_accelerator=lambda: device, device_count=lambda: 1):
         start(device_id=device)
     assert isinstance(dist.new_group(device_id=device), gorun.torch.ProcessGroup)
+
+
+def test_another_threads_transfer_leaves_a_batch_whole(world, start):
+    start(timeout=PATIENCE)
+    after, before, got = (world.rank + 1) % world.size, (world.rank - 1) % world.size, torch.zeros(2)
+
+    def exchange():
+        for work in [dist.irecv(got[0], before), dist.isend(torch.tensor(1.0), after)]:
+            work.wait()
+
+    class Interrupted(list):
+        def __iter__(self):
+            yield self[0]
+            with ThreadPoolExecutor() as other_thread:
+                other_thread.submit(exchange).result()
+            yield self[1]
+
+    batch = Interrupted([dist.P2POp(dist.isend, torch.tensor(2.0), after), dist.P2POp(dist.irecv, got[1], before)])
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    assert got.tolist() == [1, 2]
+
+
+def test_a_sparse_tensor_is_refused(start):
+    start()
+    with pytest.raises(TypeError, match="to_dense"):
+        dist.all_reduce(torch.ones(2).to_sparse())
+
+
+def test_a_batch_may_send_and_receive_one_tensor(world, start):
+    start(timeout=PATIENCE)
+    after, before, x = (world.rank + 1) % world.size, (world.rank - 1) % world.size, torch.tensor(world.rank)
+    for work in dist.batch_isend_irecv([dist.P2POp(dist.irecv, x, before), dist.P2POp(dist.isend, x, after)]):
+        work.wait()
+    assert x == before

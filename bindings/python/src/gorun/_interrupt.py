@@ -41,9 +41,12 @@ def interruptibly(comm: int, function: Callable[..., int], *arguments: Any) -> i
     global _waiting_on, _displaced_pipe
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)
-    displaced = signal.set_wakeup_fd(_pipe(os.getpid()))
+    pipe = _pipe(os.getpid())
+    displaced = signal.set_wakeup_fd(pipe)
     try:
-        _waiting_on, _displaced_pipe = comm, displaced
+        _waiting_on = comm
+        if displaced != pipe:  # as it is when a signal handler calls, and _watch would then feed itself
+            _displaced_pipe = displaced
         return function(*arguments)
     finally:
         _waiting_on = None

@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from gorun._comm import init
 from gorun.torch._group import ProcessGroup
+from gorun.torch._timeout import Timeout
 
 __all__ = ["ProcessGroup"]
 
@@ -19,7 +20,8 @@ def _create(options: Any, _backend_options: object) -> ProcessGroup:
         world = dist.group.WORLD
         if not isinstance(world, ProcessGroup):
             raise RuntimeError('a "gorun" group needs the default group on gorun too: use init_process_group("gorun")')
-        return ProcessGroup(world.comm.subgroup(options.global_ranks_in_group), options.timeout)
+        with Timeout(world.comm, options.timeout.total_seconds()):
+            return ProcessGroup(world.comm.subgroup(options.global_ranks_in_group), options.timeout)
     comm = init()
     if (comm.rank, comm.size) != (options.group_rank, options.group_size):
         comm.close()

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import sys
+import threading
 from datetime import timedelta
 from typing import Any
 
@@ -12,10 +13,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gorun._comm import Comm
-from gorun._library import Error
+from gorun._library import Error, InvalidArgumentError
 from gorun.torch._issuer import Issuer, later
 from gorun.torch._staging import (
     BITWISE,
+    apart,
     joined,
     joined_target,
     kind_of,
@@ -30,7 +32,7 @@ from gorun.torch._work import TorchWork
 
 
 def _started(work: TorchWork, options: Any) -> TorchWork:
-    if not later(options):
+    if work.afterwards and not later(options):
         work.wait()
     return work
 
@@ -61,7 +63,8 @@ class ProcessGroup(dist.ProcessGroup):
         self._issue = self._issuer.collective
         atexit.register(self._issuer.close)
         self._name = self._description = ""
-        self._batch: list[tuple[TorchWork, Tensor, int, bool]] = []
+        # By thread: the transfers that its batch_isend_irecv has passed so far.
+        self._batches: dict[int, list[tuple[TorchWork, Tensor, int, bool]]] = {}
 
     def getBackendName(self) -> str:
         return "gorun"
@@ -216,21 +219,27 @@ class ProcessGroup(dist.ProcessGroup):
         raise NotImplementedError("gorun, like NCCL, cannot receive from any source: give src")
 
     def _transfer(self, work: TorchWork, x: Tensor, peer: int, tag: int, send: bool) -> TorchWork:
-        batch, self._batch = [*self._batch, (work, x, peer, send)], []
+        batch = [*self._batches.pop(threading.get_ident(), []), (work, x, peer, send)]
         if tag:
             raise NotImplementedError("gorun matches sends and receives by their order, not by tags: leave tag at 0")
         length = _batch_length()
         if length == 1:
             work.parts.append(self._issuer.send(x, peer) if send else self.comm.recv(x, peer, async_op=True))
         elif len(batch) < length:
-            self._batch = batch
+            self._batches[threading.get_ident()] = batch
         else:
-            sends = [(x, peer) for _, x, peer, send in batch if send]
-            recvs = [(x, peer) for _, x, peer, send in batch if not send]
-            together = self._issuer.batch(sends, recvs)
-            for each, *_ in batch:
-                each.parts.append(together)
+            self._start_batch(batch)
         return work
+
+    def _start_batch(self, batch: list[tuple[TorchWork, Tensor, int, bool]]) -> None:
+        sends = [(x, peer) for _, x, peer, send in batch if send]
+        try:
+            together = self._issuer.batch(sends, [(x, peer) for _, x, peer, send in batch if not send])
+        except InvalidArgumentError:
+            # gorun refuses a receive that overlaps another transfer, and torch's pipelines start with such a batch.
+            together = self._issuer.batch(sends, [(apart(work, x), peer) for work, x, peer, send in batch if not send])
+        for work, *_ in batch:
+            work.parts.append(together)
 
 
 def _fold(combine: Any, x: Tensor, shares: list[Tensor]) -> None:

@@ -38,6 +38,8 @@ def reduction(kind: Any, x: torch.Tensor) -> Op:
 
 def source(x: torch.Tensor, reduced: bool = False) -> torch.Tensor:
     """Return x, or a copy of it that gorun can read."""
+    if x.layout is not torch.strided:
+        raise TypeError(f"gorun takes dense tensors, not {x.layout}: call to_dense, or give embeddings sparse=False")
     if reduced and x.dtype in _STAND_INS:
         x = x.to(_STAND_INS[x.dtype])
     return x if x.is_contiguous() and not x.is_conj() else x.detach().resolve_conj().contiguous()
@@ -49,6 +51,13 @@ def target(work: TorchWork, x: torch.Tensor, reduced: bool = False) -> torch.Ten
     if usable is not x:
         work.afterwards.append(lambda: x.copy_(usable))
     return usable
+
+
+def apart(work: TorchWork, x: torch.Tensor) -> torch.Tensor:
+    """Return new room in place of x, which is from target. work copies it to x first."""
+    room = torch.empty_like(x)
+    work.afterwards.insert(0, lambda: x.copy_(room))
+    return room
 
 
 def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
