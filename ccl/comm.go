@@ -50,20 +50,29 @@ func (w *world) newComm(ctx context.Context, group backend.Group, shared *channe
 		subgroups: map[[sha256.Size]byte]int{},
 		failed:    make(chan struct{}), freed: make(chan struct{}),
 	}
-	c.users.Store(1)
+	c.users.Store(2) // the program, and this call
 	c.watch = w.member.Watch(group.ID, w.supervisor.wake)
+	w.mu.Lock()
+	closed := w.closed
+	if !closed {
+		w.comms[c] = struct{}{}
+	}
+	w.mu.Unlock()
+	if closed { // Close has listed the communicators already
+		c.watch.Stop()
+		return nil, errors.Join(ErrClosed, w.leave(shared))
+	}
 	if group.ID != control.WorldComm {
 		w.member.Tell(control.TypeOpenComm, control.Comm{ID: group.ID, Members: group.Members})
 	}
-	w.mu.Lock()
-	w.comms[c] = struct{}{}
-	w.mu.Unlock()
 	w.supervisor.wake() // for an abort that came before the watch
 	if err := c.joinChannels(ctx); err != nil {
 		err = c.fail("joining", err)
+		c.release()
 		c.shut()
 		return nil, err
 	}
+	c.release()
 	return c, nil
 }
 
