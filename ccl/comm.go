@@ -34,6 +34,7 @@ type Comm struct {
 	users   atomic.Int32
 	freed   chan struct{}
 	freeErr error
+	direct  direct
 
 	// Guarded by world.mu:
 	closed bool
@@ -222,7 +223,10 @@ func (c *Comm) shut() bool {
 	again := c.closed
 	c.closed = true
 	c.world.mu.Unlock()
-	if again || c.users.Add(-1) > 0 {
+	if again {
+		return false
+	}
+	if c.holdForDirectCall(); c.users.Add(-1) > 0 {
 		return false
 	}
 	c.free()
@@ -233,7 +237,7 @@ func (c *Comm) busy() bool {
 	c.world.mu.Lock()
 	defer c.world.mu.Unlock()
 	users := c.users.Load()
-	return users > 1 || users == 1 && c.closed
+	return users > 1 || users == 1 && c.closed || c.inDirectCall()
 }
 
 // acquire keeps the communicator and its world from being freed until release.

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -139,11 +140,11 @@ func (b *Board) Snapshot(localRank int) []Entry {
 	return entries
 }
 
-// Writer publishes one rank's records. Its methods may be called concurrently.
+// Writer publishes one rank's records. Calls of Begin must not overlap each other.
 type Writer struct {
 	board     *Board
 	localRank int
-	tickets   atomic.Uint64
+	tickets   uint64
 	// full spares Begin its search until the next End.
 	full atomic.Bool
 }
@@ -157,11 +158,13 @@ func (w *Writer) Begin(record *Record) uint64 {
 		return 0
 	}
 	for range w.board.header.slots {
-		ticket := w.tickets.Add(1)
+		w.tickets++
+		ticket := w.tickets
 		s := w.board.slot(w.localRank, ticket)
-		if state := s.state.Load(); state&1 == 0 && s.state.CompareAndSwap(state, beingWritten) {
+		if s.state.Load()&1 == 0 {
+			release.Store(&s.state, beingWritten)
 			s.record = *record
-			s.state.Store(ticket<<1 | 1)
+			release.Store(&s.state, ticket<<1|1)
 			return ticket
 		}
 	}
@@ -172,7 +175,7 @@ func (w *Writer) Begin(record *Record) uint64 {
 // End marks the record with that ticket as done.
 func (w *Writer) End(ticket uint64) {
 	if ticket != 0 {
-		w.board.slot(w.localRank, ticket).state.Store(ticket << 1)
+		release.Store(&w.board.slot(w.localRank, ticket).state, ticket<<1)
 	}
 	if w.full.Load() { // also for ticket 0, whose Begin may have set it after the last other End
 		w.full.Store(false)
