@@ -85,7 +85,7 @@ func (w *world) deallocate(memory backend.Buffer) error {
 }
 
 // Free releases a whole buffer from Alloc or AllocHost, once the operations
-// already started on it have finished. Host buffers outlive Close until they are freed.
+// that streams hold for it have finished. No blocking call may be using it. Host buffers outlive Close until they are freed.
 func (b Buffer) Free() error {
 	err := b.usable()
 	switch {

@@ -142,7 +142,6 @@ func (c *Comm) run(ctx context.Context, t *task) error {
 		}
 		defer context.AfterFunc(ctx, cancel)()
 	}
-	t.blocking = true
 	err := c.Stream(PolicyStream).start(t).Wait(context.Background())
 	if cause := context.Cause(ctx); err != nil && cause != nil {
 		return kindError{err, cause}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -45,8 +44,11 @@ func (k streamKey) String() string {
 
 // stream is the state of one of the rank's streams.
 type stream struct {
-	key      streamKey
-	firstErr atomic.Pointer[error]
+	key streamKey
+
+	// failedMu guards failed, the first works with errors since the last Synchronize.
+	failedMu sync.Mutex
+	failed   []*Work
 
 	// Guarded by world.mu:
 	tail *Work
@@ -62,6 +64,27 @@ type stream struct {
 	flightMu sync.Mutex
 	inFlight []*Work
 	lastEnd  int64
+}
+
+func (s *stream) noteFailure(k *Work) {
+	const kept = 64
+	s.failedMu.Lock()
+	defer s.failedMu.Unlock()
+	if s.failed = slices.DeleteFunc(s.failed, func(k *Work) bool { return k.reported.Load() }); len(s.failed) < kept {
+		s.failed = append(s.failed, k)
+	}
+}
+
+// takeFailure returns the first error that the program has not had from Wait or Poll, and forgets all.
+func (s *stream) takeFailure() error {
+	s.failedMu.Lock()
+	defer s.failedMu.Unlock()
+	failed := s.failed
+	s.failed = nil
+	if i := slices.IndexFunc(failed, func(k *Work) bool { return !k.reported.Load() }); i >= 0 {
+		return failed[i].Err()
+	}
+	return nil
 }
 
 // idleCallerStreams is how many of the program's streams are remembered before the idle ones are dropped.
@@ -144,7 +167,7 @@ func (t *task) follow(earlier *Work) {
 // the device's streams goes there at once; any other joins the stream's backlog.
 func (s Stream) start(t *task) *Work {
 	w := s.comm.world
-	work := &Work{comm: s.comm, name: t.name, onDevice: t.onDevice(), blocking: t.blocking}
+	work := &Work{comm: s.comm, name: t.name, onDevice: t.onDevice()}
 	switch {
 	case t.err != nil:
 	case s.err != nil:

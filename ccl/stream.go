@@ -192,7 +192,8 @@ func (s Stream) Handle(ctx context.Context) (uintptr, error) {
 }
 
 // Synchronize waits for all that was started on the stream, the program's own
-// kernels included. It returns the stream's first error since the last call.
+// kernels included. It returns the stream's first error since the last call,
+// other than those that Wait or Poll has returned.
 func (s Stream) Synchronize(ctx context.Context) error {
 	w := s.comm.world
 	if s.err != nil {
@@ -222,9 +223,7 @@ func (s Stream) Synchronize(ctx context.Context) error {
 	}
 	var errs []error
 	for _, queue := range queues {
-		if first := queue.firstErr.Swap(nil); first != nil {
-			errs = append(errs, *first)
-		}
+		errs = append(errs, queue.takeFailure())
 	}
 	return errors.Join(errs...)
 }

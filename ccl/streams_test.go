@@ -105,6 +105,9 @@ func TestFreeWaitsForStartedOperations(t *testing.T) {
 func TestSynchronizeReportsAnUnwatchedErrorOnce(t *testing.T) {
 	onRanks(t, 1, func(ctx context.Context, world *ccl.Comm) error {
 		s := world.Stream(3)
+		if s.Broadcast(ccl.Slice([]int{1}), 4).Wait(ctx) == nil {
+			return errors.New("root 4 was accepted")
+		}
 		s.Broadcast(ccl.Slice([]int{1}), 5)
 		s.Barrier()
 		return errors.Join(expect(s.Synchronize(ctx), ccl.ErrInvalid, "root 5"), s.Synchronize(ctx))

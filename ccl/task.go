@@ -22,8 +22,6 @@ type task struct {
 	usesHost, usesDevice bool
 	// copiesSource says that Dst is Src in a kind that backends take only out of place.
 	copiesSource bool
-	// blocking says that the caller waits for the result.
-	blocking bool
 	// followsDefault says that the task waits for kernels that the program may have launched on the default stream.
 	followsDefault bool
 	// inherited is how many of after, from the first, pass their failure on to the task.

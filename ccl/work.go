@@ -29,7 +29,6 @@ type Work struct {
 	stream   *stream
 	name     string
 	onDevice bool
-	blocking bool
 	// chained says that it is in the one order of an ordered backend's communication.
 	chained bool
 	// place is 1 + its index in world.supervised, or 0.
@@ -46,7 +45,9 @@ type Work struct {
 	finishedAt atomic.Int64
 
 	// started says that the work may have touched its buffers.
-	started  atomic.Bool
+	started atomic.Bool
+	// reported says that the program learns of its error without Synchronize.
+	reported atomic.Bool
 	progress atomic.Uint32
 	err      atomic.Pointer[error]
 
@@ -60,6 +61,7 @@ func (k *Work) Wait(ctx context.Context) error {
 	if !k.await(done, ctx.Done(), k.comm.failed) {
 		if err := k.comm.Err(); err != nil && !k.started.Load() {
 			// It waits behind another communicator's work, and will never start.
+			k.reported.Store(true)
 			k.comm.world.blame(err)
 			return k.comm.world.describe(k.name, err)
 		}
@@ -67,7 +69,15 @@ func (k *Work) Wait(ctx context.Context) error {
 			return k.comm.world.describe("waiting for "+k.name, context.Cause(ctx))
 		}
 	}
-	return k.Err()
+	return k.report()
+}
+
+func (k *Work) report() error {
+	err := k.Err()
+	if err != nil {
+		k.reported.Store(true)
+	}
+	return err
 }
 
 // Poll reports, without blocking, whether the operation is done, and if so its error.
@@ -78,7 +88,7 @@ func (k *Work) Poll() (finished bool, err error) {
 	if !k.reached(done) {
 		return false, nil
 	}
-	return true, k.Err()
+	return true, k.report()
 }
 
 // Err returns the error that is known so far. Bad arguments show at once, and
@@ -90,10 +100,10 @@ func (k *Work) Err() error {
 	return nil
 }
 
-// setErr keeps the first error, also for Synchronize unless the caller waits for it.
+// setErr keeps the first error, also for Synchronize.
 func (k *Work) setErr(err error) {
-	if k.err.CompareAndSwap(nil, &err) && !k.blocking {
-		k.stream.firstErr.CompareAndSwap(nil, &err)
+	if k.err.CompareAndSwap(nil, &err) {
+		k.stream.noteFailure(k)
 	}
 }
 

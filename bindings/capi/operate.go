@@ -56,11 +56,14 @@ func operate(r *request, c *comm) error {
 		}
 		work = call.Start(stream)
 	}
-	err := work.Err()
-	if err == nil && how.work != nil {
+	if err := work.Err(); err != nil {
+		_, _ = work.Poll() // so that gorunStreamSynchronize does not repeat it
+		return err
+	}
+	if how.work != nil {
 		works.put(unsafe.Pointer(how.work), work)
 	}
-	return err
+	return nil
 }
 
 // small turns a C enum into a byte, and what does not fit into 0, which nothing means.

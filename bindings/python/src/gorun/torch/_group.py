@@ -201,6 +201,11 @@ class ProcessGroup(dist.ProcessGroup):
         )
         return _started(work, opts)
 
+    # Newer versions of torch use these names.
+    all_gather_single, all_gather_single_coalesced = _allgather_base, allgather_into_tensor_coalesced
+    reduce_scatter_single, reduce_scatter_single_coalesced = _reduce_scatter_base, reduce_scatter_tensor_coalesced
+    all_to_all_single = alltoall_base
+
     def barrier(self, opts: Any = None) -> TorchWork:
         work = self._issuer.work([])
         if self.comm.device is not None and torch.cuda.is_initialized():
