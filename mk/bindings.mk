@@ -49,7 +49,8 @@ build/bench/call: bench/bindings/call.c $(C_LIBRARY)
 .PHONY: bench-bindings
 bench-bindings: bin/gorun build/bench/call
 	$(PYTHON) bench/bindings/call.py bin/gorun build/bench/call
-	PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo $(PYTHON) -m gorun --nproc-per-node 2 --backend shm bench/bindings/process_group.py
+	for binding in core none; do echo; echo "With --bind-to $$binding:"; echo; PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo \
+		$(PYTHON) -m gorun --nproc-per-node 2 --backend shm --bind-to $$binding bench/bindings/process_group.py || exit; done
 
 build/toy/libgorun.so: FORCE
 	CGO_ENABLED=1 $(GO) build -C examples/plugin -trimpath -buildmode=c-shared -o $(CURDIR)/$@ ./libgorun

@@ -55,12 +55,12 @@ def all_reduce(size: int, group: dist.ProcessGroup) -> Callable[[], object]:
     return lambda: dist.all_reduce(x, group=group)
 
 
-def ddp_step(group: dist.ProcessGroup) -> Callable[[], float]:
-    """Return a training step of 16 M parameters on a batch of 4, so mostly communication."""
+def ddp_step(width: int, group: dist.ProcessGroup) -> Callable[[], float]:
+    """Return a training step of four square layers on a batch of 4, so with little arithmetic for each gradient."""
     torch.manual_seed(0)
-    layers = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(4)))
+    layers = nn.Sequential(*(nn.Linear(width, width) for _ in range(4)))
     model = nn.parallel.DistributedDataParallel(layers, process_group=group, gradient_as_bucket_view=True)
-    optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(4, 2048) + dist.get_rank()
+    optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(4, width) + dist.get_rank()
 
     def step() -> float:
         optimizer.zero_grad(set_to_none=False)
@@ -80,9 +80,10 @@ def main() -> None:
         print("|---|---|---|---|")
     for name, size in SIZES.items():
         compare(f"`all_reduce`, {name}", [all_reduce(size, group) for group in groups])
-    steps = [ddp_step(group) for group in groups]
-    torch.testing.assert_close(*([step() for _ in range(3)] for step in steps), rtol=1e-5, atol=0)
-    compare("DDP step", list(steps))
+    for width in (512, 1024, 2048):
+        steps = [ddp_step(width, group) for group in groups]
+        torch.testing.assert_close(*([step() for _ in range(3)] for step in steps), rtol=1e-5, atol=0)
+        compare(f"DDP step, {16 * width * width >> 20} MiB of gradients", list(steps))
     dist.destroy_process_group()
 
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/ccl"
@@ -24,6 +25,8 @@ type registry struct {
 	mu       sync.RWMutex
 	onHost   map[uintptr]ccl.Buffer
 	onDevice []allocation // by pointer
+	// usesDevice spares programs without device memory the lock.
+	usesDevice atomic.Bool
 }
 
 var allocations = registry{onHost: map[uintptr]ccl.Buffer{}}
@@ -49,6 +52,7 @@ func (r *registry) alloc(c *comm, size int, onHost bool, out *uintptr) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if buffer.OnDevice() {
+		r.usesDevice.Store(true)
 		r.onDevice = slices.Insert(r.onDevice, r.after(pointer), allocation{pointer, buffer, c.world})
 	} else {
 		r.onHost[pointer] = buffer
@@ -85,6 +89,19 @@ func (r *registry) forgetDevice(world *ccl.Comm) {
 	r.onDevice = slices.DeleteFunc(r.onDevice, func(a allocation) bool { return a.world == world })
 }
 
+// find returns size bytes at pointer, if that lies in a device allocation.
+func (r *registry) find(pointer uintptr, size int) (ccl.Buffer, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if i := r.after(pointer) - 1; i >= 0 {
+		// An empty range may lie at the very end.
+		if a, offset := r.onDevice[i].buffer, int(pointer-r.onDevice[i].pointer); offset < a.Len() || offset == a.Len() && size == 0 {
+			return a.Range(offset, offset+size), true
+		}
+	}
+	return ccl.Buffer{}, false
+}
+
 // maxCount keeps sizes far from overflow; no memory is that large.
 const maxCount = 1 << 43
 
@@ -97,12 +114,9 @@ func (r *registry) buffer(pointer uintptr, t ccl.Type, n uint64, callers bool) (
 	case n > maxCount || pointer == 0 && n > 0:
 		return ccl.Buffer{}, invalidf("there cannot be %d elements at %#x", n, pointer)
 	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if i := r.after(pointer) - 1; i >= 0 {
-		// An empty range may lie at the very end.
-		if a, offset := r.onDevice[i].buffer, int(pointer-r.onDevice[i].pointer); offset < a.Len() || offset == a.Len() && n == 0 {
-			return a.Range(offset, offset+size).As(t), nil
+	if r.usesDevice.Load() {
+		if bytes, ok := r.find(pointer, size); ok {
+			return bytes.As(t), nil
 		}
 	}
 	switch {

@@ -24,7 +24,7 @@ const (
 	postCount = 2 * MaxCalls
 
 	// inlineLimit is the number of bytes that travel inside a post.
-	inlineLimit = 256
+	inlineLimit = 1024
 
 	// A stage is where a rank puts private data for its peers. Its two halves are
 	// used in turn. The first posts have one each; the others borrow from the heap.
@@ -51,7 +51,7 @@ type post struct {
 	number uint16
 	// body holds data, or else places.
 	body [inlineLimit]byte
-	_    [3*linePair - 32 - inlineLimit]byte
+	_    [9*linePair - 32 - inlineLimit]byte
 	// finished is tag once the owner no longer needs the peers' posts.
 	finished atomic.Uint64
 	_        [linePair - 8]byte
