@@ -173,7 +173,9 @@ func (c *Comm) fail(call string, err error) error {
 	if earlier := c.watch.Aborted(); earlier == nil {
 		cause := w.explain(call, err)
 		w.member.Abort(c.group.ID, cause.Culprit, cause.Message)
-	} else if _, named := Culprit(err); !named && !errors.Is(err, earlier) {
+	} else if _, named := Culprit(err); named {
+		err = earlier // ranks leave because of an abort, and a wait may notice that first
+	} else if !errors.Is(err, earlier) {
 		err = fmt.Errorf("%w (%w)", err, earlier)
 	}
 	w.blame(err)

@@ -87,6 +87,25 @@ func TestAnAbortedSubgroupLeavesTheWorldUsable(t *testing.T) {
 	})
 }
 
+func TestAnAbortOutranksTheDeparturesThatFollowIt(t *testing.T) {
+	onRanks(t, 3, func(ctx context.Context, world *ccl.Comm) error {
+		for range 100 {
+			twin, err := world.Split(ctx, 0, 0)
+			if err != nil {
+				return err
+			}
+			never := twin.Stream(1).Recv(ccl.Slice([]int{0}), (world.Rank()+2)%3)
+			if err = world.Barrier(ctx); world.Rank() == 1 {
+				twin.Abort(errors.New("enough"))
+			}
+			if err := errors.Join(err, expectCulprit(never.Wait(ctx), 1, "enough"), twin.Close()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
 func TestAFailingFuncAbortsTheCommunicator(t *testing.T) {
 	broken := errors.New("bad batch")
 	onRanks(t, 2, func(ctx context.Context, world *ccl.Comm) error {
