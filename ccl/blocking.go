@@ -1,6 +1,7 @@
 package ccl
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -149,6 +150,11 @@ func (c *Comm) run(ctx context.Context, t *task) error {
 	return err
 }
 
+// failBlocking aborts the communicator for a call on the host that met err, or whose ctx has ended.
+func (c *Comm) failBlocking(ctx context.Context, call string, err error) error {
+	return c.world.describe(call, c.fail(call, cmp.Or(context.Cause(ctx), err)))
+}
+
 // runInline is the fast path: it runs a task of the host on the caller's goroutine, without allocating.
 func (c *Comm) runInline(ctx context.Context, t *task) error {
 	w, name := c.world, t.name
@@ -177,10 +183,7 @@ func (c *Comm) runInline(ctx context.Context, t *task) error {
 		err = t.perform(cancel)
 	}
 	if err != nil {
-		if cause := context.Cause(ctx); cause != nil {
-			err = cause
-		}
-		err = w.describe(name, c.fail(name, err))
+		err = c.failBlocking(ctx, name, err)
 	}
 	w.timeline.add(t, "blocking calls", began, w.timeline.now())
 	t.finish(err == nil)

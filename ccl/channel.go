@@ -103,8 +103,5 @@ func (w *world) leave(ch *channel) error {
 	if !last {
 		return nil
 	}
-	if err := ch.engine.session.Leave(ch.handle); ch.engine.err() == nil {
-		return err
-	}
-	return nil // the failure has been reported
+	return ch.engine.unlessFailed(ch.engine.session.Leave(ch.handle))
 }

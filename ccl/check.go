@@ -2,7 +2,6 @@ package ccl
 
 import (
 	"cmp"
-	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -168,10 +167,7 @@ func (t *task) use(raw *backend.Buffer, b *Buffer) error {
 		raw.Space, raw.Addr, raw.Caller = backend.DeviceMemory, b.addr, b.block == nil
 		t.usesDevice = true
 	} else if b.size > 0 {
-		raw.Host = unsafe.Slice((*byte)(b.host), b.size)
-		if addr, shared := w.member.Heap.Find(raw.Host); shared {
-			raw.Space, raw.Addr = backend.SharedMemory, addr
-		}
+		w.describeHost(raw, b)
 		t.usesHost = true
 	}
 	return nil

@@ -5,7 +5,6 @@ package ccl
 // unusual, wrong, or has to wait for a stream is declined, and becomes a task.
 
 import (
-	"cmp"
 	"context"
 	"math/bits"
 	"sync/atomic"
@@ -157,7 +156,7 @@ func (c *Comm) submitDirect(ctx context.Context) error {
 }
 
 func (c *Comm) failDirect(ctx context.Context, name string, err error, buffers ...*Buffer) error {
-	err = c.world.describe(name, c.fail(name, cmp.Or(context.Cause(ctx), err)))
+	err = c.failBlocking(ctx, name, err)
 	for _, b := range buffers {
 		if b.block != nil {
 			b.block.tainted.Store(true)

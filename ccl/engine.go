@@ -98,10 +98,15 @@ func (e *engine) free(addr uint64) error {
 	if e.closed {
 		return nil // Close has freed it
 	}
-	if err := e.session.Free(addr); e.err() == nil {
-		return err
+	return e.unlessFailed(e.session.Free(addr))
+}
+
+// unlessFailed drops an error from freeing once the session has failed: that has been reported, and Close frees all.
+func (e *engine) unlessFailed(err error) error {
+	if e.err() != nil {
+		return nil
 	}
-	return nil // an aborted session frees all at Close
+	return err
 }
 
 func (e *engine) err() error {
@@ -124,8 +129,5 @@ func (e *engine) close() error {
 	e.closeMu.Lock()
 	defer e.closeMu.Unlock()
 	e.closed = true
-	if err := e.session.Close(); e.err() == nil {
-		return err
-	}
-	return nil // the failure has been reported
+	return e.unlessFailed(e.session.Close())
 }

@@ -136,7 +136,7 @@ func (k *Work) enqueueWaits() error {
 
 func (k *Work) enqueueSteps() error {
 	t := k.task
-	if k.stream.key.kind == callers && slices.ContainsFunc(t.steps, func(s step) bool { return s.host != nil }) {
+	if k.stream.key.kind == callers && t.hasHostStep() {
 		if err := k.drainStream(); errors.Is(err, backend.ErrCapturing) {
 			return refusedf("this operation needs a step on the host, which a graph cannot hold: " +
 				"use device memory, and a type and reduction that gorun plugin list shows the backend to have")

@@ -245,7 +245,7 @@ func (w *world) order(work *Work, t *task, key streamKey) (direct bool) {
 
 	direct = work.onDevice && work.previousCommunication == nil &&
 		!slices.ContainsFunc(t.after, func(earlier *Work) bool { return !earlier.reached(work.needs(earlier)) }) &&
-		!slices.ContainsFunc(t.steps, func(s step) bool { return s.host != nil })
+		!t.hasHostStep()
 	if !direct {
 		s.backlog = append(s.backlog, work)
 		if !s.draining {

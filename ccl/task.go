@@ -1,6 +1,7 @@
 package ccl
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/board"
@@ -72,6 +73,10 @@ func (t *task) communicates() bool {
 
 // onDevice says that the task's steps go to a stream of the backend, and do not block.
 func (t *task) onDevice() bool { return t.engine != nil && !t.engine.Synchronous }
+
+func (t *task) hasHostStep() bool {
+	return slices.ContainsFunc(t.steps, func(s step) bool { return s.host != nil })
+}
 
 // admit gives the task its place in the order of issue. The caller holds world.mu.
 func (t *task) admit() error {
