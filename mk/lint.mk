@@ -8,8 +8,9 @@ GO_MODULES = $(dir $(shell $(SOURCES) '*go.mod'))
 .PHONY: lint-go lint-shell lint-python
 lint: lint-go lint-shell lint-python
 
+# The linter's cache names files by path, so one shared with another checkout gives false findings.
 lint-go:
-	for module in $(GO_MODULES); do (cd $$module && export CGO_LDFLAGS_ALLOW='-Wl,.*' && \
+	for module in $(GO_MODULES); do (cd $$module && export CGO_LDFLAGS_ALLOW='-Wl,.*' GOLANGCI_LINT_CACHE='$(CURDIR)/build/golangci' && \
 		$(GO) mod tidy -diff && $(GO) vet -tags '$(GO_TAGS)' ./... && \
 		$(PEERS)/lint/bin/golangci-lint run --build-tags '$(GO_TAGS)' ./...) || exit; done
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) build ./cmd/gorun ./ccl/... ./plugins/shm/...
