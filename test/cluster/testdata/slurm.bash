@@ -127,8 +127,10 @@ test_launcher_killed() {
 
 test_interactive_shell_spans_the_allocation() {
 	need script
-	run 0 script --quiet --return --command "srun --quiet --nodelist n[1-2] --nodes 2 --pty sh -c 'gorun -np 2 hostname >hosts </dev/null'" /dev/null
-	lines hosts n1 n2
+	# srun starts the shell on each node, so each needs a file of its own.
+	run 0 script --quiet --return --command "srun --quiet --nodelist n[1-2] --nodes 2 --pty sh -c 'gorun -np 2 hostname >hosts.\$SLURM_PROCID </dev/null'" /dev/null
+	lines hosts.0 n1 n2
+	lines hosts.1 n1 n2
 }
 
 test_secret_is_in_no_argument_or_variable() {
