@@ -18,8 +18,10 @@ all: bin/gorun $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS)) $(a
 include $(wildcard mk/*.mk)
 
 # go build knows what is out of date, so it is always asked.
+# A copy starts a millisecond sooner than what the linker has written, which is cached in small pages.
 bin/gorun: FORCE
-	CGO_ENABLED=0 $(GO_BUILD) -tags urfave_cli_no_docs -o $@ ./cmd/gorun
+	CGO_ENABLED=0 $(GO_BUILD) -tags urfave_cli_no_docs,grpcnotrace -o build/gorun ./cmd/gorun
+	cmp -s build/gorun $@ || { install -D build/gorun $@.new && mv -f $@.new $@; }
 
 bin/gorun-plugin-%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*

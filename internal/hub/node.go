@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -78,8 +79,13 @@ type rankState struct {
 
 // input is a connection and the goroutine that reads it.
 type input struct {
-	conn *net.UnixConn
+	conn socket
 	read chan struct{} // closed once all that came has been handled
+}
+
+type socket interface {
+	io.ReadWriteCloser
+	CloseRead() error
 }
 
 // flushLimit bounds the waits for last words, which only a stuck link prolongs.

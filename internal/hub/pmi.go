@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"net"
 	"os"
 	"strconv"
 
@@ -49,19 +48,27 @@ func (n *Node) openPMI(rank int) ([]string, []*os.File, error) {
 	return []string{"PMI_FD=" + strconv.Itoa(pmiDescriptor), "PMI_RANK=" + strconv.Itoa(rank), "PMI_SIZE=" + strconv.Itoa(n.job.size())}, files, nil
 }
 
-func socketPair() (*net.UnixConn, *os.File, error) {
+// pmiSocket is the agent's end. A net.UnixConn would cost each rank six more system calls.
+type pmiSocket struct{ *os.File }
+
+func socketPair() (ours pmiSocket, theirs *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, err
+		return pmiSocket{}, nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "pmi"), os.NewFile(uintptr(fds[1]), "pmi")
-	defer ours.Close()
-	conn, err := net.FileConn(ours)
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new socket
+	return pmiSocket{os.NewFile(uintptr(fds[0]), "pmi")}, os.NewFile(uintptr(fds[1]), "pmi"), nil
+}
+
+func (s pmiSocket) CloseRead() error {
+	raw, err := s.SyscallConn()
 	if err != nil {
-		closeFiles([]*os.File{theirs})
-		return nil, nil, err
+		return err
 	}
-	return conn.(*net.UnixConn), theirs, nil
+	if closed := raw.Control(func(fd uintptr) { err = unix.Shutdown(int(fd), unix.SHUT_RD) }); closed != nil {
+		return closed
+	}
+	return err
 }
 
 func (p *pmiRank) serve() {

@@ -179,9 +179,13 @@ var inherited = sync.OnceValue(func() map[int]bool {
 
 var lastingThreads struct {
 	sync.Mutex
-	idle []chan func()
-	ids  sync.Map
+	idle  []chan func()
+	ids   sync.Map
+	slack time.Duration
 }
+
+// SetTimerSlack gives children that timer slack in place of this process's, unless it is 0. Call it before the first [Start].
+func SetTimerSlack(slack time.Duration) { lastingThreads.slack = slack }
 
 // OnForkingThread runs work on a thread that never ends, since the kernel sends
 // the parent-death signal when the thread that forked does. [Start] calls it;
@@ -201,6 +205,9 @@ func OnForkingThread(work func()) {
 		go func() {
 			runtime.LockOSThread()
 			lastingThreads.ids.Store(unix.Gettid(), true)
+			if lastingThreads.slack > 0 {
+				_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(lastingThreads.slack), 0, 0, 0) // a thread may always set its own
+			}
 			for work := range thread {
 				work()
 			}

@@ -56,6 +56,7 @@ func Serve(ctx context.Context, argument string) error {
 	if err := procs.ReapAll(); err != nil {
 		return err
 	}
+	procs.SetTimerSlack(spawn.UserSlack())
 	// A thread that forks keeps its processor until the exec, and an agent has use for no more.
 	runtime.GOMAXPROCS(starters())
 	a := &agent{peer: relay.NewPeer(stream)}

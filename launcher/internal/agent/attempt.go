@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -79,6 +80,8 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 	if err := t.prepare(a.found); err != nil {
 		t.fail(err)
 	}
+	// Much of what a start allocates is still in use at its end, so collecting sooner is wasted.
+	usual := debug.SetGCPercent(400)
 	var next atomic.Int32
 	for range min(len(t.ranks), starters()) {
 		t.starting.Go(func() {
@@ -89,6 +92,10 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 			})
 		})
 	}
+	go func() {
+		t.starting.Wait()
+		debug.SetGCPercent(usual)
+	}()
 	return t
 }
 

@@ -127,7 +127,11 @@ func (p *poller) dispatch(uintptr) (done bool) {
 		}
 		p.mu.Lock()
 		for _, event := range events[:max(n, 0)] {
-			p.startReader(p.pipes[event.Fd])
+			if pipe := p.pipes[event.Fd]; pipe != nil && !pipe.busy && !pipe.terminal && pipe.carried == 0 && event.Events == unix.EPOLLHUP {
+				p.remove(pipe) // it has ended unused, as most do
+			} else {
+				p.startReader(pipe)
+			}
 		}
 		p.mu.Unlock()
 		if n < len(events) {
@@ -184,8 +188,13 @@ func (p *poller) read(pipe *pipe) {
 		sink.flush()
 	}
 	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.remove(pipe)
+}
+
+// remove needs the lock.
+func (p *poller) remove(pipe *pipe) {
 	delete(p.pipes, int32(pipe.fd))
-	p.mu.Unlock()
 	_ = unix.Close(pipe.fd) // only read from
 }
 

@@ -53,9 +53,11 @@ func Start() (*Agent, error) {
 		}
 	}
 	// /proc/self/exe is this very program even if a new version has been installed since.
+	restoreSlack := raiseSlack()
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{"gorun", Command, strconv.Itoa(len(files))}, &syscall.ProcAttr{
 		Env: os.Environ(), Files: append(files, uintptr(pair[1])), Sys: &syscall.SysProcAttr{Setsid: true},
 	})
+	restoreSlack()
 	if err != nil {
 		_ = syscall.Close(pair[0])
 		return nil, err
