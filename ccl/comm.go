@@ -94,8 +94,11 @@ func (c *Comm) joinChannels(ctx context.Context) (err error) {
 	w := c.world
 	ctx, stop := c.untilFailed(ctx)
 	defer stop()
-	if c.hostChannel, err = w.join(ctx, w.host, c.group); err != nil || w.chosen == w.host {
+	if c.hostChannel, err = w.join(ctx, w.host, c.group); err != nil {
 		return err
+	}
+	if c.openLane(); w.chosen == w.host {
+		return nil
 	}
 	if c.vendorChannel == nil {
 		if c.vendorChannel, err = w.join(ctx, w.chosen, c.group); err != nil {

@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/lane"
 	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -19,12 +20,22 @@ import (
 // direct is a communicator's direct call. There is one at a time.
 type direct struct {
 	// busy is 1 during the call. It stands in for a count in Comm.users, which would take two locked instructions.
-	busy     atomic.Uint64
+	busy atomic.Uint64
+	// lane is nil if the world makes no direct calls.
+	lane     lane.Lane
 	op       backend.Op
 	transfer [1]backend.Transfer
 }
 
-// directCollective performs a collective, unless it declines. For Broadcast, src is the zero Buffer.
+// openLane allows direct calls, unless they would go to another backend or leave a gap in a trace.
+func (c *Comm) openLane() {
+	w := c.world
+	if opener, inRank := w.host.session.(lane.Opener); inRank && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace {
+		c.direct.lane = opener.Lane(c.hostChannel.handle)
+	}
+}
+
+// directCollective performs a collective, unless it declines. What the kind does not use is zero.
 func (c *Comm) directCollective(ctx context.Context, kind backend.Kind, dst, src *Buffer, r Reduction, root int) (taken bool, err error) {
 	share, w, size := dst.size, c.world, c.Size()
 	var fits bool
@@ -41,23 +52,36 @@ func (c *Comm) directCollective(ctx context.Context, kind backend.Kind, dst, src
 	if !fits || kind.Reduces() && (r < Sum || r > Avg) {
 		return false, nil
 	}
+	cancel := ctx.Done()
+	live := cancel == nil || ctx.Err() == nil
+	if !c.admitDirect() {
+		return false, nil
+	}
+	op, data := &c.direct.op, src
+	op.Kind, op.Seq, op.Type, op.Reduction, op.Root, op.Count = kind, c.hostChannel.collectives, dst.typ, r, root, dst.elements(share)
+	if op.Cancel = cancel; kind == backend.Broadcast {
+		data = dst
+	}
+	// The peers wait for this, so all that can comes after it.
+	announced := live && c.direct.lane.Announce(op, data.bytes())
+
 	var record board.Record // a literal would be built aside and copied
-	record.Peer, record.Kind, record.Type, record.Reduction, record.Count = -1, kind, dst.typ, r, int64(dst.elements(share))
+	record.Peer, record.Kind, record.Type, record.Reduction, record.Count = -1, kind, dst.typ, r, int64(op.Count)
 	if kind == backend.Broadcast {
 		record.Peer = int32(c.group.Members[root])
 	}
-	ticket, seq, admitted := c.admitDirect(&record, &c.issued.collectives, &c.hostChannel.collectives)
-	if !admitted {
-		return false, nil
+	ticket := c.beginDirect(&record, &c.issued.collectives, &c.hostChannel.collectives)
+	if announced {
+		err = c.direct.lane.Collect(op, dst.bytes(), src.bytes())
+	} else {
+		w.describeHost(&op.Dst, dst)
+		w.describeHost(&op.Src, src)
+		err = c.submitDirect(ctx, live)
+		op.Dst.Host, op.Src.Host = nil, nil
 	}
-	op := &c.direct.op
-	op.Kind, op.Seq, op.Type, op.Reduction, op.Root, op.Count = kind, seq, dst.typ, r, root, int(record.Count)
-	w.describeHost(&op.Dst, dst)
-	w.describeHost(&op.Src, src)
-	if err = c.submitDirect(ctx); err != nil {
+	if err != nil {
 		err = c.failDirect(ctx, kind.String(), err, dst, src)
 	}
-	op.Dst.Host, op.Src.Host = nil, nil
 	c.endDirect(ticket)
 	return true, err
 }
@@ -71,23 +95,32 @@ func (c *Comm) directTransfer(ctx context.Context, x *Buffer, peer int, send boo
 	if !send {
 		name, issued, numbered = "recv", &c.issued.received[peer], &c.hostChannel.received[peer]
 	}
-	var record board.Record
-	record.Peer, record.Kind, record.Type, record.Send, record.Count = int32(c.group.Members[peer]), backend.Batch, x.typ, send, int64(x.elements(x.size))
-	ticket, seq, admitted := c.admitDirect(&record, issued, numbered)
-	if !admitted {
+	cancel := ctx.Done()
+	live := cancel == nil || ctx.Err() == nil
+	if !c.admitDirect() {
 		return false, nil
 	}
-	op, t := &c.direct.op, &c.direct.transfer[0]
-	op.Kind, op.Transfers = backend.Batch, c.direct.transfer[:]
-	t.Send, t.Peer, t.Type, t.Seq = send, peer, x.typ, seq
-	c.world.describeHost(&t.Buffer, x)
-	if err = c.submitDirect(ctx); err != nil {
-		err = c.failDirect(ctx, name, err, x)
+	seq := *numbered
+	sent := live && send && c.direct.lane.Send(peer, seq, x.typ, x.bytes())
+
+	var record board.Record
+	record.Peer, record.Kind, record.Type, record.Send, record.Count = int32(c.group.Members[peer]), backend.Batch, x.typ, send, int64(x.elements(x.size))
+	ticket := c.beginDirect(&record, issued, numbered)
+	if received := live && !send && c.direct.lane.Receive(peer, seq, x.typ, x.bytes()); !sent && !received {
+		op, t := &c.direct.op, &c.direct.transfer[0]
+		op.Kind, op.Transfers, op.Cancel = backend.Batch, c.direct.transfer[:], cancel
+		t.Send, t.Peer, t.Type, t.Seq = send, peer, x.typ, seq
+		c.world.describeHost(&t.Buffer, x)
+		if err = c.submitDirect(ctx, live); err != nil {
+			err = c.failDirect(ctx, name, err, x)
+		}
+		op.Transfers, t.Buffer.Host = nil, nil
 	}
-	op.Transfers, t.Buffer.Host = nil, nil
 	c.endDirect(ticket)
 	return true, err
 }
+
+func (b *Buffer) bytes() []byte { return unsafe.Slice((*byte)(b.host), b.size) }
 
 // onHost reports whether b is host memory that can be used.
 func (b *Buffer) onHost() bool {
@@ -102,31 +135,38 @@ func (b *Buffer) holds(part *Buffer, n, index int) bool {
 }
 
 // elements converts bytes to elements without dividing.
-func (b *Buffer) elements(size int) int { return size >> bits.TrailingZeros(uint(b.typ.Size())) }
+func (b *Buffer) elements(size int) int { return size >> (bits.TrailingZeros(uint(b.typ.Size())) & 3) }
 
 func (w *world) describeHost(raw *backend.Buffer, b *Buffer) {
-	raw.Host, raw.Size, raw.Space = unsafe.Slice((*byte)(b.host), b.size), b.size, backend.PrivateMemory
+	raw.Host, raw.Size, raw.Space = b.bytes(), b.size, backend.PrivateMemory
 	if addr, shared := w.member.Heap.Find(raw.Host); shared && b.size > 0 {
 		raw.Space, raw.Addr = backend.SharedMemory, addr
 	}
 }
 
-// admitDirect gives a call its place in the order of issue, on the board and on shm, and lends it c.direct.
-func (c *Comm) admitDirect(record *board.Record, issued, numbered *uint64) (ticket, seq uint64, admitted bool) {
+// admitDirect reports whether a direct call can start. If so, the caller has c.direct, and holds world.mu until beginDirect.
+func (c *Comm) admitDirect() bool {
 	w := c.world
-	if w.host.inPlugin || w.chosen != w.host && w.chosen.HostMemory || w.member.Trace {
-		return 0, 0, false
+	if c.direct.lane == nil {
+		return false
 	}
 	w.mu.Lock()
-	if admitted = !c.closed && !w.closed && !c.inDirectCall() && w.policyIsIdle(); admitted {
-		release.Store(&c.direct.busy, 1)
-		record.Comm, record.Stream, record.Seq, seq = c.group.ID, policyRecordStream, *issued, *numbered
-		*issued++
-		*numbered++
-		ticket = w.member.Board.Begin(record)
+	if !c.closed && !w.closed && !c.inDirectCall() && w.policyIsIdle() {
+		return true
 	}
 	w.mu.Unlock()
-	return ticket, seq, admitted
+	return false
+}
+
+// beginDirect gives an admitted call its place in the order of issue, on the board and on shm.
+func (c *Comm) beginDirect(record *board.Record, issued, numbered *uint64) (ticket uint64) {
+	release.Store(&c.direct.busy, 1)
+	record.Comm, record.Stream, record.Seq = c.group.ID, policyRecordStream, *issued
+	*issued++
+	*numbered++
+	ticket = c.world.member.Board.Begin(record)
+	c.world.mu.Unlock()
+	return ticket
 }
 
 // policyIsIdle reports whether addPolicyDependencies would find nothing to wait for. The caller holds world.mu.
@@ -144,9 +184,9 @@ func (w *world) policyIsIdle() bool {
 	return w.compute.tail.reached(done)
 }
 
-func (c *Comm) submitDirect(ctx context.Context) error {
+func (c *Comm) submitDirect(ctx context.Context, live bool) error {
 	op := &c.direct.op
-	if op.Comm, op.Cancel = c.hostChannel.handle, ctx.Done(); op.Cancel != nil && ctx.Err() != nil {
+	if op.Comm = c.hostChannel.handle; !live {
 		return context.Cause(ctx)
 	}
 	if err := c.Err(); err != nil {

@@ -31,6 +31,7 @@ func TestRanksThatDisagreeAreNamed(t *testing.T) {
 	for name, odd := range map[string]func(context.Context, *ccl.Comm) error{
 		"operation": func(ctx context.Context, c *ccl.Comm) error { return c.Barrier(ctx) },
 		"count":     func(ctx context.Context, c *ccl.Comm) error { return c.Broadcast(ctx, x(5), 0) },
+		"far more":  func(ctx context.Context, c *ccl.Comm) error { return c.Broadcast(ctx, x(50000), 0) },
 		"type":      func(ctx context.Context, c *ccl.Comm) error { return c.Broadcast(ctx, x(4).As(ccl.Float32), 0) },
 		"root":      func(ctx context.Context, c *ccl.Comm) error { return c.Broadcast(ctx, x(4), 1) },
 	} {

@@ -142,25 +142,31 @@ func (b *Board) Snapshot(localRank int) []Entry {
 
 // Writer publishes one rank's records. Calls of Begin must not overlap each other.
 type Writer struct {
-	board     *Board
-	localRank int
-	tickets   uint64
+	first          *slot
+	mask, slotSize uint64
+	tickets        uint64
 	// full spares Begin its search until the next End.
 	full atomic.Bool
 }
 
 // Writer returns the only writer of a rank.
-func (b *Board) Writer(localRank int) *Writer { return &Writer{board: b, localRank: localRank} }
+func (b *Board) Writer(localRank int) *Writer {
+	return &Writer{first: b.slot(localRank, 0), mask: uint64(b.header.slots - 1), slotSize: uint64(b.header.slotSize)}
+}
+
+func (w *Writer) slot(ticket uint64) *slot {
+	return (*slot)(unsafe.Add(unsafe.Pointer(w.first), ticket&w.mask*w.slotSize))
+}
 
 // Begin publishes a pending record and returns its ticket, or 0 if there is no room.
 func (w *Writer) Begin(record *Record) uint64 {
 	if w.full.Load() {
 		return 0
 	}
-	for range w.board.header.slots {
+	for range w.mask + 1 {
 		w.tickets++
 		ticket := w.tickets
-		s := w.board.slot(w.localRank, ticket)
+		s := w.slot(ticket)
 		if s.state.Load()&1 == 0 {
 			release.Store(&s.state, beingWritten)
 			s.record = *record
@@ -175,7 +181,7 @@ func (w *Writer) Begin(record *Record) uint64 {
 // End marks the record with that ticket as done.
 func (w *Writer) End(ticket uint64) {
 	if ticket != 0 {
-		release.Store(&w.board.slot(w.localRank, ticket).state, ticket<<1)
+		release.Store(&w.slot(ticket).state, ticket<<1)
 	}
 	if w.full.Load() { // also for ticket 0, whose Begin may have set it after the last other End
 		w.full.Store(false)

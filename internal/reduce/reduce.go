@@ -8,7 +8,9 @@
 package reduce
 
 import (
+	"math"
 	"math/bits"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -68,18 +70,39 @@ func newKernel(in, out backend.Type, r backend.Reduction, ranks int) Kernel {
 // each. All hold as many elements as srcs[0] and are aligned to their element
 // size. An output may be the same memory as an input of the same type, but must
 // not overlap one otherwise. Run does not allocate.
-func (k Kernel) Run(dsts, srcs [][]byte) {
+func (k Kernel) Run(dsts, srcs [][]byte) { k.RunUnchecked(dsts, srcs, k.Check(dsts, srcs)) }
+
+// Check returns the number of elements in srcs[0], and panics unless all the others hold as many.
+func (k *Kernel) Check(dsts, srcs [][]byte) (count int) {
 	inSize, outSize := k.in.Size(), k.out.Size()
-	count := len(srcs[0]) >> bits.TrailingZeros(uint(inSize))
-	// The vector code checks no bounds.
+	count = len(srcs[0]) >> bits.TrailingZeros(uint(inSize))
 	for _, src := range srcs {
 		_ = src[: count*inSize : len(src)]
 	}
 	for _, dst := range dsts {
 		_ = dst[: count*outSize : len(dst)]
 	}
-	if count <= few && k.runFew(dsts, srcs, count) {
-		return
+	return count
+}
+
+// RunUnchecked is Run on count elements, for a caller that knows them to fit.
+func (k *Kernel) RunUnchecked(dsts, srcs [][]byte, count int) {
+	if count <= few && len(dsts) == 1 && k.divisor == 1 && k.in == k.out {
+		// These are the types that counters and losses have.
+		switch dst := unsafe.Pointer(unsafe.SliceData(dsts[0])); k.in {
+		case backend.Float32:
+			oneByOne(k.reduction, dst, srcs, count, math.Float32frombits(nanFloat32))
+			return
+		case backend.Float64:
+			oneByOne(k.reduction, dst, srcs, count, math.Float64frombits(nanFloat64))
+			return
+		case backend.Int32:
+			oneByOne[int32](k.reduction, dst, srcs, count, 0)
+			return
+		case backend.Int64:
+			oneByOne[int64](k.reduction, dst, srcs, count, 0)
+			return
+		}
 	}
 	if done := k.runVector(dsts, srcs, count); done < count {
 		k.runPlain(dsts, srcs, done, count)

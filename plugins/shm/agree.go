@@ -57,25 +57,32 @@ func signature(op *backend.Op) uint64 {
 	if kind == backend.Barrier {
 		return uint64(kind)
 	}
-	h := uint64(kind) | uint64(op.Type)<<8
-	if kind.Reduces() {
-		h |= uint64(op.Reduction) << 16
+	reduction, root := op.Reduction, op.Root
+	if !kind.Reduces() {
+		reduction = 0
 	}
-	if rooted(kind) {
-		h |= uint64(op.Root) << 24
+	if !rooted(kind) {
+		root = 0
 	}
 	if !uneven(kind) {
-		return h ^ mix(1, uint64(op.Count))
+		return evenSignature(kind, op.Type, reduction, root, op.Count)
 	}
+	h := evenSignature(kind, op.Type, reduction, root, 0)
 	for rank := 0; rank < len(op.Counts) && kind != backend.AllToAllV; rank++ {
 		h = mix(mix(h, 0), uint64(op.Counts[rank]))
 	}
 	return h
 }
 
+// evenSignature takes 0 for what the kind does not use.
+func evenSignature(kind backend.Kind, t backend.Type, r backend.Reduction, root, count int) uint64 {
+	return (uint64(kind) | uint64(t)<<8 | uint64(r)<<16 | uint64(root)<<24) ^ uint64(count)*odd
+}
+
+const odd = 0x9e3779b97f4a7c15 // 2^64 over the golden ratio
+
 // mix adds x to a hash. For any one h, it gives each x a different result.
 func mix(h, x uint64) uint64 {
-	const odd = 0x9e3779b97f4a7c15 // 2^64 over the golden ratio
 	h = (h ^ x) * odd
 	h = (h ^ h>>32) * odd
 	return h ^ h>>29

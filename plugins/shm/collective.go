@@ -22,8 +22,12 @@ type call struct {
 	across
 }
 
+func (c *comm) newLocalCall() call {
+	return call{comm: c, steps: c.local.NewCall(), shares: make([]node.Span, len(c.seats)), sends: make([]node.Span, len(c.seats))}
+}
+
 func (c *comm) newCall() *call {
-	k := &call{comm: c, steps: c.local.NewCall(), shares: make([]node.Span, len(c.seats)), sends: make([]node.Span, len(c.seats))}
+	k := new(c.newLocalCall())
 	if c.mesh != nil {
 		k.remote = c.mesh.NewExchange()
 		k.localShares, k.localSends = make([]node.Span, len(c.neighbours)), make([]node.Span, len(c.neighbours))
@@ -59,6 +63,11 @@ func (k *call) run() (err error) {
 	} else if err == nil {
 		err = k.acrossNodes()
 	}
+	return k.explain(err)
+}
+
+// explain passes on a step's result, and says in what way ranks disagree.
+func (k *call) explain(err error) error {
 	if err != nil && errors.Is(err, node.ErrDisagree) {
 		return k.explainDisagreement()
 	}
@@ -91,13 +100,19 @@ func (k *call) kernel() reduce.Kernel { return reduce.Whole(k.op.Type, k.op.Redu
 
 // broadcastNear copies data from the neighbour at an index to the others.
 func (k *call) broadcastNear(data node.Buffer, index int) error {
-	spans, src := k.sends[:len(k.neighbours)], node.Buffer{}
-	clear(spans)
-	spans[index].Size = len(data.Data)
+	var src node.Buffer
 	if k.neighbours[index] == k.rank {
 		src = data
 	}
-	return k.steps.Share(data, src, spans, node.Everyone)
+	return k.steps.Share(data, src, k.onlyFrom(index, len(data.Data)), node.Everyone)
+}
+
+// onlyFrom returns the neighbours' spans in a broadcast.
+func (k *call) onlyFrom(index, size int) []node.Span {
+	spans := k.sends[:len(k.neighbours)]
+	clear(spans)
+	spans[index].Size = size
+	return spans
 }
 
 // layOut sets spans to the ranks' shares, end to end. The even kinds ignore counts.

@@ -16,7 +16,7 @@ import (
 )
 
 // protocol names the layout of the segment, the frames and the algorithms, which all members must share.
-const protocol = "1"
+const protocol = "2"
 
 // comm is one rank's side of a communicator.
 type comm struct {

@@ -23,7 +23,7 @@ type trial struct {
 }
 
 // awkwardSizes lie on both sides of each size at which the algorithm changes.
-var awkwardSizes = []int{0, 1, 8, 96, 256, 264, 1000, 2048, 5464, 8200, 16392, 40000, 65544, 150000, 300008, 1200000}
+var awkwardSizes = []int{0, 1, 8, 96, 104, 256, 264, 512, 1000, 1024, 1032, 2048, 5464, 8200, 16392, 40000, 65544, 150000, 300008, 1200000}
 
 func newTrial(random *rand.Rand, seq uint64, nodes []int, largest int) *trial {
 	n := len(nodes)

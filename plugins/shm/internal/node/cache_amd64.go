@@ -6,10 +6,18 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// claim starts to take a cache line from other cores, so that writing it later does not stall.
+// claim starts to take the cache lines of size bytes from other cores, so that writing them later does not stall.
 //
 //go:noescape
-func claim(line *byte)
+func claim(line unsafe.Pointer, size int)
+
+// fetch starts to read the cache lines of size bytes, all at once.
+//
+//go:noescape
+func fetch(line unsafe.Pointer, size int)
+
+// pause belongs in a spin loop, which the processor otherwise leaves slowly.
+func pause()
 
 //go:noescape
 func moveString(dst, src *byte, size int)
@@ -19,9 +27,9 @@ func moveString(dst, src *byte, size int)
 // last, which is several times faster between distant cores. The runtime avoids
 // it on AMD processors, some of which are slow at it when the alignments differ.
 func move(dst, src []byte) int {
-	const least, alignment, stretch = 2048, 32, 1 << 20
+	const alignment, stretch = 32, 1 << 20
 	size := min(len(dst), len(src))
-	if size < least || !cpu.X86.HasERMS || (uintptr(unsafe.Pointer(&dst[0]))^uintptr(unsafe.Pointer(&src[0])))%alignment != 0 {
+	if size < leastMove || !cpu.X86.HasERMS || (uintptr(unsafe.Pointer(&dst[0]))^uintptr(unsafe.Pointer(&src[0])))%alignment != 0 {
 		return copy(dst, src)
 	}
 	// The runtime cannot stop a goroutine in assembly, so go a stretch at a time.

@@ -2,6 +2,12 @@
 
 package node
 
-func claim(*byte) {}
+import "unsafe"
+
+func claim(unsafe.Pointer, int) {}
+
+func fetch(unsafe.Pointer, int) {}
+
+func pause() {}
 
 func move(dst, src []byte) int { return copy(dst, src) }

@@ -3,9 +3,6 @@ package node
 import (
 	"errors"
 	"sync/atomic"
-	"unsafe"
-
-	"github.com/gorun-hpc/gorun/internal/release"
 )
 
 // ErrDisagree is what a step returns, on every rank of the node, if their
@@ -24,75 +21,63 @@ type Call struct {
 
 	// The step in progress, or else the last. Reading a post takes its cache line
 	// from the peers, so the call keeps copies of what it has written to its own.
-	own, other    *post
-	finished      *atomic.Uint64 // in own, which even a check for nil would read
+	pair          [2]*post // by the last bit of number
 	number        uint16
 	flags         flags
 	tag, previous uint64
+	staged        bool
+	inlineSize    int
 	stage         []byte
 	stageInHeap   bool
 	stageAddress  uint64
 	round         uint32
 	arrived       int   // the ranks below this index have reached round
 	anyFlags      flags // the union of the ranks' flags
-	retires       bool  // every rank has finished the previous step
-	views         []view
+	retires       bool  // every rank has finished with the other post
+	// fence is changed only for the memory barrier that this makes.
+	fence atomic.Uint64
+	views []view
 
 	inputs, outputs [][]byte
+	output          [1][]byte
 	aside           []byte
 }
 
 // view is what a step knows of a peer. src and dst are nil unless they can be reached directly.
 type view struct {
-	post *post
-	// likely is the place in Group.posts where the rank's next post will be, unless it is another call's.
-	likely          int
+	// posts is indexed as Call.pair is. It holds the rank's post in this step, and
+	// the one where its next will be, unless that is another call's.
+	posts           [2]*post
 	src, dst, stage []byte
 }
 
 // NewCall returns a Call, to be used for many collectives. A group has room for MaxCalls.
 func (g *Group) NewCall() *Call {
 	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size), outputs: make([][]byte, 0, g.size+1)}
-	for index := range c.views {
-		c.views[index].likely = index
-	}
 	c.adoptPosts()
+	// Ranks usually make their calls in one order.
+	for index := range c.views {
+		c.views[index].posts = [2]*post{g.postAt(index, c.number^1), g.postAt(index, c.number)}
+	}
 	return c
 }
 
 // Begin starts the collective with that sequence number.
 func (c *Call) Begin(seq, signature uint64, cancel <-chan struct{}) {
-	c.seq, c.Signature, c.cancel, c.steps = seq, signature, cancel, 0
-}
-
-// Meet is the step that moves nothing.
-func (c *Call) Meet() error {
-	if c.size == 1 {
-		return nil
+	c.seq, c.Signature, c.steps = seq, signature, 0
+	if c.cancel != cancel { // reading is cheaper than the collector's write barrier
+		c.cancel = cancel
 	}
-	if err := c.meetWith(nil); err != nil {
-		return err
-	}
-	return c.close(false)
-}
-
-// meetWith starts a step whose data fits in the posts.
-func (c *Call) meetWith(data []byte) error {
-	if err := c.nextPost(); err != nil {
-		return err
-	}
-	c.round, c.stage, c.flags = 0, nil, 0
-	copy(c.own.body[:], data)
-	return c.barrier()
 }
 
 // openStaged starts a step in which peers may read src and write dst. Either may be empty.
 func (c *Call) openStaged(dst, src Buffer) (err error) {
-	if err := c.nextPost(); err != nil {
+	if err := c.awaitVacancy(); err != nil {
 		return err
 	}
-	c.round = 0
-	at := c.own.places()
+	c.switchPosts()
+	c.round, c.staged, c.inlineSize = 0, true, 0
+	at := c.own().places()
 	at.src, at.srcSize, at.dst, at.dstSize = src.place-1, uint64(len(src.Data)), dst.place-1, uint64(len(dst.Data))
 	c.flags = flagFor(src, sharedSrc, privateSrc) | flagFor(dst, sharedDst, privateDst)
 	if c.number >= stageCount {
@@ -117,16 +102,38 @@ func flagFor(b Buffer, ifShared, ifPrivate flags) flags {
 
 // barrier waits until every rank has got as far. The first of a step publishes
 // the post. If it fails, the step is over.
-func (c *Call) barrier() (err error) {
-	own := c.own
-	if c.round, c.arrived = c.round+1, 0; c.round > 1 {
-		own.round.Store(c.round)
+func (c *Call) barrier() error {
+	if c.round == 0 {
+		c.head(c.own())
+		c.own().tag.Store(c.tag)
 	} else {
-		own.previous, own.signature, own.flags, own.number = c.previous, c.Signature, c.flags, c.number
-		own.round = atomic.Uint32{} // not yet visible, so it needs no fence
-		own.tag.Store(c.tag)
+		c.round++
+		c.own().round.Store(c.round)
 	}
-	if c.arriveSoon() || c.allArrived() {
+	return c.awaitAll()
+}
+
+// head fills in the header of this step's post, but for the tag.
+func (c *Call) head(own *post) {
+	c.round = 1
+	own.previous, own.signature, own.flags, own.number = c.previous, c.Signature, c.flags, c.number
+	own.round = atomic.Uint32{} // not yet visible, so it needs no fence
+}
+
+// awaitAll is the wait of a barrier that this rank has reached.
+func (c *Call) awaitAll() error {
+	c.arriveSoon()
+	return c.awaitRest()
+}
+
+// awaitLate is awaitAll without the spinning that it starts with.
+func (c *Call) awaitLate() error {
+	c.arrived = 0
+	return c.awaitRest()
+}
+
+func (c *Call) awaitRest() (err error) {
+	if c.allArrived() {
 		// The last rank to arrive gets here, so sleepers are woken once a barrier.
 		c.bell.Ring()
 	} else {
@@ -141,25 +148,20 @@ func (c *Call) barrier() (err error) {
 	return err
 }
 
-// arriveSoon spins briefly on the one word of each rank that is likely to change,
-// and reports whether all have arrived. Most waits end here.
-func (c *Call) arriveSoon() bool {
-	checks := min(c.patience.Spins, eagerChecks)
-	for ; c.arrived < c.size; c.arrived++ {
+// arriveSoon spins briefly on the one word of each rank that is likely to change. Most waits end here.
+func (c *Call) arriveSoon() {
+	checks := c.eagerChecks
+	for c.arrived = 0; c.arrived < c.size; c.arrived++ {
 		if c.arrived == c.me {
 			continue
 		}
-		v := &c.views[c.arrived]
-		if c.round == 1 {
-			v.post = &c.posts[v.likely]
-		}
-		for p := v.post; c.round == 1 && p.tag.Load() != c.tag || c.round > 1 && p.round.Load() < c.round; checks-- {
+		for p := c.postOf(c.arrived); c.round == 1 && p.tag.Load() != c.tag || c.round > 1 && p.round.Load() < c.round; checks-- {
 			if checks <= 0 {
-				return false
+				return
 			}
+			pause()
 		}
 	}
-	return true
 }
 
 func (c *Call) await() (err error) {
@@ -183,16 +185,15 @@ func (c *Call) allArrived() bool {
 }
 
 func (c *Call) hasArrived(index int) bool {
-	v := &c.views[index]
 	if index == c.me {
 		return true
 	}
 	if c.round > 1 {
-		return v.post.round.Load() >= c.round
+		return c.postOf(index).round.Load() >= c.round
 	}
 	p := c.find(index, c.tag)
 	if p != nil {
-		v.post = p
+		c.views[index].posts[c.number&1] = p
 	}
 	return p != nil
 }
@@ -226,9 +227,8 @@ func (c *Call) survey() (err error) {
 		if index == c.me {
 			continue
 		}
-		v := &c.views[index]
-		p := v.post
-		v.likely = int(p.number^1)*c.size + index
+		p := c.postOf(index)
+		c.views[index].posts[c.number&1^1] = c.postAt(index, p.number^1)
 		if p.signature != c.Signature {
 			c.retires = false
 			return ErrDisagree
@@ -237,9 +237,9 @@ func (c *Call) survey() (err error) {
 		c.retires = c.retires && p.previous == c.previous
 	}
 	if c.retires {
-		claim((*byte)(unsafe.Pointer(c.other)))
+		c.other().claim(c.inlineSize)
 	}
-	for index := 0; index < c.size && c.stage != nil && err == nil; index++ {
+	for index := 0; index < c.size && c.staged && err == nil; index++ {
 		if index != c.me {
 			err = c.locate(index)
 		}
@@ -249,8 +249,8 @@ func (c *Call) survey() (err error) {
 
 // locate fills in the view of a peer from its post.
 func (c *Call) locate(index int) (err error) {
-	v := &c.views[index]
-	p, at := v.post, v.post.places()
+	v, p := &c.views[index], c.postOf(index)
+	at := p.places()
 	v.src, v.dst = nil, nil
 	if p.flags&heapStage != 0 {
 		v.stage, err = c.heap.Bytes(at.stage, 2*c.half)
@@ -273,17 +273,17 @@ func (c *Call) close(inUse bool) error {
 			return err
 		}
 	}
-	release.Store(c.finished, c.tag)
+	c.finish()
 	return c.freeHeapStage()
 }
 
 func (c *Call) abandon(cause error) {
 	if errors.Is(cause, ErrDisagree) {
-		c.finished.Store(c.tag)
+		c.finish()
 	} else {
 		// The program may now change buffers that a peer is still reading. Taking
 		// back the arrival keeps that peer from returning what it read as a result.
-		c.own.round.Store(0)
+		c.own().round.Store(0)
 	}
 	_ = c.freeHeapStage() // the cause matters more
 }

@@ -1,10 +1,10 @@
 package node
 
 import (
-	"math/bits"
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -12,15 +12,9 @@ import (
 
 const (
 	channelLength = 16
-	noteLimit     = linePair - 32
-
-	// A block carries part of a send from a private buffer. Sends that nobody is
-	// receiving yet may hold only the early blocks, so they hold up no other.
-	blockCount  = 16
-	blockSize   = 32 << 10
-	earlyBlocks = 0x00ff
-	laterBlocks = 0xff00
-	noBlock     = -1
+	// Up to roomyRanks on a node, a note carries InlineLimit bytes. The channels
+	// grow with the square of the ranks, so beyond that it carries what fits in a pair of lines.
+	roomyRanks = 16
 )
 
 type noteKind uint8
@@ -54,18 +48,42 @@ type note struct {
 type envelope struct {
 	note
 	// data holds the bytes, or if there are none a Buffer's place.
-	data [noteLimit]byte
+	data []byte
 }
 
-// channel is a queue of notes in shared memory, from one rank to another. Unlike
-// ipc.Ring it keeps the flag in the note's cache line, which halves the latency.
-type channel struct {
-	slots [channelLength]struct {
-		stamp atomic.Uint64 // the number of notes up to and including this one
-		envelope
+// A channel is a queue of notes in shared memory, from one rank to another: a
+// count of those read, then channelLength slots. Unlike ipc.Ring it keeps the
+// flag in the note's cache line, which halves the latency.
+type channel []byte
+
+// slot is followed by its body, which holds an envelope's data.
+type slot struct {
+	stamp atomic.Uint64 // the number of notes up to and including this one
+	note
+}
+
+func slotSizeFor(ranks int) int {
+	if ranks > roomyRanks {
+		return linePair
 	}
-	read atomic.Uint64
-	_    [linePair - 8]byte
+	return roundUp(cacheLine+InlineLimit, linePair)
+}
+
+func noteLimitFor(ranks int) int { return min(slotSizeFor(ranks)-headerSize, InlineLimit) }
+
+func channelSizeFor(ranks int) int { return linePair + channelLength*slotSizeFor(ranks) }
+
+func (g *Group) channel(receiver, sender int) channel {
+	size := channelSizeFor(g.size)
+	return g.channels[(receiver*g.size+sender)*size:][:size]
+}
+
+func (ch channel) read() *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&ch[0])) }
+
+// slot returns the place of the note with that number, from 0, and the slot's body.
+func (g *Group) slot(ch channel, number uint64) (*slot, []byte) {
+	memory := ch[linePair+int(number%channelLength)*g.slotSize:][:g.slotSize]
+	return (*slot)(unsafe.Pointer(&memory[0])), memory[headerSize:]
 }
 
 // port is a rank's private end of its two channels with one peer.
@@ -76,6 +94,8 @@ type port struct {
 	// Notes that were read on the way to another transfer's wait here.
 	offers map[uint64]envelope
 	others []envelope
+	// spare holds the data of those that have been taken, for reuse.
+	spare [][]byte
 }
 
 // briefLock is a mutex for sections that never block. It takes one locked instruction where sync.Mutex takes two.
@@ -91,17 +111,17 @@ func (l *briefLock) Unlock() { release.Store(&l.held, 0) }
 
 // push queues a note and data for a peer, unless the channel is full.
 func (g *Group) push(peer int, n *note, data []byte) bool {
-	p, ch := &g.ports[peer], &g.channels[peer*g.size+g.me]
+	p, ch := &g.ports[peer], g.channel(peer, g.me)
 	p.mu.Lock()
 	if p.sent-p.seenRead == channelLength {
-		if p.seenRead = ch.read.Load(); p.sent-p.seenRead == channelLength {
+		if p.seenRead = ch.read().Load(); p.sent-p.seenRead == channelLength {
 			p.mu.Unlock()
 			return false
 		}
 	}
-	slot := &ch.slots[p.sent%channelLength]
+	slot, body := g.slot(ch, p.sent)
 	p.sent++
-	copy(slot.data[:], data)
+	fill(body, data)
 	// Copying the struct would stall on the narrow stores that have just built it.
 	slot.kind, slot.typ, slot.block, slot.length, slot.seq, slot.size = n.kind, n.typ, n.block, n.length, n.seq, n.size
 	slot.stamp.Store(p.sent)
@@ -113,35 +133,65 @@ func (g *Group) push(peer int, n *note, data []byte) bool {
 // pull takes the next note for t, if there is one, and sets other transfers' notes aside.
 // It looks at an empty channel that many more times.
 func (g *Group) pull(t *transfer, into *envelope, checks int) (found bool) {
-	p, ch := &g.ports[t.peer], &g.channels[g.me*g.size+t.peer]
+	p, ch := &g.ports[t.peer], g.channel(g.me, t.peer)
 	p.mu.Lock()
 	before := p.received
-	for found = p.takeAside(t, into); !found; {
-		slot := &ch.slots[p.received%channelLength]
-		if slot.stamp.Load() != p.received+1 {
-			if checks--; checks < 0 {
-				break
-			}
-			continue
+	for found = p.takeAside(t, into); !found; p.received++ {
+		slot, body := g.slot(ch, p.received)
+		if !arrives(&slot.stamp, p.received+1, 0, checks) {
+			break
 		}
-		p.received++
+		data := body[dataOffset(slot.dataSize()):][:slot.dataSize()]
 		if found = t.owns(&slot.note); found {
-			into.note = slot.note
-			copy(into.data[:], slot.data[:slot.dataSize()])
+			into.note, into.data = slot.note, append(into.data[:0], data...)
 		} else {
-			p.setAside(slot.envelope)
+			p.setAside(slot.note, data)
 		}
 	}
+	g.finishPull(t.peer, ch, before)
+	return found
+}
+
+// finishPull unlocks a port that had received that many notes before.
+func (g *Group) finishPull(peer int, ch channel, before uint64) {
+	p := &g.ports[peer]
 	// The sender has room as long as it hears of every half of the channel.
 	advanced := p.received/(channelLength/2) != before/(channelLength/2)
 	if advanced {
-		ch.read.Store(p.received)
+		ch.read().Store(p.received)
 	}
 	p.mu.Unlock()
 	if advanced {
-		g.desks[t.peer].bell.Ring()
+		g.desks[peer].bell.Ring()
 	}
-	return found
+}
+
+// SendNote completes a send that fits in a note, if the channel has room.
+func (g *Group) SendNote(peer int, seq uint64, t backend.Type, data []byte) bool {
+	size := len(data)
+	return size > 0 && size <= g.noteLimit &&
+		g.push(peer, &note{kind: offer, typ: t, block: noBlock, length: uint32(size), seq: seq, size: uint64(size)}, data)
+}
+
+// ReceiveNote completes a receive if the whole of its send is the next note, and comes soon.
+func (g *Group) ReceiveNote(peer int, seq uint64, t backend.Type, data []byte) (received bool) {
+	size := len(data)
+	if size == 0 || size > g.noteLimit {
+		return false
+	}
+	p, ch := &g.ports[peer], g.channel(g.me, peer)
+	p.mu.Lock()
+	before := p.received
+	slot, body := g.slot(ch, before)
+	if len(p.offers) == 0 && arrives(&slot.stamp, before+1, size, g.eagerChecks) {
+		// A send of this size is whole in its offer.
+		if received = slot.kind == offer && slot.seq == seq && slot.typ == t && slot.size == uint64(size); received {
+			copy(data, body[dataOffset(size):])
+			p.received++
+		}
+	}
+	g.finishPull(peer, ch, before)
+	return received
 }
 
 // dataSize returns how much of an envelope's data matters.
@@ -152,7 +202,12 @@ func (n *note) dataSize() int {
 	return 8
 }
 
-func (p *port) setAside(e envelope) {
+func (p *port) setAside(n note, data []byte) {
+	e := envelope{note: n}
+	if last := len(p.spare) - 1; last >= 0 {
+		e.data, p.spare = p.spare[last][:0], p.spare[:last]
+	}
+	e.data = append(e.data, data...)
 	if e.kind != offer {
 		p.others = append(p.others, e)
 		return
@@ -163,16 +218,17 @@ func (p *port) setAside(e envelope) {
 	p.offers[e.seq] = e
 }
 
-func (p *port) takeAside(t *transfer, into *envelope) (found bool) {
+func (p *port) takeAside(t *transfer, into *envelope) bool {
 	if len(p.offers) > 0 && !t.send {
-		if *into, found = p.offers[t.seq]; found {
+		if e, found := p.offers[t.seq]; found {
+			p.handOver(into, e)
 			delete(p.offers, t.seq)
 			return true
 		}
 	}
 	for i := range p.others {
 		if t.owns(&p.others[i].note) {
-			*into = p.others[i]
+			p.handOver(into, p.others[i])
 			p.others = slices.Delete(p.others, i, i+1)
 			return true
 		}
@@ -180,26 +236,9 @@ func (p *port) takeAside(t *transfer, into *envelope) (found bool) {
 	return false
 }
 
-// takeBlock returns one of this rank's blocks from a set, or noBlock.
-func (g *Group) takeBlock(set uint32) int8 {
-	g.blockMu.Lock()
-	defer g.blockMu.Unlock()
-	if returned := &g.desks[g.me].returned; g.freeBlocks&set == 0 && returned.Load() != 0 {
-		g.freeBlocks |= returned.Swap(0)
+func (p *port) handOver(into *envelope, e envelope) {
+	if into.data != nil && len(p.spare) < channelLength {
+		p.spare = append(p.spare, into.data)
 	}
-	if g.freeBlocks&set == 0 {
-		return noBlock
-	}
-	number := bits.TrailingZeros32(g.freeBlocks & set)
-	g.freeBlocks &^= 1 << number
-	return int8(number)
-}
-
-func (g *Group) returnBlock(owner int, number int8) {
-	g.desks[owner].returned.Or(1 << number)
-	g.desks[owner].bell.Ring()
-}
-
-func (g *Group) block(owner int, number int8) []byte {
-	return g.blocks[(owner*blockCount+int(number))*blockSize:][:blockSize]
+	*into = e
 }

@@ -7,7 +7,7 @@ const uncachedFrom = 8 << 20
 
 // wholeLimit returns the largest size that every rank reduces by itself. That
 // takes one barrier in place of two, but each rank reads every input in full.
-func (c *Call) wholeLimit() int { return max(16<<10/c.size, inlineLimit) }
+func (c *Call) wholeLimit() int { return max(16<<10/c.size, InlineLimit) }
 
 // Reduce sets dst, on the ranks where it is not empty, to the reduction of all ranks' src. dst may be src.
 func (c *Call) Reduce(k reduce.Kernel, dst, src Buffer) error {
@@ -17,7 +17,10 @@ func (c *Call) Reduce(k reduce.Kernel, dst, src Buffer) error {
 		c.inputs[0] = src.Data
 		c.run(k, dst.Data)
 		return nil
-	case size <= inlineLimit:
+	case size <= InlineLimit:
+		if len(dst.Data) == 0 {
+			size = 0
+		}
 		return c.combineInline(k, dst.Data, src.Data, Span{0, size})
 	case size <= c.wholeLimit():
 		return c.reduceWhole(k, dst, src)
@@ -36,18 +39,10 @@ func (c *Call) run(k reduce.Kernel, dst []byte) {
 }
 
 func (c *Call) combineInline(k reduce.Kernel, dst, src []byte, mine Span) error {
-	if err := c.meetWith(src); err != nil {
+	if err := c.announce(src); err != nil {
 		return err
 	}
-	for q := range c.inputs {
-		if q == c.me {
-			c.inputs[q] = mine.Of(src)
-		} else {
-			c.inputs[q] = mine.Of(c.views[q].post.body[:])
-		}
-	}
-	c.run(k, dst)
-	return c.close(false)
+	return c.ReduceAnnounced(&k, dst, src, mine.Offset, k.Check([][]byte{dst}, [][]byte{mine.Of(src)}))
 }
 
 func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
@@ -181,7 +176,7 @@ func (c *Call) Combine(k reduce.Kernel, dst []byte, src Buffer, spans []Span) er
 		c.inputs[0] = mine.Of(src.Data)
 		c.run(k, dst)
 		return nil
-	case len(src.Data) <= inlineLimit:
+	case len(src.Data) <= InlineLimit:
 		return c.combineInline(k, dst, src.Data, mine)
 	}
 	if err := c.openStaged(Buffer{}, src); err != nil {

@@ -25,18 +25,14 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 		Copy(spans[0].Of(dst.Data), src.Data)
 		return nil
 	}
-	if longest <= inlineLimit {
-		if err := c.meetWith(src.Data); err != nil {
+	if longest <= InlineLimit {
+		if err := c.announce(src.Data); err != nil {
 			return err
 		}
-		for q := 0; q < c.size && reads; q++ {
-			if q == c.me {
-				Copy(spans[q].Of(dst.Data), src.Data)
-			} else {
-				copy(spans[q].Of(dst.Data), c.views[q].post.body[:])
-			}
+		if !reads {
+			spans = nil
 		}
-		return c.close(false)
+		return c.ShareAnnounced(dst.Data, src.Data, spans)
 	}
 
 	offered := src
@@ -92,7 +88,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 		return err
 	}
 	longest, cell := Longest(sends), c.cell
-	c.own.places().longest = uint64(longest)
+	c.own().places().longest = uint64(longest)
 	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+cell {
 		for r, span := range sends {
 			if to := c.halfOf(c.stage, round)[r*cell:]; src.shared() {
@@ -125,9 +121,9 @@ func (c *Call) longestStaged(longest int) int {
 	if c.flags&privateSrc == 0 {
 		longest = 0
 	}
-	for q, v := range c.views {
-		if q != c.me && v.post.flags&privateSrc != 0 {
-			longest = max(longest, int(v.post.places().longest))
+	for q := range c.views {
+		if q != c.me && c.postOf(q).flags&privateSrc != 0 {
+			longest = max(longest, int(c.postOf(q).places().longest))
 		}
 	}
 	return longest

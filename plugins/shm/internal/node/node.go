@@ -20,8 +20,8 @@ const (
 	// linePair keeps apart words that different ranks write: processors fetch lines in pairs.
 	linePair = 2 * cacheLine
 	pageSize = 4096
-	// eagerChecks is how often a wait looks before it starts to pause between looks.
-	eagerChecks = 1000
+	// eagerChecks is how often a wait looks at the word that is likely to change, before it looks at all that could.
+	eagerChecks = 64
 )
 
 // desk holds the words of one rank that seldom change.
@@ -49,7 +49,7 @@ func layoutFor(ranks int) layout {
 	l := layout{desks: linePair, half: max(minHalf, roundUp(ranks*cacheLine, pageSize))}
 	l.posts = roundUp(l.desks+ranks*int(unsafe.Sizeof(desk{})), pageSize)
 	l.channels = l.posts + postCount*ranks*int(unsafe.Sizeof(post{}))
-	l.stages = roundUp(l.channels+ranks*ranks*int(unsafe.Sizeof(channel{})), pageSize)
+	l.stages = roundUp(l.channels+ranks*ranks*channelSizeFor(ranks), pageSize)
 	l.blocks = l.stages + ranks*stageCount*2*l.half
 	l.end = l.blocks + ranks*blockCount*blockSize
 	return l
@@ -60,20 +60,24 @@ func SegmentSize(ranks int) int { return layoutFor(ranks).end }
 
 // Group is one rank's view of the ranks on its node. Its methods may be called concurrently.
 type Group struct {
-	peers    *peers.Group
-	ranks    []int // by index
-	me, size int
-	heap     *ipc.Heap
-	patience ipc.Patience
+	peers       *peers.Group
+	ranks       []int // by index
+	me, size    int
+	heap        *ipc.Heap
+	patience    ipc.Patience
+	eagerChecks int // 0 where spinning does not pay
 
 	bell     *ipc.Doorbell
 	desks    []desk
-	posts    []post    // by number, then index, so that one collective touches few pages
-	channels []channel // by receiver, then sender
+	posts    []post // by number, then index, so that one collective touches few pages
+	channels []byte // by receiver, then sender
 	stages   []byte
 	blocks   []byte
 	half     int
 	cell     int // each rank's part of a half
+
+	slotSize  int
+	noteLimit int // the most bytes that travel in a note
 
 	ports      []port // by index
 	blockMu    briefLock
@@ -98,15 +102,17 @@ func New(c Config) *Group {
 	l := layoutFor(size)
 	return &Group{
 		peers: c.Peers, ranks: c.Ranks, me: c.Index, size: size, heap: c.Heap, patience: c.Patience,
-		bell:     ipc.DoorbellAt(c.Segment),
-		desks:    array[desk](c.Segment[l.desks:], size),
-		posts:    array[post](c.Segment[l.posts:], postCount*size),
-		channels: array[channel](c.Segment[l.channels:], size*size),
-		stages:   c.Segment[l.stages:l.blocks],
-		blocks:   c.Segment[l.blocks:l.end],
-		half:     l.half,
-		cell:     min(l.half/size&^(cacheLine-1), maxCell),
-		ports:    make([]port, size), freeBlocks: 1<<blockCount - 1,
+		eagerChecks: min(c.Patience.Spins, eagerChecks),
+		bell:        ipc.DoorbellAt(c.Segment),
+		desks:       array[desk](c.Segment[l.desks:], size),
+		posts:       array[post](c.Segment[l.posts:], postCount*size),
+		channels:    c.Segment[l.channels:l.stages],
+		slotSize:    slotSizeFor(size), noteLimit: noteLimitFor(size),
+		stages: c.Segment[l.stages:l.blocks],
+		blocks: c.Segment[l.blocks:l.end],
+		half:   l.half,
+		cell:   l.half / size &^ (cacheLine - 1),
+		ports:  make([]port, size), freeBlocks: 1<<blockCount - 1,
 	}
 }
 

@@ -20,17 +20,17 @@ import (
 
 const (
 	// MaxCalls is the number of collectives that one rank may be in at once on one communicator.
-	MaxCalls  = 1024
-	postCount = 2 * MaxCalls
+	MaxCalls = 1024
+	// postCount allows for a lane's call too.
+	postCount = 2 * (MaxCalls + 1)
 
-	// inlineLimit is the number of bytes that travel inside a post.
-	inlineLimit = 1024
+	// InlineLimit is the number of bytes that travel inside a post.
+	InlineLimit = 1024
 
 	// A stage is where a rank puts private data for its peers. Its two halves are
 	// used in turn. The first posts have one each; the others borrow from the heap.
-	stageCount = 16
+	stageCount = 18
 	minHalf    = 256 << 10
-	maxCell    = 64 << 10
 )
 
 // A tag holds the low bits of the collective's sequence number, then of the step's number. It is never 0.
@@ -50,12 +50,16 @@ type post struct {
 	// number is the post's place among its owner's.
 	number uint16
 	// body holds data, or else places.
-	body [inlineLimit]byte
-	_    [9*linePair - 32 - inlineLimit]byte
+	body [9*linePair - headerSize]byte
 	// finished is tag once the owner no longer needs the peers' posts.
 	finished atomic.Uint64
 	_        [linePair - 8]byte
 }
+
+func (p *post) data(size int) []byte { return p.body[dataOffset(size):][:size] }
+
+// claim takes the lines for data of that size from the peers, which have read them.
+func (p *post) claim(size int) { claim(unsafe.Pointer(p), extent(size)) }
 
 // places says where a rank's data is. Addresses are in the heap.
 type places struct {
@@ -64,6 +68,11 @@ type places struct {
 	stage        uint64
 	// longest is the size of the longest span that the rank deals.
 	longest uint64
+}
+
+// finishedWord is &p.finished without the check for nil, which would take the first line from the peers.
+func (p *post) finishedWord() *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Add(unsafe.Pointer(p), unsafe.Offsetof(p.finished)))
 }
 
 func (p *post) places() *places { return (*places)(unsafe.Pointer(&p.body)) }
@@ -90,40 +99,56 @@ func (g *Group) find(index int, tag uint64) *post {
 
 // adoptPosts gives the call its two posts.
 func (c *Call) adoptPosts() {
-	second := int(c.desks[c.me].reach.Add(2)) - 1
-	c.own, c.other, c.number = &c.posts[second*c.size+c.me], &c.posts[(second-1)*c.size+c.me], uint16(second)
+	c.number = uint16(c.desks[c.me].reach.Add(2) - 1)
+	c.pair = [2]*post{c.postAt(c.me, c.number^1), c.postAt(c.me, c.number)}
 }
 
-// nextPost switches to the call's other post, once the peers have finished with it.
-func (c *Call) nextPost() error {
-	c.own, c.other, c.number = c.other, c.own, c.number^1
-	c.finished = &c.own.finished
+func (g *Group) postAt(index int, number uint16) *post { return &g.posts[int(number)*g.size+index] }
+
+func (c *Call) own() *post   { return c.pair[c.number&1] }
+func (c *Call) other() *post { return c.pair[c.number&1^1] }
+
+// postOf returns a peer's post in this step, once that has been found.
+func (c *Call) postOf(index int) *post { return c.views[index].posts[c.number&1] }
+
+// switchPosts turns to the other post, which the peers must have finished with.
+func (c *Call) switchPosts() {
+	c.number, c.retires = c.number^1, false
 	c.previous, c.tag = c.tag, tagOf(c.seq, c.steps)
 	c.steps++
+}
+
+// firstUser returns the first index, from one on, of a rank that has yet to finish with a post of this rank's, or else c.size.
+func (c *Call) firstUser(own *post, index int) int {
+	for tag := own.tag.Load(); tag != 0 && index < c.size; index++ {
+		// Each peer had a post with this tag, so one that has none has finished.
+		if p := c.find(index, tag); p != nil && p.finished.Load() != tag && c.peers.Left(c.ranks[index]) == nil {
+			return index
+		}
+	}
+	return c.size
+}
+
+// awaitVacancy waits until the peers have finished with the other post. They
+// have all that they need for that, so it is short. Nobody rings for it.
+func (c *Call) awaitVacancy() (err error) {
 	if c.retires {
 		return nil
 	}
-	return c.awaitVacancy()
-}
-
-// awaitVacancy waits for peers that have all they need to finish, so it is short. Nobody rings for it.
-func (c *Call) awaitVacancy() (err error) {
-	const pause = 200 * time.Microsecond
-	tag, index := c.own.tag.Load(), 0
+	const poll = 200 * time.Microsecond
+	index := 0
 	vacant := func() bool {
-		for ; tag != 0 && index < c.size; index++ {
-			// Each peer had a post with this tag, so one that has none has finished.
-			if p := c.find(index, tag); p != nil && p.finished.Load() != tag && c.peers.Left(c.ranks[index]) == nil {
-				err = c.peers.Failed()
-				return err != nil
-			}
+		if index = c.firstUser(c.other(), index); index == c.size {
+			c.retires = true
+			return true
 		}
-		return true
+		err = c.peers.Failed()
+		return err != nil
 	}
 	if peers.Linger(c.patience, vacant) {
 		return err
 	}
-	for !c.bell.Wait(ipc.Patience{}, pause, vacant) {
+	for !c.bell.Wait(ipc.Patience{}, poll, vacant) {
 		if peers.Closed(c.cancel) {
 			return c.peers.Cancelled(c.ranks[index : index+1])
 		}

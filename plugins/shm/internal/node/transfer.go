@@ -56,7 +56,7 @@ func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 	all := b.transfers
 	for err == nil && len(b.transfers) > 0 {
 		var moved bool
-		if moved, err = b.advanceAll(min(b.patience.Spins, eagerChecks) >> (len(b.transfers) - 1)); moved || err != nil {
+		if moved, err = b.advanceAll(b.eagerChecks >> (len(b.transfers) - 1)); moved || err != nil {
 			continue
 		}
 		if !b.wait(&b.desks[b.me].bell, cancel, func() (moved bool) {
@@ -154,7 +154,7 @@ func (b *Batch) tell(t *transfer, n note) bool {
 
 func (b *Batch) offer(t *transfer) {
 	n := note{kind: offer, block: noBlock}
-	if data := t.buffer.Data; len(data) <= noteLimit {
+	if data := t.buffer.Data; len(data) <= b.noteLimit {
 		t.moved = len(data)
 	} else if !t.buffer.shared() {
 		if n.block = b.takeBlock(earlyBlocks); n.block != noBlock {
@@ -189,7 +189,7 @@ func (e *envelope) place() uint64 {
 	if e.length > 0 {
 		return 0
 	}
-	return binary.NativeEndian.Uint64(e.data[:])
+	return binary.NativeEndian.Uint64(e.data)
 }
 
 func (b *Batch) onAnswer(t *transfer, e *envelope) error {
