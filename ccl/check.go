@@ -10,25 +10,30 @@ import (
 // collective returns the task for a collective, with its err set if the arguments are bad.
 func (c *Comm) collective(kind backend.Kind, dst, src *Buffer, r Reduction, root int, counts, srcCounts []int) *task {
 	t := c.newTask(kind)
-	op, s := &t.op, shape.Of(kind)
-	op.Reduction, op.Root = r, root
+	if t.op.Reduction, t.op.Root = r, root; !t.planPlain(dst, src, r, root) {
+		t.planCollective(dst, src, counts, srcCounts)
+	}
+	return t
+}
+
+func (t *task) planCollective(dst, src *Buffer, counts, srcCounts []int) {
+	c, op, s := t.comm, &t.op, shape.Of(t.op.Kind)
 	if s.Uneven {
 		t.counts = append(append(t.counts, counts...), srcCounts...)
 		op.Counts = t.counts[:len(counts):len(counts)]
-		if kind == backend.AllToAllV {
+		if op.Kind == backend.AllToAllV {
 			op.SrcCounts = t.counts[len(counts):]
 		}
 	}
-	if s.DstAtRoot && root != c.Rank() {
+	if s.DstAtRoot && op.Root != c.Rank() {
 		dst = nil
 	}
-	if s.SrcAtRoot && root != c.Rank() {
+	if s.SrcAtRoot && op.Root != c.Rank() {
 		src = nil
 	}
 	if t.err = t.checkCollective(s, dst, src); t.err == nil {
 		t.err = t.plan()
 	}
-	return t
 }
 
 // checkCollective fills in the op. A nil buffer is one that this rank does not use.
@@ -156,21 +161,29 @@ func (t *task) use(raw *backend.Buffer, b *Buffer) error {
 		return err
 	}
 	w := t.comm.world
-	if b.block != nil {
-		if b.device && b.block.world != w {
+	if b.device {
+		if b.foreignTo(w) {
 			return invalidf("the device memory is from another Init")
 		}
+		t.useDevice(raw, b)
+		return nil
+	}
+	if b.block != nil {
 		t.blocks = append(t.blocks, b.block)
 	}
-	raw.Size = b.size
-	if b.device {
-		raw.Space, raw.Addr, raw.Caller = backend.DeviceMemory, b.addr, b.block == nil
-		t.usesDevice = true
-	} else if b.size > 0 {
+	if b.size > 0 {
 		w.describeHost(raw, b)
 		t.usesHost = true
 	}
 	return nil
+}
+
+func (t *task) useDevice(raw *backend.Buffer, b *Buffer) {
+	if b.block != nil {
+		t.blocks = append(t.blocks, b.block)
+	}
+	raw.Space, raw.Addr, raw.Size, raw.Caller = backend.DeviceMemory, b.addr, b.size, b.block == nil
+	t.usesDevice = true
 }
 
 // chooseEngine picks the backend by where the buffers are.

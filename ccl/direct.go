@@ -37,19 +37,11 @@ func (c *Comm) openLane() {
 
 // directCollective performs a collective, unless it declines. What the kind does not use is zero.
 func (c *Comm) directCollective(ctx context.Context, kind backend.Kind, dst, src *Buffer, r Reduction, root int) (taken bool, err error) {
-	share, w, size := dst.size, c.world, c.Size()
-	var fits bool
-	switch kind {
-	case backend.AllReduce:
-		fits = dst.holds(src, 1, 0)
-	case backend.AllGather:
-		share, fits = src.size, dst.holds(src, size, c.Rank())
-	case backend.ReduceScatter:
-		fits = src.holds(dst, size, c.Rank())
-	case backend.Broadcast:
-		fits = dst.onHost() && uint(root) < uint(size)
+	if dst.device {
+		return false, nil
 	}
-	if !fits || kind.Reduces() && (r < Sum || r > Avg) {
+	share, plain := c.plainShare(kind, dst, src, r, root)
+	if !plain {
 		return false, nil
 	}
 	cancel := ctx.Done()
@@ -74,8 +66,8 @@ func (c *Comm) directCollective(ctx context.Context, kind backend.Kind, dst, src
 	if announced {
 		err = c.direct.lane.Collect(op, dst.bytes(), src.bytes())
 	} else {
-		w.describeHost(&op.Dst, dst)
-		w.describeHost(&op.Src, src)
+		c.world.describeHost(&op.Dst, dst)
+		c.world.describeHost(&op.Src, src)
 		err = c.submitDirect(ctx, live)
 		op.Dst.Host, op.Src.Host = nil, nil
 	}
@@ -88,7 +80,7 @@ func (c *Comm) directCollective(ctx context.Context, kind backend.Kind, dst, src
 
 // directTransfer performs one send or receive, unless it declines.
 func (c *Comm) directTransfer(ctx context.Context, x *Buffer, peer int, send bool) (taken bool, err error) {
-	if !x.onHost() || uint(peer) >= uint(c.Size()) || peer == c.Rank() {
+	if x.device || !x.valid() || uint(peer) >= uint(c.Size()) || peer == c.Rank() {
 		return false, nil
 	}
 	name, issued, numbered := "send", &c.issued.sent[peer], &c.hostChannel.sent[peer]
@@ -121,18 +113,6 @@ func (c *Comm) directTransfer(ctx context.Context, x *Buffer, peer int, send boo
 }
 
 func (b *Buffer) bytes() []byte { return unsafe.Slice((*byte)(b.host), b.size) }
-
-// onHost reports whether b is host memory that can be used.
-func (b *Buffer) onHost() bool {
-	return !b.device && b.typ != 0 && (b.block == nil || b.block.err == nil && !b.block.freed.Load())
-}
-
-// holds reports whether b has room for exactly n of part, which lies outside b or is its share at index.
-func (b *Buffer) holds(part *Buffer, n, index int) bool {
-	whole, start := uintptr(b.host), uintptr(part.host)
-	return b.onHost() && part.onHost() && b.typ == part.typ && b.size == n*part.size &&
-		(start == whole+uintptr(index*part.size) || start >= whole+uintptr(b.size) || whole >= start+uintptr(part.size))
-}
 
 // elements converts bytes to elements without dividing.
 func (b *Buffer) elements(size int) int { return size >> (bits.TrailingZeros(uint(b.typ.Size())) & 3) }

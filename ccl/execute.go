@@ -15,7 +15,9 @@ func (k *Work) execute() {
 		k.previousCommunication = nil
 	}
 	for i, earlier := range t.after {
-		earlier.await(k.needs(earlier), nil, nil)
+		if need := k.needs(earlier); !earlier.reached(need) {
+			earlier.await(need, nil, nil)
+		}
 		if err := earlier.Err(); err != nil && i < t.inherited {
 			k.fail(err)
 		}
@@ -30,20 +32,18 @@ func (k *Work) execute() {
 		return
 	}
 
-	err := k.enqueue()
-	switch {
-	case errors.Is(err, backend.ErrCapturing):
+	if err := k.enqueue(); err != nil {
+		if !errors.Is(err, backend.ErrCapturing) {
+			k.fail(w.failDevice(k.name, err))
+		}
 		k.finish(false)
-	case err != nil:
-		k.fail(w.failDevice(k.name, err))
-		k.finish(false)
-	default:
-		s := k.stream
-		s.flightMu.Lock()
-		s.inFlight = append(s.inFlight, k)
-		k.advance(submitted)
-		s.flightMu.Unlock()
+		return
 	}
+	s := k.stream
+	s.flightMu.Lock()
+	s.addInFlight(k)
+	k.advance(submitted)
+	s.flightMu.Unlock()
 }
 
 // fail gives the work an error and aborts its communicator.
@@ -64,6 +64,9 @@ func (k *Work) enqueue() error {
 		return err
 	}
 	if err := e.openStream(k.stream); err != nil {
+		return err
+	}
+	if taken, err := k.enqueueFused(); taken {
 		return err
 	}
 	err := k.enqueueWaits()
@@ -124,14 +127,19 @@ func (k *Work) enqueueWaits() error {
 		}
 	}
 	for _, earlier := range k.task.after {
-		// Only this lock's holder records events, so an unfinished work's event is still its own.
-		if earlier.stream != k.stream && !earlier.reached(done) {
+		if k.mustWaitFor(earlier) {
 			if err := k.submitEvent(backend.Wait, earlier.event); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// mustWaitFor reports whether the stream has to wait for a dependency's event. The caller holds
+// submitMu: only its holder records events, so an unfinished work's event is still its own.
+func (k *Work) mustWaitFor(earlier *Work) bool {
+	return earlier.stream != k.stream && !earlier.reached(done)
 }
 
 func (k *Work) enqueueSteps() error {
@@ -249,8 +257,7 @@ func (k *Work) reap() {
 	s.flightMu.Lock()
 	defer s.flightMu.Unlock()
 	for !k.reached(done) {
-		oldest := s.inFlight[0]
-		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
+		oldest := s.takeOldest()
 		if err != nil {
 			oldest.fail(err)
 		}

@@ -29,6 +29,17 @@ func (e extent) conflicts(other extent) bool {
 	return (e.write || other.write) && e.device == other.device && max(e.lo, other.lo) < min(e.hi, other.hi)
 }
 
+func anyConflict(some, others []extent) bool {
+	for _, e := range some {
+		for _, other := range others {
+			if e.conflicts(other) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func overlap(a, b *backend.Buffer) bool { return extentOf(a, true).conflicts(extentOf(b, true)) }
 
 // extents returns what the program's buffers cover.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/lane"
 	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/internal/remote"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -233,6 +234,7 @@ func (w *world) openEngine(ctx context.Context, name string, placement env.Place
 	if err != nil {
 		return nil, err
 	}
+	e.fuser, _ = e.session.(lane.Fuser)
 	e.device = member.Configure(e.Description, config).Device
 	switch {
 	case !e.Supports(backend.Batch, 0, 0):

@@ -60,10 +60,35 @@ type stream struct {
 	handle    backend.Stream
 	hasHandle bool
 
-	// flightMu guards the works that are in the device's stream, oldest first.
-	flightMu sync.Mutex
-	inFlight []*Work
-	lastEnd  int64
+	// flightMu guards the list of the works that are in the device's stream.
+	flightMu       sync.Mutex
+	oldest, newest *Work
+	lastEnd        int64
+}
+
+// addInFlight needs flightMu.
+func (s *stream) addInFlight(k *Work) {
+	if s.newest == nil {
+		s.oldest = k
+	} else {
+		s.newest.next = k
+	}
+	s.newest = k
+}
+
+// takeOldest needs flightMu.
+func (s *stream) takeOldest() *Work {
+	k := s.oldest
+	if s.oldest, k.next = k.next, nil; s.oldest == nil {
+		s.newest = nil
+	}
+	return k
+}
+
+func (s *stream) inFlightEnds() (oldest, newest *Work) {
+	s.flightMu.Lock()
+	defer s.flightMu.Unlock()
+	return s.oldest, s.newest
 }
 
 func (s *stream) noteFailure(k *Work) {
@@ -123,11 +148,18 @@ func (w *world) byPolicy(t *task) *stream {
 	case w.policy == env.PolicyDedicated, t.op.Kind == backend.Copy:
 	case t.op.Kind != backend.Batch:
 		key.number = uint64(t.comm.turn)
-		t.comm.turn = (t.comm.turn + 1) % w.member.Env.Streams
+		if t.comm.turn++; t.comm.turn >= w.member.Env.Streams {
+			t.comm.turn = 0
+		}
 	case slices.ContainsFunc(t.op.Transfers, func(x backend.Transfer) bool { return x.Send }):
 		key.kind = forSends
 	default:
 		key.kind = forReceives
+	}
+	for _, s := range w.policyStreams { // few, and quicker than the map
+		if s.key == key {
+			return s
+		}
 	}
 	return w.stream(key)
 }
@@ -146,21 +178,58 @@ func (w *world) addPolicyDependencies(t *task) {
 	if len(w.hazards) == 0 {
 		return
 	}
-	mine := t.extents()
-	var covered []*stream
-	for _, earlier := range slices.Backward(w.hazards) {
-		conflicts := func(e extent) bool { return slices.ContainsFunc(earlier.extents, e.conflicts) }
-		if !earlier.reached(done) && !slices.Contains(covered, earlier.stream) && slices.ContainsFunc(mine, conflicts) {
+	mine, first := t.extents(), len(t.after)
+	for i := len(w.hazards) - 1; i >= 0; i-- {
+		// The latest in a stream stands for those before it.
+		earlier := w.hazards[i]
+		if anyConflict(mine, earlier.extents()) && !slices.ContainsFunc(t.after[first:], func(k *Work) bool { return k.stream == earlier.stream }) {
 			t.follow(earlier)
-			covered = append(covered, earlier.stream)
 		}
 	}
+}
+
+// extents returns what a hazard's buffers cover, or nothing once it has ended. The caller holds world.mu.
+func (k *Work) extents() []extent {
+	if k.task == nil {
+		return nil
+	}
+	return k.task.ranges
+}
+
+// addHazard makes later tasks of the policy respect the work's buffers. The caller holds world.mu.
+func (w *world) addHazard(work *Work) {
+	t := work.task
+	mine, kept := t.extents(), w.hazards[:0]
+	for _, k := range w.hazards {
+		// A work that waits for another on the same memory stands in for it from now on.
+		if k.task != nil && (!slices.Equal(k.task.ranges, mine) || !slices.Contains(t.after, k)) {
+			kept = append(kept, k)
+		}
+	}
+	if kept = append(kept, work); len(kept) < len(w.hazards) {
+		clear(w.hazards[len(kept):])
+	}
+	w.hazards = kept
 }
 
 func (t *task) follow(earlier *Work) {
 	if !earlier.reached(done) {
 		t.after = append(t.after, earlier)
 	}
+}
+
+// followOnly follows the last work of the chain, which has waited for all before it, in place of those.
+func (t *task) followOnly(last *Work) {
+	kept := t.inherited
+	for i := kept; i < len(t.after); i++ {
+		earlier := t.after[i]
+		if t.after[i] = nil; !earlier.chained {
+			t.after[kept] = earlier
+			kept++
+		}
+	}
+	t.after = t.after[:kept]
+	t.follow(last)
 }
 
 // start puts t in the stream. A task for a device whose dependencies are all in
@@ -222,21 +291,15 @@ func (w *world) order(work *Work, t *task, key streamKey) (direct bool) {
 		b.holds.Add(1)
 	}
 	if w.policy == env.PolicyMulti && t.op.Kind != 0 {
-		work.extents = slices.Clone(t.extents())
-		// A work that waits for another on the same memory stands in for it from now on.
-		w.hazards = append(slices.DeleteFunc(w.hazards, func(k *Work) bool {
-			return k.reached(done) || slices.Equal(k.extents, work.extents) && slices.Contains(t.after, k)
-		}), work)
+		w.addHazard(work)
 	}
 	if t.engine != nil && t.engine != w.host {
 		w.supervise(work)
 	}
 	if work.onDevice && t.communicates() {
 		if t.engine.Ordered {
-			// The last communication has waited for all before it.
-			rest := slices.DeleteFunc(t.after[t.inherited:], func(earlier *Work) bool { return earlier.chained })
-			t.after, work.chained = t.after[:t.inherited+len(rest)], true
-			t.follow(w.lastCommunication)
+			work.chained = true
+			t.followOnly(w.lastCommunication)
 		} else if !w.lastCommunication.reached(communicated) {
 			work.previousCommunication = w.lastCommunication
 		}

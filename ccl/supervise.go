@@ -146,15 +146,6 @@ func (w *world) reapAll() {
 	}
 }
 
-func (s *stream) inFlightEnds() (oldest, newest *Work) {
-	s.flightMu.Lock()
-	defer s.flightMu.Unlock()
-	if len(s.inFlight) == 0 {
-		return nil, nil
-	}
-	return s.inFlight[0], s.inFlight[len(s.inFlight)-1]
-}
-
 // passOnAborts wakes the waiters of failed communicators. A vendor's library
 // can only be aborted whole, so its unfinished communication takes the world down.
 func (w *world) passOnAborts() {

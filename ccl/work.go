@@ -3,7 +3,6 @@ package ccl
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,13 +32,13 @@ type Work struct {
 	chained bool
 	// place is 1 + its index in world.supervised, or 0.
 	place int32
-	// extents is set under the multi policy.
-	extents []extent
 
 	// task is the executor's until the work is submitted. world.mu guards its removal.
 	task                  *task
 	previousCommunication *Work
 	event                 backend.Event
+	// next follows it in the device's stream.
+	next *Work
 	// began and finishedAt are for traces.
 	began      int64
 	finishedAt atomic.Int64
@@ -51,8 +50,7 @@ type Work struct {
 	progress atomic.Uint32
 	err      atomic.Pointer[error]
 
-	mu      sync.Mutex
-	changed chan struct{} // made by a waiter, closed by advance
+	changed atomic.Pointer[chan struct{}] // made by a waiter, closed by advance
 }
 
 // Wait returns when the operation is done. If ctx ends first, the operation
@@ -119,12 +117,11 @@ func (k *Work) needs(earlier *Work) progress {
 }
 
 func (k *Work) advance(p progress) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
 	k.progress.Store(uint32(p))
-	if k.changed != nil {
-		close(k.changed)
-		k.changed = nil
+	if k.changed.Load() != nil {
+		if changed := k.changed.Swap(nil); changed != nil {
+			close(*changed)
+		}
 	}
 }
 
@@ -159,17 +156,19 @@ var alreadyClosed = func() chan struct{} {
 	return c
 }()
 
-// nextChange returns a channel that is closed at the next advance, or now if the work has reached p.
+// nextChange returns a channel that is closed at the next advance, or sooner. It is closed now if the work has reached p.
 func (k *Work) nextChange(p progress) <-chan struct{} {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	changed := k.changed.Load()
+	if changed == nil {
+		if changed = new(make(chan struct{})); !k.changed.CompareAndSwap(nil, changed) {
+			return alreadyClosed // another waiter was first, and the caller asks again
+		}
+	}
+	// An advance that this misses finds the channel.
 	if k.reached(p) {
 		return alreadyClosed
 	}
-	if k.changed == nil {
-		k.changed = make(chan struct{})
-	}
-	return k.changed
+	return *changed
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -1,5 +1,6 @@
-// Package lane is how ccl's blocking calls reach shm with small messages, for
-// which the steps of Session.Submit take longer than the message travels.
+// Package lane holds the ways from ccl into gorun's own backends that are shorter
+// than Session.Submit, for calls in which its steps would be much of the time.
+// ccl and those backends are built together, so this is no part of the contract.
 package lane
 
 import "github.com/gorun-hpc/gorun/plugins/backend"
@@ -9,7 +10,7 @@ type Opener interface {
 	Lane(backend.Comm) Lane
 }
 
-// Lane serves one operation at a time, and none once its communicator is left.
+// Lane takes small messages on the host. It serves one operation at a time, and none once its communicator is left.
 // A method that returns false has done nothing, and the operation is Submit's.
 // Only Collect waits for long. Peers need not use their lanes.
 type Lane interface {

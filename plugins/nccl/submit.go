@@ -30,9 +30,7 @@ func (s *session) Submit(op *backend.Op) error {
 	if op.Kind > backend.Batch {
 		return s.Session.Submit(op)
 	}
-	s.mu.RLock()
-	c := s.comms[op.Comm]
-	s.mu.RUnlock()
+	c := s.find(op.Comm)
 	if c == nil {
 		return cmp.Or(s.Err(), fmt.Errorf("%w: communicator %d is not open", backend.ErrRefused, op.Comm))
 	}
