@@ -12,8 +12,8 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/board"
-	"github.com/gorun-hpc/gorun/internal/lane"
 	"github.com/gorun-hpc/gorun/internal/release"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -22,7 +22,7 @@ type direct struct {
 	// busy is 1 during the call. It stands in for a count in Comm.users, which would take two locked instructions.
 	busy atomic.Uint64
 	// lane is nil if the world makes no direct calls.
-	lane     lane.Lane
+	lane     shortcut.Lane
 	op       backend.Op
 	transfer [1]backend.Transfer
 }
@@ -30,7 +30,7 @@ type direct struct {
 // openLane allows direct calls, unless they would go to another backend or leave a gap in a trace.
 func (c *Comm) openLane() {
 	w := c.world
-	if opener, inRank := w.host.session.(lane.Opener); inRank && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace {
+	if opener, inRank := w.host.session.(shortcut.Opener); inRank && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace {
 		c.direct.lane = opener.Lane(c.hostChannel.handle)
 	}
 }

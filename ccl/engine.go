@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/lane"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -22,14 +22,16 @@ type engine struct {
 	// eventOp is reused, under submitMu, for Record and Wait.
 	eventOp backend.Op
 	// fuser is nil unless the session is one. frame is reused for it, under submitMu.
-	fuser lane.Fuser
-	frame lane.Frame
+	fuser shortcut.Fuser
+	frame shortcut.Frame
 	// defaultEnd, under submitMu, is the event that marks the default stream for the policy's streams.
 	defaultEnd    backend.Event
 	hasDefaultEnd bool
 
-	eventMu sync.Mutex
-	events  []backend.Event
+	// readyEvents, under submitMu, is a supply that needs no other lock.
+	readyEvents []backend.Event
+	eventMu     sync.Mutex
+	events      []backend.Event
 
 	// closeMu keeps Close from calls that hold no communicator.
 	closeMu sync.RWMutex
@@ -64,16 +66,20 @@ func (e *engine) needsRank(what string) error {
 	return nil
 }
 
+// takeEvent needs submitMu.
 func (e *engine) takeEvent() (backend.Event, error) {
-	e.eventMu.Lock()
-	if last := len(e.events) - 1; last >= 0 {
-		event := e.events[last]
-		e.events = e.events[:last]
+	if len(e.readyEvents) == 0 {
+		e.eventMu.Lock()
+		e.readyEvents, e.events = e.events, e.readyEvents
 		e.eventMu.Unlock()
-		return event, nil
 	}
-	e.eventMu.Unlock()
-	return e.session.NewEvent()
+	last := len(e.readyEvents) - 1
+	if last < 0 {
+		return e.session.NewEvent()
+	}
+	event := e.readyEvents[last]
+	e.readyEvents = e.readyEvents[:last]
+	return event, nil
 }
 
 func (e *engine) giveEvent(event backend.Event) {

@@ -244,8 +244,12 @@ func (k *Work) drainStream() error {
 	}
 }
 
-// reap finishes a submitted work, and those before it in its stream, if the device has.
+// reap finishes the work, and those before it in its stream, if it is submitted and the device has finished it.
 func (k *Work) reap() {
+	// One that has gone straight to done has no event.
+	if progress(k.progress.Load()) != submitted {
+		return
+	}
 	w, s := k.comm.world, k.stream
 	reached, err := w.chosen.poll(k.event)
 	if !reached && err == nil || k.reached(done) {

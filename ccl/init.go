@@ -12,9 +12,9 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/lane"
 	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/internal/remote"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm"
 )
@@ -234,7 +234,7 @@ func (w *world) openEngine(ctx context.Context, name string, placement env.Place
 	if err != nil {
 		return nil, err
 	}
-	e.fuser, _ = e.session.(lane.Fuser)
+	e.fuser, _ = e.session.(shortcut.Fuser)
 	e.device = member.Configure(e.Description, config).Device
 	switch {
 	case !e.Supports(backend.Batch, 0, 0):

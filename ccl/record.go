@@ -24,9 +24,9 @@ func (t *task) record(stream int32) {
 		return
 	}
 	c, op := t.comm, &t.op
-	r := board.Record{Comm: c.group.ID, Peer: -1, Stream: stream, Kind: op.Kind, Device: t.engine != c.world.host}
 	if op.Kind != backend.Batch {
-		r.Seq, r.Count, r.Type, r.Reduction = c.issued.collectives, int64(op.Count), op.Type, op.Reduction
+		r := t.addRecord(stream)
+		r.Seq, r.Count, r.Type, r.Reduction, r.Peer = c.issued.collectives, int64(op.Count), op.Type, op.Reduction, -1
 		c.issued.collectives++
 		if op.Kind != backend.AllToAllV {
 			r.Count += int64(sum(op.Counts))
@@ -34,20 +34,25 @@ func (t *task) record(stream int32) {
 		if shape.Of(op.Kind).Rooted {
 			r.Peer = int32(c.group.Members[op.Root])
 		}
-		t.records = append(t.records, r)
 	}
 	for i := range op.Transfers {
 		if x := &op.Transfers[i]; x.Peer != c.Rank() {
-			next := c.issued.of(x)
+			r, next := t.addRecord(stream), c.issued.of(x)
 			r.Seq, r.Count, r.Type = *next, int64(x.Buffer.Size/x.Type.Size()), x.Type
 			r.Peer, r.Send = int32(c.group.Members[x.Peer]), x.Send
 			*next++
-			t.records = append(t.records, r)
 		}
 	}
 	for i := range min(len(t.records), publishedTransfers) {
 		t.tickets = append(t.tickets, c.world.member.Board.Begin(&t.records[i]))
 	}
+}
+
+func (t *task) addRecord(stream int32) *board.Record {
+	t.records = append(t.records, board.Record{})
+	r := &t.records[len(t.records)-1]
+	r.Comm, r.Stream, r.Kind, r.Device = t.comm.group.ID, stream, t.op.Kind, t.engine != t.comm.world.host
+	return r
 }
 
 const spansPerMessage = 4096

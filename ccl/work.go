@@ -80,10 +80,7 @@ func (k *Work) report() error {
 
 // Poll reports, without blocking, whether the operation is done, and if so its error.
 func (k *Work) Poll() (finished bool, err error) {
-	if progress(k.progress.Load()) == submitted {
-		k.reap()
-	}
-	if !k.reached(done) {
+	if k.reap(); !k.reached(done) {
 		return false, nil
 	}
 	return true, k.report()

@@ -41,7 +41,11 @@ lint: lint-types
 lint-types:
 	cd bindings/python && $(PYTHON) -m mypy
 
-GPU_CHECK_FILES += lib/libgorun.so bindings/python examples/python/ddp.py examples/python/overlap.py
+# A copy leaves out what building a wheel has put in the package's folder.
+build/gpu/python: FORCE
+	rm -rf $@ && mkdir -p $@ && cp -r bindings/python/src bindings/python/tests bindings/python/pyproject.toml $@
+
+GPU_CHECK_FILES += lib/libgorun.so build/gpu/python examples/python/ddp.py examples/python/overlap.py
 
 build/bench/call: bench/bindings/call.c $(C_LIBRARY)
 	$(C_PROGRAM)

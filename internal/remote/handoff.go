@@ -14,8 +14,12 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// releaseInterval is how often a failure is looked for on behalf of the program's streams.
-const releaseInterval = 20 * time.Millisecond
+const (
+	// releaseInterval is how often a failure is looked for on behalf of the program's streams.
+	releaseInterval = 20 * time.Millisecond
+	// passingLimit ends the wait for a stream that the program's own kernels keep from the gate.
+	passingLimit = time.Second
+)
 
 // handOff lets the plugin work on the program's own device memory and streams.
 //
@@ -40,6 +44,9 @@ type proxy struct {
 	stream backend.Stream
 	gate   int
 	count  uint32
+	// passed is an event of the local session. It follows the program's stream's
+	// wait at the gate, which the proxy's events may be a moment ahead of.
+	passed backend.Event
 }
 
 // gateWord returns the word at an offset among the gates.
@@ -49,7 +56,8 @@ func (c *channel) gateWord(offset uint64) backend.Buffer {
 	return backend.Buffer{Space: backend.SharedMemory, Host: gates[offset:][:4], Addr: offset, Size: 4}
 }
 
-func (h *handOff) submit(original *backend.Op) error {
+// submit records end, unless it is nil, after an operation on the program's stream.
+func (h *handOff) submit(original *backend.Op, end *backend.Event) error {
 	op, err := h.prepare(original)
 	if err != nil {
 		return err
@@ -88,7 +96,15 @@ func (h *handOff) submit(original *backend.Op) error {
 	if err := there(backend.Signal, left); err != nil {
 		return err
 	}
-	return here(backend.Await, left)
+	if end != nil {
+		if err := h.session.forward(&backend.Op{Kind: backend.Record, Stream: p.stream, Event: *end}); err != nil {
+			return err
+		}
+	}
+	if err := here(backend.Await, left); err != nil || end == nil {
+		return err
+	}
+	return h.local.Submit(&backend.Op{Kind: backend.Record, Stream: own, CallerStream: true, Event: p.passed})
 }
 
 // prepare returns a copy of op with the plugin's addresses.
@@ -173,7 +189,11 @@ func (h *handOff) proxyFor(own backend.Stream) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.proxies[own] = &proxy{stream: stream, gate: len(h.proxies)}
+	passed, err := h.local.NewEvent()
+	if err != nil {
+		return nil, err
+	}
+	h.proxies[own] = &proxy{stream: stream, gate: len(h.proxies), passed: passed}
 	return h.proxies[own], nil
 }
 
@@ -203,12 +223,26 @@ func (h *handOff) openGates() {
 	}
 }
 
+// awaitPassing keeps the gates mapped until the program's streams have seen them open.
+func (h *handOff) awaitPassing() {
+	deadline := time.Now().Add(passingLimit)
+	for _, p := range h.proxies {
+		for time.Now().Before(deadline) {
+			if passed, err := h.local.Poll(p.passed); passed || err != nil {
+				break
+			}
+			time.Sleep(100 * time.Microsecond)
+		}
+	}
+}
+
 // close runs after the last submit, while the channel is still mapped.
 func (h *handOff) close() error {
 	if h.local == nil {
 		return nil
 	}
 	h.openGates()
+	h.awaitPassing()
 	err := h.local.Close()
 	close(h.stop)
 	h.stopped.Wait()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -288,7 +289,21 @@ func (s *session) Leave(comm backend.Comm) error {
 }
 
 // Submit implements backend.Session.
-func (s *session) Submit(op *backend.Op) error {
+func (s *session) Submit(op *backend.Op) error { return s.submit(op, nil) }
+
+// SubmitFused implements shortcut.Fuser for the program's own streams, where a Record by itself would cross the gate again.
+func (s *session) SubmitFused(op *backend.Op, frame *shortcut.Frame) (taken bool, err error) {
+	if !op.CallerStream || frame.FollowsDefault || frame.WaitCount > 0 {
+		return false, nil
+	}
+	if err = s.submit(op, &frame.End); errors.Is(err, backend.ErrRefused) {
+		return false, nil
+	}
+	return true, err
+}
+
+// submit takes end as handOff.submit does.
+func (s *session) submit(op *backend.Op, end *backend.Event) error {
 	if err := s.enter(); err != nil {
 		return err
 	}
@@ -304,7 +319,7 @@ func (s *session) Submit(op *backend.Op) error {
 		foreign = foreign || b.Caller
 	}
 	if foreign {
-		return s.handOff.submit(op)
+		return s.handOff.submit(op, end)
 	}
 	return s.forward(op)
 }

@@ -51,16 +51,16 @@ import (
 	"context"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/lane"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // fusedCall is a communicator's argument to nccl_fused.
 type fusedCall = C.fused_call
 
-// SubmitFused implements lane.Fuser for the commonest collectives. It leaves
+// SubmitFused implements shortcut.Fuser for the commonest collectives. It leaves
 // captures, and every error but NCCL's own, to Submit.
-func (s *session) SubmitFused(op *backend.Op, frame *lane.Frame) (taken bool, err error) {
+func (s *session) SubmitFused(op *backend.Op, frame *shortcut.Frame) (taken bool, err error) {
 	c := s.find(op.Comm)
 	if c == nil {
 		return false, nil

@@ -1,60 +1,60 @@
 package shm
 
 import (
-	"github.com/gorun-hpc/gorun/internal/lane"
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
 )
 
 // Lane returns a new lane of an open communicator, which has room for one.
-func (s *session) Lane(handle backend.Comm) lane.Lane {
+func (s *session) Lane(handle backend.Comm) shortcut.Lane {
 	c := s.find(handle)
 	if c == nil {
 		return nil
 	}
-	return &shortcut{call: c.newLocalCall()}
+	return &lane{call: c.newLocalCall()}
 }
 
-// shortcut is a lane. It has a call of its own, so it needs no pool.
-type shortcut struct{ call }
+// lane has a call of its own, so it needs no pool.
+type lane struct{ call }
 
-func (s *shortcut) Announce(op *backend.Op, data []byte) bool {
-	if len(data) > node.InlineLimit || s.mesh != nil || s.peers.Failed() != nil {
+func (l *lane) Announce(op *backend.Op, data []byte) bool {
+	if len(data) > node.InlineLimit || l.mesh != nil || l.peers.Failed() != nil {
 		return false
 	}
-	if op.Kind == backend.Broadcast && op.Root != s.rank {
+	if op.Kind == backend.Broadcast && op.Root != l.rank {
 		data = nil
 	}
-	s.steps.Begin(op.Seq, evenSignature(op.Kind, op.Type, op.Reduction, op.Root, op.Count), op.Cancel)
-	return s.steps.Announce(data)
+	l.steps.Begin(op.Seq, evenSignature(op.Kind, op.Type, op.Reduction, op.Root, op.Count), op.Cancel)
+	return l.steps.Announce(data)
 }
 
-func (s *shortcut) Collect(op *backend.Op, dst, src []byte) (err error) {
+func (l *lane) Collect(op *backend.Op, dst, src []byte) (err error) {
 	switch op.Kind {
 	case backend.AllReduce, backend.ReduceScatter:
-		k, offset := reduce.Whole(op.Type, op.Reduction, len(s.seats)), 0
+		k, offset := reduce.Whole(op.Type, op.Reduction, len(l.seats)), 0
 		if op.Kind == backend.ReduceScatter {
-			offset = s.rank * len(dst)
+			offset = l.rank * len(dst)
 		}
-		err = s.steps.ReduceAnnounced(&k, dst, src, offset, op.Count)
+		err = l.steps.ReduceAnnounced(&k, dst, src, offset, op.Count)
 	case backend.AllGather:
-		s.op = op
-		err = s.steps.ShareAnnounced(dst, src, s.layOut(s.shares, nil))
+		l.op = op
+		err = l.steps.ShareAnnounced(dst, src, l.layOut(l.shares, nil))
 	default:
-		err = s.steps.ShareAnnounced(dst, dst, s.onlyFrom(op.Root, len(dst)))
+		err = l.steps.ShareAnnounced(dst, dst, l.onlyFrom(op.Root, len(dst)))
 	}
 	if err != nil {
-		s.op = op
-		return s.ended(s.explain(err))
+		l.op = op
+		return l.ended(l.explain(err))
 	}
 	return nil
 }
 
-func (s *shortcut) Send(peer int, seq uint64, t backend.Type, data []byte) bool {
-	return s.isNeighbour(peer) && s.peers.Failed() == nil && !s.peers.AnyLeft() && s.local.SendNote(s.seats[peer].index, seq, t, data)
+func (l *lane) Send(peer int, seq uint64, t backend.Type, data []byte) bool {
+	return l.isNeighbour(peer) && l.peers.Failed() == nil && !l.peers.AnyLeft() && l.local.SendNote(l.seats[peer].index, seq, t, data)
 }
 
-func (s *shortcut) Receive(peer int, seq uint64, t backend.Type, data []byte) bool {
-	return s.isNeighbour(peer) && s.peers.Failed() == nil && s.local.ReceiveNote(s.seats[peer].index, seq, t, data)
+func (l *lane) Receive(peer int, seq uint64, t backend.Type, data []byte) bool {
+	return l.isNeighbour(peer) && l.peers.Failed() == nil && l.local.ReceiveNote(l.seats[peer].index, seq, t, data)
 }

@@ -1,4 +1,4 @@
-package lane
+package shortcut
 
 import "github.com/gorun-hpc/gorun/plugins/backend"
 

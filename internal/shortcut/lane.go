@@ -1,7 +1,7 @@
-// Package lane holds the ways from ccl into gorun's own backends that are shorter
+// Package shortcut holds the ways from ccl into gorun's own backends that are shorter
 // than Session.Submit, for calls in which its steps would be much of the time.
 // ccl and those backends are built together, so this is no part of the contract.
-package lane
+package shortcut
 
 import "github.com/gorun-hpc/gorun/plugins/backend"
 
