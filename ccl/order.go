@@ -236,18 +236,20 @@ func (t *task) followOnly(last *Work) {
 // the device's streams goes there at once; any other joins the stream's backlog.
 func (s Stream) start(t *task) *Work {
 	w := s.comm.world
-	work := &Work{comm: s.comm, name: t.name, onDevice: t.onDevice()}
+	onDevice := t.onDevice()
 	switch {
 	case t.err != nil:
 	case s.err != nil:
 		t.err = s.err
-	case s.key.kind == callers && !work.onDevice:
+	case s.key.kind == callers && !onDevice:
 		t.err = refusedf("a device stream cannot order work on the host: use a numbered stream, or device memory")
-	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && work.onDevice && !t.engine.inPlugin:
+	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && onDevice && !t.engine.inPlugin:
 		t.followsDefault = true
 	}
 
 	w.mu.Lock()
+	work := w.newWork()
+	work.comm, work.name, work.onDevice = s.comm, t.name, onDevice
 	err := t.err
 	if err == nil {
 		err = t.admit()

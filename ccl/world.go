@@ -35,6 +35,8 @@ type world struct {
 	// compute is stream 0. policyStreams holds those of the policy that are in use.
 	compute       *stream
 	policyStreams []*stream
+	// freshWorks is what is left of the last few that were allocated together.
+	freshWorks []Work
 	// recent is the last stream that was looked up.
 	recent *stream
 	// lastCommunication is the latest send or collective on an asynchronous backend.

@@ -43,8 +43,8 @@ int main(int argc, char **argv) {
 	NCCL_FUNCTIONS(LOAD)
 	int (*init_rank)(nccl_handle *, int, nccl_id, int) = dlsym(library, "ncclCommInitRank");
 
-	enum { COUNT = 256, EVENTS = 65 };
-	gpu_handle context, stream, src, dst, comm, events[EVENTS];
+	enum { COUNT = 256, EVENTS = 65, TURNS = 4 };
+	gpu_handle context, stream, src, dst, comm, events[EVENTS], turns[TURNS];
 	nccl_id id;
 	CHECK(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
 	CHECK(cuStreamCreateWithPriority(&stream, GPU_STREAM_NON_BLOCKING, 0));
@@ -52,18 +52,28 @@ int main(int argc, char **argv) {
 	CHECK(!init_rank || ncclGetUniqueId(&id) || init_rank(&comm, 1, id, 0));
 	for (int i = 0; i < EVENTS; i++)
 		CHECK(cuEventCreate(&events[i], GPU_EVENT_NO_TIMING));
+	for (int i = 0; i < TURNS; i++)
+		CHECK(cuStreamCreateWithPriority(&turns[i], GPU_STREAM_NON_BLOCKING, 0));
 
 	const struct {
 		const char *name;
 		gpu_handle stream;
-		int record, join;
-	} cases[] = {{"bare", stream, 0, 0}, {"with an event", stream, 1, 0}, {"event, default stream", 0, 1, 0}, {"event, after default stream", stream, 1, 1}};
+		int record, join, rotate;
+	} cases[] = {
+	    {"bare", stream, 0, 0, 0},
+	    {"with an event", stream, 1, 0, 0},
+	    {"event, default stream", 0, 1, 0, 0},
+	    {"event, after default stream", stream, 1, 1, 0},
+	    {"the same, streams in turn", stream, 1, 1, 1},
+	};
+#define EVENT(j) events[(j) % (EVENTS - 1)]
 #define ENQUEUE(j) \
-	((join && (cuEventRecord(events[EVENTS - 1], 0) || cuStreamWaitEvent(stream, events[EVENTS - 1], 0))) || \
-	 ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || (record && cuEventRecord(events[j % (EVENTS - 1)], stream)))
+	((rotate && cuStreamWaitEvent(stream = turns[j % TURNS], EVENT(j + EVENTS - 2), 0)) || \
+	 (join && (cuEventRecord(events[EVENTS - 1], 0) || cuStreamWaitEvent(stream, events[EVENTS - 1], 0))) || \
+	 ncclAllReduce(src, dst, COUNT, k_ncclFloat32, k_ncclSum, comm, stream) || (record && cuEventRecord(EVENT(j), stream)))
 	double enqueue[samples], done[samples];
 	for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
-		int record = cases[c].record, join = cases[c].join;
+		int record = cases[c].record, join = cases[c].join, rotate = cases[c].rotate;
 		stream = cases[c].stream;
 		for (int i = 0; i < samples; i++) {
 			double start = now();
@@ -75,7 +85,7 @@ int main(int argc, char **argv) {
 			for (int j = 0; j < batch; j++) {
 				CHECK(ENQUEUE(j));
 				int state;
-				while ((state = record ? cuEventQuery(events[j % (EVENTS - 1)]) : cuStreamSynchronize(stream)) == GPU_NOT_READY)
+				while ((state = record ? cuEventQuery(EVENT(j)) : cuStreamSynchronize(stream)) == GPU_NOT_READY)
 					continue;
 				CHECK(state);
 			}
