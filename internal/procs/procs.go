@@ -162,7 +162,7 @@ func forkOnCPUs(c Command, attr *syscall.ProcAttr) (int, error) {
 		}
 		defer func() { _ = unix.SchedSetaffinity(0, &own) }() // the thread had this mask a moment ago
 	}
-	return syscall.ForkExec(c.Path, c.Args, attr)
+	return forkExec(c.Path, c.Args, attr)
 }
 
 // inherited holds the descriptors that this process got from its parent, and passes on.

@@ -7,8 +7,8 @@ import (
 )
 
 // extraSlack is how much later than the user's the agent's timers may fire. Go's
-// monitor thread wakes every 20 µs around system calls, which costs a fifth of
-// a large launch. Only inheritance can give that thread more slack.
+// monitor thread otherwise wakes every 20 µs, and takes processors from the
+// ranks that are starting. Only inheritance can give that thread more slack.
 const extraSlack = time.Millisecond
 
 // raiseSlack adds extraSlack to what the caller's children inherit, until restore.

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package procs
+
+import "syscall"
+
+var forkExec = syscall.ForkExec
