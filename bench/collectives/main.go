@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -64,7 +65,7 @@ func parseFlags() (o options) {
 	flag.BoolVar(&o.check, "check", false, "fail if a target is missed or a peer is absent")
 	flag.StringVar(&o.gorun, "gorun", "bin/gorun", "the launcher")
 	flag.StringVar(&o.worker, "worker", "build/bench/collectives-worker", "./worker, built")
-	flag.StringVar(&o.peers, "peers", "build/peers", "`folder` with the conda environments ompi5, mpich5 and torch")
+	flag.StringVar(&o.peers, "peers", cmp.Or(os.Getenv("GORUN_PEERS"), "build/peers"), "`folder` with the conda environments ompi5, mpich5 and torch")
 	flag.StringVar(&o.work, "work", "build/bench", "`folder` for the peers' programs, which the hosts must share")
 	list("hosts", "`list` of two hosts for the nodes suite", &o.hosts)
 	flag.StringVar(&o.network, "interface", "", "network interface between the hosts")

@@ -53,6 +53,14 @@ func bench(c *cli.Context) error {
 		return err
 	case len(spec.Programs) != 1 || len(spec.Programs[0].Args) != 1:
 		return job.Usagef("bench takes flags only, and prints to standard output (see gorun bench --help)")
+	}
+	// Without -np, only the ranks know how many they are.
+	if ranks := spec.Programs[0].Ranks; ranks > 0 {
+		if err := options.CheckRoot(ranks); err != nil {
+			return job.Usagef("bench: %w", err)
+		}
+	}
+	switch {
 	case options.Overlap && spec.Collectives.Backend != "auto" && spec.Collectives.Backend != "":
 		own = append([]string{"--backends", spec.Collectives.Backend}, own...)
 	case !options.Overlap && (spec.Collectives.Placement != env.PlacementRank || spec.Collectives.Backend == "shm"):

@@ -143,6 +143,14 @@ func (o *Options) check(given map[string]bool) error {
 	return nil
 }
 
+// CheckRoot reports whether --root names one of that many ranks.
+func (o *Options) CheckRoot(ranks int) error {
+	if o.Root >= ranks {
+		return fmt.Errorf("--root %d is not one of the %d ranks: give 0 to %d", o.Root, ranks, ranks-1)
+	}
+	return nil
+}
+
 // separate sorts args into the flags of set, with their values, and the rest.
 func separate(set *flag.FlagSet, args []string) (own, others []string) {
 	for i := 0; i < len(args); i++ {

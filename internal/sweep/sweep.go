@@ -3,7 +3,6 @@ package sweep
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -23,8 +22,8 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer world.Close()
-	if o.Root >= world.Size() {
-		return fmt.Errorf("--root %d is not one of the %d ranks", o.Root, world.Size())
+	if err := o.CheckRoot(world.Size()); err != nil {
+		return err
 	}
 	shareBytes := operations[o.Op].shares(world.Size()) * o.Type.Size()
 	var counts []int

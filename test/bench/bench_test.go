@@ -83,3 +83,10 @@ func TestMistakesAreExplained(t *testing.T) {
 		}
 	}
 }
+
+func TestARootBeyondTheRanksIsRefusedBeforeTheyStart(t *testing.T) {
+	const want = "gorun: bench: --root 2 is not one of the 2 ranks: give 0 to 1\n"
+	if _, stderr, code := bench(t, nil, "-np 2 --op broadcast --root 2"); code != 2 || stderr != want {
+		t.Errorf("code %d and %q, want 2 and %q", code, stderr, want)
+	}
+}
