@@ -11,3 +11,5 @@ func fetch(unsafe.Pointer, int) {}
 func pause() {}
 
 func move(dst, src []byte) int { return copy(dst, src) }
+
+func moveUncached(dst, src []byte) { copy(dst, src) }
