@@ -6,7 +6,7 @@ const (
 	// leastUncached is the size from which a piece may be written past the caches.
 	leastUncached = 8 << 10
 	// trialPeriod is the number of such pieces from one trial of both ways to the next.
-	trialPeriod = 64
+	trialPeriod = 256
 	// distantFactor is how much slower a cached write must be before it is given up. Readers pay
 	// for an uncached one too, so the two break even well above 1.
 	distantFactor = 2.5
