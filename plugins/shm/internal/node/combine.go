@@ -67,6 +67,9 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 		}
 	}
 	c.inputs[c.me] = src.Data
+	if !src.shared() {
+		c.claimNextStage(len(src.Data))
+	}
 	if !src.shared() || !same(dst.Data, src.Data) {
 		c.run(k, dst.Data)
 		return c.close(c.anyFlags&sharedSrc != 0)

@@ -160,3 +160,10 @@ func (c *Call) awaitVacancy() (err error) {
 func (g *Group) stageAt(index int, number uint16) []byte {
 	return g.stages[(int(number)*g.size+index)*2*g.half:][:2*g.half]
 }
+
+// claimNextStage starts to take size bytes of the next step's stage from the peers, if they are done with it.
+func (c *Call) claimNextStage(size int) {
+	if c.retires && !c.stager.distant && c.number < stageCount {
+		claim(unsafe.Pointer(&c.stageAt(c.me, c.number^1)[0]), size)
+	}
+}
