@@ -11,8 +11,12 @@ import (
 	"github.com/gorun-hpc/gorun/ccl"
 )
 
-// foreignBit marks an address in a plugin's process, so that it can equal no pointer of this one.
-const foreignBit = 1 << 62
+const (
+	// foreignBit marks a pointer that stands for memory in a plugin's process, so that it equals no pointer of this one.
+	foreignBit = 1 << 62
+	// foreignAlignment is as much as any device gives.
+	foreignAlignment = 4096
+)
 
 type allocation struct {
 	pointer uintptr
@@ -27,6 +31,8 @@ type registry struct {
 	onDevice []allocation // by pointer
 	// usesDevice spares programs without device memory the lock.
 	usesDevice atomic.Bool
+	// foreignEnd is how much of the range above foreignBit has been given out.
+	foreignEnd atomic.Uintptr
 }
 
 var allocations = registry{onHost: map[uintptr]ccl.Buffer{}}
@@ -45,8 +51,7 @@ func (r *registry) alloc(c *comm, size int, onHost bool, out *uintptr) error {
 	}
 	pointer, err := buffer.Pointer()
 	if err != nil {
-		address, _, _ := buffer.Extent() // the buffer is sound
-		pointer = uintptr(address) | foreignBit
+		pointer = r.foreignPointer(size)
 	}
 	*out = pointer
 	r.mu.Lock()
@@ -58,6 +63,13 @@ func (r *registry) alloc(c *comm, size int, onHost bool, out *uintptr) error {
 		r.onHost[pointer] = buffer
 	}
 	return nil
+}
+
+// foreignPointer returns a range that has never been used. The plugin's own
+// address would not do, as another world's plugin may hand out the same one.
+func (r *registry) foreignPointer(size int) uintptr {
+	room := uintptr(size/foreignAlignment+1) * foreignAlignment
+	return foreignBit | (r.foreignEnd.Add(room) - room)
 }
 
 // after returns the index of the first device allocation that starts above pointer.

@@ -54,6 +54,14 @@ func TestCProgramsOnEachKindOfBackend(t *testing.T) {
 	}
 }
 
+func TestDevicePointersOfTwoWorldsInPluginsDiffer(t *testing.T) {
+	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testenv.Make(t, "bin/examples/gorun-plugin-toy"))}
+	gorun, program := testenv.Make(t, "bin/gorun"), testenv.Make(t, "build/bindings/worlds")
+	if output := run(t, environ, gorun, "-np", "1", "--backend", "toy", program); output != "10\n11\n" {
+		t.Errorf("the worlds read back:\n%s", output)
+	}
+}
+
 func TestTheLibraryExportsTheHeaderAndNoMore(t *testing.T) {
 	library, err := elf.Open(testenv.Make(t, "lib/libgorun.so"))
 	if err != nil {
