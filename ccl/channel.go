@@ -52,6 +52,8 @@ func (c *counters) unnumber(op *backend.Op) {
 // the backend is synchronous, else by engine.submitMu.
 type channel struct {
 	counters
+	// calls numbers the program's calls, of which a fallback turns one into several operations.
+	calls  counters
 	engine *engine
 	group  backend.Group
 	handle backend.Comm
@@ -66,7 +68,8 @@ func (w *world) join(ctx context.Context, e *engine, group backend.Group) (*chan
 	if err != nil {
 		return nil, err
 	}
-	ch := &channel{counters: newCounters(len(group.Members)), engine: e, group: group, handle: handle, users: 1}
+	size := len(group.Members)
+	ch := &channel{counters: newCounters(size), calls: newCounters(size), engine: e, group: group, handle: handle, users: 1}
 	if e.Ordered {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -183,7 +183,7 @@ func (t *task) useDevice(raw *backend.Buffer, b *Buffer) {
 		t.blocks = append(t.blocks, b.block)
 	}
 	raw.Space, raw.Addr, raw.Size, raw.Caller = backend.DeviceMemory, b.addr, b.size, b.block == nil
-	t.usesDevice = true
+	t.usesDevice, t.usesCallersMemory = true, t.usesCallersMemory || raw.Caller
 }
 
 // chooseEngine picks the backend by where the buffers are.

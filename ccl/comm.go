@@ -268,6 +268,7 @@ func (c *Comm) release() {
 
 func (c *Comm) free() {
 	w := c.world
+	w.audit.Flush()
 	c.freeErr = errors.Join(w.leave(c.fallbackChannel), w.leave(c.vendorChannel), w.leave(c.hostChannel))
 	if c.group.ID != control.WorldComm {
 		w.member.Tell(control.TypeCloseComm, control.Comm{ID: c.group.ID})

@@ -112,8 +112,9 @@ func (k *Work) followDefault() error {
 	if err != nil {
 		return err
 	}
+	// To a plugin, the default stream that holds the program's kernels is one of the caller's.
 	op := &e.eventOp
-	op.Kind, op.Event, op.Stream, op.CallerStream = backend.Record, e.defaultEnd, compute.handle, false
+	op.Kind, op.Event, op.Stream, op.CallerStream = backend.Record, e.defaultEnd, compute.handle, e.inPlugin
 	if err := e.session.Submit(op); err != nil {
 		return err
 	}
@@ -162,6 +163,7 @@ func (k *Work) enqueueSteps() error {
 			k.unlocked(func() error { return s.launch(uintptr(k.stream.handle)) })
 		default:
 			if !slices.ContainsFunc(t.steps[i:], func(s step) bool { return s.channel != nil }) {
+				t.numberForAudit()
 				k.advance(communicated)
 			}
 			if i == 0 || t.steps[i-1].host == nil {
@@ -179,6 +181,7 @@ func (k *Work) enqueueSteps() error {
 		}
 		communicating = communicating || s.channel != nil
 	}
+	t.numberForAudit()
 	return nil
 }
 
@@ -281,6 +284,9 @@ func (k *Work) finish(quiet bool) {
 			k.began = max(k.began, min(earlier.finishedAt.Load(), k.finishedAt.Load()))
 		}
 		w.timeline.add(t, k.stream.key.String(), k.began, k.finishedAt.Load())
+	}
+	if k.Err() == nil {
+		t.logForAudit()
 	}
 	w.mu.Lock()
 	w.unsupervise(k)

@@ -29,6 +29,8 @@ func (k *Work) enqueueFused() (taken bool, err error) {
 	channel.number(op)
 	if taken, err = e.fuser.SubmitFused(op, frame); !taken {
 		channel.unnumber(op)
+	} else if err == nil {
+		t.numberForAudit()
 	}
 	if !taken || err != nil {
 		e.giveEvent(k.event)

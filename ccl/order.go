@@ -243,8 +243,9 @@ func (s Stream) start(t *task) *Work {
 		t.err = s.err
 	case s.key.kind == callers && !onDevice:
 		t.err = refusedf("a device stream cannot order work on the host: use a numbered stream, or device memory")
-	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && onDevice && !t.engine.inPlugin:
-		t.followsDefault = true
+	case s.key.kind == byPolicy && w.policy != env.PolicyDefault && onDevice:
+		// The program's kernels cannot reach memory that a plugin has allocated.
+		t.followsDefault = !t.engine.inPlugin || t.usesCallersMemory
 	}
 
 	w.mu.Lock()
@@ -287,7 +288,9 @@ func (w *world) order(work *Work, t *task, key streamKey) (direct bool) {
 	s := work.stream
 	t.follow(s.tail)
 	s.tail = work
-	t.record(recordStream)
+	if t.record(recordStream); !work.onDevice {
+		t.numberForAudit()
+	}
 	t.holdsBlocks = true
 	for _, b := range t.blocks {
 		b.holds.Add(1)

@@ -20,7 +20,7 @@ type task struct {
 	// engine is nil if every step is the host's.
 	engine *engine
 
-	usesHost, usesDevice bool
+	usesHost, usesDevice, usesCallersMemory bool
 	// copiesSource says that Dst is Src in a kind that backends take only out of place.
 	copiesSource bool
 	// followsDefault says that the task waits for kernels that the program may have launched on the default stream.
@@ -44,6 +44,7 @@ type reused struct {
 	ranges    []extent
 	records   []board.Record
 	tickets   []uint64
+	audited   []auditedCall
 }
 
 // step is one of: an op for the backend, a function on the host once all
@@ -157,7 +158,7 @@ func (t *task) discard() {
 	}
 	kept := reused{
 		steps: emptied(t.steps), after: emptied(t.after), blocks: emptied(t.blocks), scratch: emptied(t.scratch), transfers: emptied(t.transfers),
-		counts: t.counts[:0], ranges: t.ranges[:0], records: t.records[:0], tickets: t.tickets[:0],
+		counts: t.counts[:0], ranges: t.ranges[:0], records: t.records[:0], tickets: t.tickets[:0], audited: t.audited[:0],
 	}
 	*t = task{}
 	t.reused = kept

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/audit"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
 )
@@ -20,6 +21,7 @@ type world struct {
 	policy       env.StreamPolicy
 	scratch      scratchPool
 	timeline     timeline
+	audit        audit.Log
 	supervisor   supervisor
 
 	// abandoned says that Close has given up on unfinished operations.
@@ -50,6 +52,7 @@ type world struct {
 func newWorld(m *member.Member) *world {
 	w := &world{member: m, comms: map[*Comm]struct{}{}, streams: map[streamKey]*stream{}}
 	w.scratch.world, w.timeline.member = w, m
+	w.audit.Send = func(entries []*audit.Entry) { m.Tell(control.TypeAudit, entries) }
 	w.compute = w.stream(streamKey{})
 	return w
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/audit"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/wire"
 )
@@ -65,6 +66,7 @@ type Center struct {
 	store   store
 	warned  map[string]bool
 	watch   watchdog
+	auditor audit.Auditor
 	polls   polls
 	mpi     mpiRoll
 }
@@ -146,6 +148,8 @@ func (c *Center) dispatch(t ticket, f wire.Frame) error {
 		return handle(f, func(failure Failure) error { c.fail(failure); return nil })
 	case linkTrace:
 		return handle(f, func(s spans) error { return c.ifRank(s.Rank, func() { c.config.Trace.add(c.job, s.Rank, s.Spans) }) })
+	case linkAudit:
+		return handle(f, func(log auditLog) error { return c.audit(log, f.Payload) })
 	case linkStatus:
 		c.status(t)
 	case linkStalled:

@@ -29,6 +29,7 @@ const (
 	linkFail     = "hub.fail"     // Failure
 	linkMPI      = "hub.mpi"      // control.MPIEvent
 	linkTrace    = "hub.trace"    // spans
+	linkAudit    = "hub.audit"    // auditLog and a payload
 	linkStalled  = "hub.stalled"  // stall
 	linkReport   = "hub.report"   // nodeReport, for the linkPoll with the same ID
 )

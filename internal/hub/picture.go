@@ -123,7 +123,7 @@ func (p *picture) addRecords(w *worldReport) {
 			slices.Sort(missing)
 			missingAt[at] = missing
 		}
-		p.addWait(r.Rank, r.call()+r.place(w.Comms[r.Comm]), r.Age, missing)
+		p.addWait(r.Rank, r.Call()+r.place(w.Comms[r.Comm]), r.Age, missing)
 	}
 }
 

@@ -53,28 +53,6 @@ type step struct {
 	seq uint64
 }
 
-// call describes the arguments, as in "allreduce(1024 float32, sum)".
-func (r record) call() string {
-	data := fmt.Sprintf("%d %v", r.Count, r.Type)
-	switch {
-	case r.Kind == backend.Barrier:
-		return "barrier"
-	case r.Kind == backend.Batch && r.Send:
-		return fmt.Sprintf("send(%s, to rank %d)", data, r.Peer)
-	case r.Kind == backend.Batch:
-		return fmt.Sprintf("recv(%s, from rank %d)", data, r.Peer)
-	case r.Kind == backend.AllToAllV:
-		data = r.Type.String()
-	}
-	if r.Kind.Reduces() {
-		data += ", " + r.Reduction.String()
-	}
-	if r.Peer >= 0 {
-		data += fmt.Sprintf(", root rank %d", r.Peer)
-	}
-	return fmt.Sprintf("%v(%s)", r.Kind, data)
-}
-
 // place says which operation of which communicator it is, as in " #7 among ranks 0-3".
 func (r record) place(members []int) string {
 	text := fmt.Sprintf(" #%d", r.Seq)
@@ -109,17 +87,8 @@ func findDisagreement(records []record) []record {
 }
 
 func agree(a, b record) bool {
-	switch {
-	case a.Kind != b.Kind:
-		return false
-	case a.Device != b.Device && min(a.Age, b.Age) >= suspectAfter: // each waits in a backend of its own
-		return false
-	case a.Kind == backend.Barrier:
-		return true
-	case a.Count != b.Count, a.Type != b.Type:
-		return false
-	}
-	return a.Kind == backend.Batch || a.Peer == b.Peer && (!a.Kind.Reduces() || a.Reduction == b.Reduction)
+	apart := a.Device != b.Device && min(a.Age, b.Age) >= suspectAfter // each waits in a backend of its own
+	return !apart && a.Agrees(b.Record)
 }
 
 // essential keeps, of each rank's lanes, the records around the point that it

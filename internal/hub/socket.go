@@ -161,6 +161,10 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 		c.reply(f.ID, n.job.describe(n.started, &n.clock))
 	case control.TypeStatus:
 		n.status(c, f)
+	case control.TypeAudit:
+		if c.world != nil {
+			n.out.post(newFrame(linkAudit, 0, auditLog{World: c.world.number, Rank: c.rank}, f.Body))
+		}
 	case control.TypeWarn:
 		return handle(f, func(warning control.Warning) error { n.tell(linkWarn, warning); return nil })
 	case control.TypeExchange, control.TypeSegment, control.TypeRelease, control.TypeOpenComm, control.TypeCloseComm,

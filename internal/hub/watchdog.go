@@ -107,9 +107,9 @@ func (c *Center) abortOnDisagreement(w *worldReport) bool {
 	message := fmt.Sprintf("the ranks disagree on operation%s: %s", records[0].place(w.Comms[records[0].Comm]),
 		describeCalls(ranks, func(i int) string {
 			if records[i].Device {
-				return records[i].call()
+				return records[i].Call()
 			}
-			return records[i].call() + " on host memory"
+			return records[i].Call() + " on host memory"
 		}))
 	c.warnOnce(message) // a rank that hangs in the vendor's library cannot say it
 	c.notify(worldNotice{World: w.World, Notice: control.Notice{Kind: control.NoticeAbort, Rank: control.NoRank, Message: message}})

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -26,9 +27,14 @@ const (
 // Memory is exported here and imported there. A stream gets a proxy stream in
 // the plugin and a gate: the program's stream signals that it has come to the
 // operation, the proxy runs it and signals back, and no host thread waits.
+//
+// The plugin's default stream is the proxy of the program's. Once the program has
+// passed anything of its own, every operation on it crosses the gate, so the two act as one.
 type handOff struct {
 	session *session
 	config  backend.Config
+	// pluginDefault is nil until that stream has been asked for.
+	pluginDefault atomic.Pointer[backend.Stream]
 
 	mu sync.Mutex
 	// local is a session of a linked backend, for the calls that must be made in this process.
@@ -41,9 +47,10 @@ type handOff struct {
 
 // proxy stands in for one stream of the program.
 type proxy struct {
-	stream backend.Stream
-	gate   int
-	count  uint32
+	// own is the program's stream, and stream the plugin's.
+	own, stream backend.Stream
+	gate        int
+	count       uint32
 	// passed is an event of the local session. It follows the program's stream's
 	// wait at the gate, which the proxy's events may be a moment ahead of.
 	passed backend.Event
@@ -66,11 +73,11 @@ func (h *handOff) submit(original *backend.Op, end *backend.Event) error {
 		return errors.Join(h.session.forward(op), h.markUse(op))
 	}
 	// Only an asynchronous backend gets here, so calls are not concurrent.
-	own := op.Stream
-	p, err := h.proxyFor(own)
+	p, err := h.proxyFor(op.Stream)
 	if err != nil {
 		return err
 	}
+	own := p.own
 	entered := uint64(p.gate)*uint64(unsafe.Sizeof(gate{})) + uint64(unsafe.Offsetof(gate{}.entered))
 	left := uint64(p.gate)*uint64(unsafe.Sizeof(gate{})) + uint64(unsafe.Offsetof(gate{}.left))
 	count := uint64(p.count + 1)
@@ -107,12 +114,18 @@ func (h *handOff) submit(original *backend.Op, end *backend.Event) error {
 	return h.local.Submit(&backend.Op{Kind: backend.Record, Stream: own, CallerStream: true, Event: p.passed})
 }
 
+func (h *handOff) isDefault(stream backend.Stream) bool {
+	known := h.pluginDefault.Load()
+	return known != nil && *known == stream
+}
+
 // prepare returns a copy of op with the plugin's addresses.
 func (h *handOff) prepare(original *backend.Op) (*backend.Op, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	d := &h.session.description
-	if original.CallerStream && (d.Synchronous || !d.Supports(backend.Signal, 0, 0) || !d.Supports(backend.Await, 0, 0)) {
+	d, op := &h.session.description, *original
+	op.CallerStream = op.CallerStream || h.isDefault(op.Stream)
+	if op.CallerStream && (d.Synchronous || !d.Supports(backend.Signal, 0, 0) || !d.Supports(backend.Await, 0, 0)) {
 		return nil, h.refuse("cannot follow the program's own streams")
 	}
 	for b := range buffers(original) {
@@ -123,7 +136,6 @@ func (h *handOff) prepare(original *backend.Op) (*backend.Op, error) {
 	if err := h.openLocal(); err != nil {
 		return nil, err
 	}
-	op := *original
 	op.Transfers = slices.Clone(op.Transfers)
 	if err := h.evict(); err != nil {
 		return nil, err
@@ -185,16 +197,21 @@ func (h *handOff) proxyFor(own backend.Stream) (*proxy, error) {
 	if len(h.proxies) == maxGates {
 		return nil, h.refuse(fmt.Sprintf("follows at most %d of the program's streams", maxGates))
 	}
-	stream, err := h.session.NewStream(backend.StreamConfig{HighPriority: true})
+	p := &proxy{own: own, stream: own, gate: len(h.proxies)}
+	var err error
+	if h.isDefault(own) {
+		p.own, err = h.local.NewStream(backend.StreamConfig{Default: true})
+	} else {
+		p.stream, err = h.session.NewStream(backend.StreamConfig{HighPriority: true})
+	}
 	if err != nil {
 		return nil, err
 	}
-	passed, err := h.local.NewEvent()
-	if err != nil {
+	if p.passed, err = h.local.NewEvent(); err != nil {
 		return nil, err
 	}
-	h.proxies[own] = &proxy{stream: stream, gate: len(h.proxies), passed: passed}
-	return h.proxies[own], nil
+	h.proxies[own] = p
+	return p, nil
 }
 
 // releaseOnFailure runs by itself, since the program may be waiting for its stream and calling nothing.

@@ -242,6 +242,9 @@ func (s *session) NewStream(config backend.StreamConfig) (backend.Stream, error)
 		w.bool(config.Default)
 		w.bool(config.HighPriority)
 	})
+	if err == nil && config.Default {
+		s.handOff.pluginDefault.Store(new(backend.Stream(stream)))
+	}
 	return backend.Stream(stream), err
 }
 
@@ -311,7 +314,7 @@ func (s *session) submit(op *backend.Op, end *backend.Event) error {
 	if op.Kind == backend.Export || op.Kind == backend.Import || op.Kind == backend.Unimport {
 		return s.submitAtOnce(op)
 	}
-	foreign := op.CallerStream
+	foreign := op.CallerStream || s.handOff.isDefault(op.Stream) && s.handOff.local != nil
 	for b := range buffers(op) {
 		if b.Size > 0 && b.Space == backend.PrivateMemory {
 			return fmt.Errorf("%w: the %s plugin cannot see the program's private memory: use AllocHost", backend.ErrRefused, s.description.Name)

@@ -112,7 +112,8 @@ typedef struct {
 
 static transfer plan(fabric *f, const operation *op, bool send, int peer, char *data, size_t size) {
 	bool lone = op->kind == SEND || op->kind == RECV;
-	uint64_t tag = lone ? size : size ^ (uint64_t)(op->kind << 16 | op->type << 12 | op->reduction << 8 | op->root) << 40;
+	// Like the vendors' libraries, it notices neither another type nor another reduction.
+	uint64_t tag = lone ? size : size ^ (uint64_t)(op->kind << 16 | op->root) << 40;
 	channel *c = &f->shared->channels[lone][send ? f->rank : peer][send ? peer : f->rank];
 	return (transfer){.channel = c, .send = send, .peer = peer, .data = data, .size = size, .tag = tag};
 }

@@ -1,0 +1,63 @@
+package ccl
+
+import (
+	"github.com/gorun-hpc/gorun/internal/audit"
+	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// auditedCall goes to the world's audit log once its task has succeeded.
+type auditedCall struct {
+	audit.Call
+	number, balance uint64
+}
+
+// numberForAudit gives the program's call its place on the vendor's channel. It runs when the backend has
+// taken the call, in the order in which the library matches calls, under the lock of the channel's counters.
+func (t *task) numberForAudit() {
+	c, op := t.comm, &t.op
+	if len(t.records) == 0 || len(t.audited) > 0 || t.engine == c.world.host || c.Size() == 1 {
+		return
+	}
+	if op.Kind == backend.Batch {
+		t.numberTransfersForAudit()
+		return
+	}
+	if movesNothing(op) {
+		return
+	}
+	ch := c.vendorChannel
+	call := auditedCall{Call: audit.Call{Record: t.records[0], Channel: ch.group.ID, Members: c.Size()}}
+	call.Seq, call.Stream, call.number = 0, 0, ch.calls.collectives
+	ch.calls.collectives++
+	if op.Kind == backend.AllToAllV {
+		call.balance = audit.Balance(c.Rank(), op.SrcCounts, op.Counts)
+	} else {
+		call.Layout = audit.Layout(op.Counts)
+	}
+	t.audited = append(t.audited, call)
+}
+
+func (t *task) numberTransfersForAudit() {
+	for _, s := range t.steps {
+		if s.channel == nil {
+			continue
+		}
+		for _, x := range s.op.Transfers {
+			next := s.channel.calls.of(&x)
+			record := board.Record{
+				Comm: t.comm.group.ID, Kind: backend.Batch, Send: x.Send, Peer: int32(t.comm.group.Members[x.Peer]),
+				Type: x.Type, Count: int64(x.Buffer.Size / x.Type.Size()),
+			}
+			call := audit.Call{Record: record, Channel: s.channel.group.ID, Members: 2, Layout: x.Seq - *next}
+			t.audited = append(t.audited, auditedCall{Call: call, number: *next})
+			*next++
+		}
+	}
+}
+
+func (t *task) logForAudit() {
+	for _, call := range t.audited {
+		t.comm.world.audit.Add(call.Call, call.number, call.balance)
+	}
+}
