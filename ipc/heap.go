@@ -3,22 +3,12 @@ package ipc
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-)
-
-// The heap is one sparse segment, and an address is an offset in it. Each owner
-// has a region, cut into arenas that double in size. A process maps an arena
-// when it first needs it, so address space grows only with use.
-const (
-	regionBits     = 42
-	firstArenaBits = 26
-	arenaCount     = regionBits - firstArenaBits + 1
 )
 
 // Heap is one process's view of memory that several owners allocate from and
@@ -30,22 +20,24 @@ type Heap struct {
 	grown  atomic.Int32                         // this owner's arenas from here on are unmapped
 
 	mapMu sync.Mutex
+	// directory is nil unless the arenas are System V memory.
+	directory []byte
 
 	mu     sync.Mutex
 	blocks allocator
 	closed bool
 }
 
-// OpenHeap takes over file, a segment of any size that each of owners
-// processes opens with its own number, from 0.
+// OpenHeap takes over file, a segment from [NewHeap] or of any size, that each
+// of owners processes opens with its own number, from 0.
 func OpenHeap(file *os.File, owner, owners int) (*Heap, error) {
 	if owner < 0 || owner >= owners || owners >= 1<<(63-regionBits) {
 		return nil, errors.Join(fmt.Errorf("ipc: a heap cannot have owner %d of %d", owner, owners), file.Close())
 	}
-	if err := resize(file, int64(owners)<<regionBits); err != nil {
+	h := &Heap{file: file, owner: owner, arenas: make([][arenaCount]atomic.Pointer[[]byte], owners)}
+	if err := h.prepare(); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	h := &Heap{file: file, owner: owner, arenas: make([][arenaCount]atomic.Pointer[[]byte], owners)}
 	h.blocks.init(uint64(owner) << regionBits)
 	return h, nil
 }
@@ -101,7 +93,7 @@ func (h *Heap) Free(addr uint64) error {
 		h.blocks.kept = 0
 	}
 	if h.closed && len(h.blocks.live) == 0 {
-		err = errors.Join(err, h.unmap(h.owner), h.file.Close())
+		err = errors.Join(err, h.release())
 	}
 	return err
 }
@@ -111,15 +103,6 @@ func (h *Heap) zero(s span) error {
 	clear(memory)
 	h.blocks.kept += s.size
 	return err
-}
-
-// punch frees the whole pages of s and zeroes the rest.
-func (h *Heap) punch(s span) error {
-	err := unix.Fallocate(int(h.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(s.addr), int64(s.size))
-	if err != nil {
-		return fmt.Errorf("ipc: give shared memory back: %w", err)
-	}
-	return nil
 }
 
 // Bytes returns size bytes at addr, inside a block of any owner.
@@ -136,23 +119,6 @@ func (h *Heap) Bytes(addr uint64, size int) ([]byte, error) {
 		}
 	}
 	return (*arena)[offset:][:size:size], nil
-}
-
-func (h *Heap) mapArena(owner, index int) (*[]byte, error) {
-	h.mapMu.Lock()
-	defer h.mapMu.Unlock()
-	slot := &h.arenas[owner][index]
-	if slot.Load() == nil {
-		memory, err := Map(h.file, int64(owner)<<regionBits+int64(arenaStart(index)), int(arenaSize(index)))
-		if err != nil {
-			return nil, err
-		}
-		if index > 0 {
-			_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only a hint
-		}
-		slot.Store(&memory)
-	}
-	return slot.Load(), nil
 }
 
 // Find returns the address of memory, if that lies in this owner's part of the heap.
@@ -185,34 +151,9 @@ func (h *Heap) Close() error {
 		}
 	}
 	if len(h.blocks.live) == 0 {
-		err = errors.Join(err, h.unmap(h.owner), h.file.Close())
+		err = errors.Join(err, h.release())
 	}
 	return err
-}
-
-func (h *Heap) unmap(owner int) (err error) {
-	for index := range h.arenas[owner] {
-		if arena := h.arenas[owner][index].Swap(nil); arena != nil {
-			err = errors.Join(err, Unmap(*arena))
-		}
-	}
-	return err
-}
-
-// locate splits an address into its owner, its arena and the offset in that.
-func locate(addr uint64) (owner, index int, offset uint64) {
-	inRegion := addr & (1<<regionBits - 1)
-	index = bits.Len64(inRegion >> firstArenaBits)
-	return int(addr >> regionBits), index, inRegion - arenaStart(index)
-}
-
-func arenaSize(index int) uint64 { return 1 << (firstArenaBits + max(index-1, 0)) }
-
-func arenaStart(index int) uint64 {
-	if index == 0 {
-		return 0
-	}
-	return arenaSize(index)
 }
 
 var machineMemory = sync.OnceValue(func() uint64 {

@@ -16,7 +16,9 @@ import (
 
 // NewSegment returns size bytes of zeroed shared memory, which take no room
 // until they are touched. name only labels it in /proc.
-func NewSegment(name string, size int) (*os.File, error) {
+func NewSegment(name string, size int) (*os.File, error) { return newSegment(name, size, 0) }
+
+func newSegment(name string, size, seals int) (*os.File, error) {
 	const maxLabel = 200
 	label := "gorun:" + name[:min(len(name), maxLabel)]
 	fd, err := unix.MemfdCreate(label, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
@@ -24,18 +26,22 @@ func NewSegment(name string, size int) (*os.File, error) {
 		return nil, fmt.Errorf("ipc: create shared memory: %w", withRemedy(err))
 	}
 	file := os.NewFile(uintptr(fd), label)
-	if err := resize(file, int64(size)); err != nil {
+	if err := resize(file, size); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	// A segment that shrank would crash every process that has it mapped.
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK); err != nil {
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals|unix.F_SEAL_SHRINK); err != nil {
 		return nil, errors.Join(fmt.Errorf("ipc: seal shared memory: %w", err), file.Close())
 	}
 	return file, nil
 }
 
-func resize(file *os.File, size int64) error {
-	if err := file.Truncate(size); err != nil {
+func resize(file *os.File, size int) error {
+	if size > 0 && !FitsFile(size) { // the kernel would answer with SIGXFSZ, which ends a C program
+		return fmt.Errorf("ipc: size shared memory to %d bytes: %w: raise the limit on file size (ulimit -f) from %d bytes",
+			size, unix.EFBIG, fileSizeLimit())
+	}
+	if err := file.Truncate(int64(size)); err != nil {
 		return fmt.Errorf("ipc: size shared memory to %d bytes: %w", size, withRemedy(err))
 	}
 	return nil
@@ -48,15 +54,21 @@ func Map(file *os.File, offset int64, size int) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ipc: map %d bytes of shared memory: %w", size, withRemedy(err))
 	}
-	// A forked child, such as a data loader, can still read it, but a core dump
-	// would touch, and so allocate, every sparse page.
-	_ = unix.Madvise(memory, unix.MADV_DONTDUMP)
+	keepFromCoreDumps(memory)
 	return memory, nil
 }
 
-// Unmap undoes [Map]. memory must be the very slice that Map returned.
+// keepFromCoreDumps is needed since a dump would touch, and so allocate, every
+// sparse page. A forked child, such as a data loader, can still read the memory.
+func keepFromCoreDumps(memory []byte) { _ = unix.Madvise(memory, unix.MADV_DONTDUMP) }
+
+// Unmap undoes [Map], [SystemV.Map] or [NewSystemV]. memory must be the very slice that it returned.
 func Unmap(memory []byte) error {
-	if err := unix.Munmap(memory); err != nil {
+	err := unix.Munmap(memory)
+	if errors.Is(err, unix.EINVAL) { // it is not from Map
+		err = unix.SysvShmDetach(memory)
+	}
+	if err != nil {
 		return fmt.Errorf("ipc: unmap shared memory: %w", err)
 	}
 	return nil
@@ -64,8 +76,6 @@ func Unmap(memory []byte) error {
 
 func withRemedy(err error) error {
 	switch {
-	case errors.Is(err, unix.EFBIG):
-		return fmt.Errorf("%w: lift the limit on file size (ulimit -f)", err)
 	case errors.Is(err, unix.ENOMEM):
 		return fmt.Errorf("%w: raise the limit on address space (ulimit -v) or vm.max_map_count", err)
 	case errors.Is(err, unix.EMFILE):

@@ -27,7 +27,8 @@ const (
 	TypeJoin = "join"
 	// TypeExchange (Exchange and a payload, Exchanged and the payloads end to end).
 	TypeExchange = "exchange"
-	// TypeSegment (Segment, no body) replies with one file of that size.
+	// TypeSegment (Segment, ipc.SystemV) replies with one file of that size, or
+	// with no file and a name if the world's heap is System V memory.
 	TypeSegment = "segment"
 	// TypeRelease (Segment, no reply) gives up one hold on a segment.
 	TypeRelease = "release"
@@ -76,6 +77,8 @@ type Join struct {
 	// Otherwise the rank's k-th Join enters world k, from 0.
 	Plugin bool
 	World  int
+	// SystemV says that the client can use System V memory, which a node needs under a limit on file size.
+	SystemV bool
 }
 
 // Joined describes the world. Notices that predate the Join follow it.

@@ -22,8 +22,10 @@ const exitLag = 100 * time.Millisecond
 // nodeWorld is a node's part of a world. It lasts from the first join until no
 // rank of the node is in it or can still enter it.
 type nodeWorld struct {
-	number    int
-	heap      *os.File
+	number int
+	heap   *os.File
+	// systemV says that the heap and the segments are System V memory.
+	systemV   bool
 	boardFile *os.File
 	board     *board.Board
 	members   map[*client]bool
@@ -32,11 +34,6 @@ type nodeWorld struct {
 	comms     map[uint64]*communicator
 	// firstSeen holds when each pending record of the board was noticed.
 	firstSeen map[recordID]time.Duration
-}
-
-type segment struct {
-	file        *os.File
-	size, holds int
 }
 
 type communicator struct {
@@ -66,9 +63,13 @@ func (n *Node) join(c *client, id uint32, request control.Join) error {
 			return refusal("rank %d is not in world %d", c.rank, number)
 		}
 	}
-	w, err := n.world(number)
+	w, err := n.world(number, request.SystemV)
 	if err != nil {
 		return err
+	}
+	if w.systemV && !request.SystemV {
+		return refusal("this program or plugin cannot share memory under a limit on file size: " +
+			"rebuild it, or start gorun with ulimit -f unlimited")
 	}
 	files, err := duplicate(w.heap, w.boardFile)
 	if err != nil {
@@ -100,13 +101,18 @@ func (w *nodeWorld) has(rank int) bool {
 	return false
 }
 
-func (n *Node) world(number int) (*nodeWorld, error) {
+func (n *Node) world(number int, allowSystemV bool) (*nodeWorld, error) {
 	if w := n.worlds[number]; w != nil {
 		return w, nil
 	}
 	w := &nodeWorld{number: number, members: map[*client]bool{}, segments: map[string]*segment{}, comms: map[uint64]*communicator{}}
 	var err error
-	if w.heap, err = ipc.NewSegment("heap", 0); err != nil {
+	if allowSystemV {
+		w.heap, w.systemV, err = ipc.NewHeap(2 * len(n.local)) // each rank and its plugin
+	} else {
+		w.heap, err = ipc.NewSegment("heap", 0) // the members size it
+	}
+	if err != nil {
 		return nil, err
 	}
 	if w.board, w.boardFile, err = board.Create(len(n.local)); err != nil {
@@ -204,50 +210,6 @@ func (n *Node) dispatchMember(c *client, f wire.Frame) error {
 		return handle(f, func(list []control.Span) error { n.trace(c.rank, list); return nil })
 	default:
 		return handle(f, func(request control.StartPlugin) error { return n.startPlugin(c, f.ID, request) })
-	}
-}
-
-func (c *client) hold(id uint32, request control.Segment) error {
-	s := c.world.segments[request.Name]
-	switch {
-	case request.Size <= 0:
-		return refusal("segment %q: the size must be positive, not %d", request.Name, request.Size)
-	case s == nil:
-		file, err := ipc.NewSegment(request.Name, request.Size)
-		if err != nil {
-			return err
-		}
-		s = &segment{file: file, size: request.Size}
-		c.world.segments[request.Name] = s
-	case s.size != request.Size:
-		return refusal("segment %q has %d bytes, and rank %d asks for %d", request.Name, s.size, c.rank, request.Size)
-	}
-	s.holds++
-	c.holds[request.Name]++
-	files, err := duplicate(s.file)
-	if err != nil {
-		c.letGo(request.Name)
-		return err
-	}
-	c.reply(id, nil, files...)
-	return nil
-}
-
-func (c *client) letGo(name string) {
-	if c.holds[name] == 0 {
-		return
-	}
-	if c.holds[name]--; c.holds[name] == 0 {
-		delete(c.holds, name)
-	}
-	c.world.release(name, 1)
-}
-
-func (w *nodeWorld) release(name string, holds int) {
-	s := w.segments[name]
-	if s.holds -= holds; s.holds == 0 {
-		_ = s.file.Close() // never written through
-		delete(w.segments, name)
 	}
 }
 

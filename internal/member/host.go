@@ -47,6 +47,10 @@ func (m *Member) Segment(ctx context.Context, name string, size int) ([]byte, fu
 }
 
 func (m *Member) mapSegment(ctx context.Context, request control.Segment) ([]byte, error) {
+	if m.Client == nil && !ipc.FitsFile(request.Size) {
+		_, memory, err := ipc.NewSystemV(request.Size)
+		return memory, err
+	}
 	if m.Client == nil {
 		file, err := ipc.NewSegment(request.Name, request.Size)
 		if err != nil {
@@ -60,10 +64,14 @@ func (m *Member) mapSegment(ctx context.Context, request control.Segment) ([]byt
 		return nil, err
 	}
 	defer closeAll(reply.Files)
-	if len(reply.Files) == 0 {
+	if len(reply.Files) > 0 {
+		return ipc.Map(reply.Files[0], 0, request.Size)
+	}
+	var name ipc.SystemV
+	if reply.Decode(&name) != nil || name.Size != request.Size {
 		return nil, errors.New("the agent's reply holds no shared memory")
 	}
-	return ipc.Map(reply.Files[0], 0, request.Size)
+	return name.Map()
 }
 
 // Recent returns a world rank's records on the board, oldest first, or nil if it is on another node.

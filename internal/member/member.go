@@ -74,7 +74,7 @@ func soloFiles() ([]*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	heapFile, err := ipc.NewSegment("heap", 0)
+	heapFile, _, err := ipc.NewHeap(2) // the rank and its plugin
 	if err != nil {
 		return nil, errors.Join(err, b.Close(), boardFile.Close())
 	}
@@ -92,6 +92,7 @@ func (m *Member) connect(ctx context.Context, request control.Join) ([]*os.File,
 		m.news.deliver(control.Notice{Kind: control.NoticeAbort, Rank: control.NoRank, Message: control.ErrDisconnected.Error()})
 	}()
 	request.MinVersion, request.MaxVersion, request.Rank = 1, control.Version, m.Env.Rank
+	request.SystemV = true
 	reply, err := client.Call(ctx, control.TypeJoin, request, nil, &m.Joined)
 	if err != nil {
 		return nil, err

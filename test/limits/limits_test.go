@@ -1,0 +1,49 @@
+// Package limits runs collectives under the limits that ulimit sets.
+package limits
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+func TestCollectivesUnderLimits(t *testing.T) {
+	environ := append(os.Environ(),
+		"gorun="+testenv.Make(t, "bin/gorun"), "allreduce="+testenv.Make(t, "bin/examples/allreduce"),
+		"c="+testenv.Make(t, "bin/examples/allreduce-c"), "opsuite="+testenv.Make(t, "build/opsuite"))
+	testenv.Make(t, "bin/gorun-plugin-shm")
+	for name, c := range map[string]struct {
+		script, want string
+		code         int
+	}{
+		"hard file size": {`ulimit -f 100; "$gorun" -np 3 "$opsuite" -rounds 2 -steps 20`, "", 0},
+		"soft file size": {`ulimit -Sf 100; "$gorun" -np 2 "$allreduce"`, "is right", 0},
+		"in a plugin":    {`ulimit -f 100; "$gorun" -np 2 --backend shm --placement plugin "$allreduce"`, "is right", 0},
+		"without gorun":  {`ulimit -f 100; "$allreduce"`, "is right", 0},
+		"in C":           {`ulimit -f 100; "$gorun" -np 2 "$c"`, "", 0},
+		"of ranks alone": {`"$gorun" -np 2 sh -c 'ulimit -f 0; exec "$c"'`, "", 0},
+		"ranks keep it":  {`ulimit -f 100; "$gorun" -np 1 bash -c '"$allreduce" && ulimit -Sf -Hf'`, " 100\n", 0},
+		"too small in C": {`ulimit -f 1; "$c"`, "raise the limit on file size (ulimit -f) from 1024 bytes", 1},
+		"locked memory":  {`ulimit -l 0; "$gorun" -np 2 "$allreduce"`, "is right", 0},
+		"open files":     {`ulimit -n 64; "$gorun" -np 2 "$allreduce"`, "is right", 0},
+		"address space":  {`ulimit -v 4000000; "$gorun" -np 4 "$allreduce"`, "is right", 0},
+		"no room to map": {`ulimit -v 4000000; "$gorun" -np 1 "$allreduce" -n 1000000000`, "ipc: ", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+			defer cancel()
+			command := exec.CommandContext(ctx, "bash", "-c", c.script)
+			command.Env = environ
+			output, err := command.CombinedOutput()
+			if command.ProcessState.ExitCode() != c.code || !strings.Contains(string(output), c.want) {
+				t.Errorf("%s: %v, want exit code %d and %q\n%s", c.script, err, c.code, c.want, output)
+			}
+		})
+	}
+}
