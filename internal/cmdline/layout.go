@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -27,91 +28,83 @@ func policyWords(value string) []string {
 }
 
 // setPerUnit asks for count ranks on each node, or on each such unit of it.
-func (p *parser) setPerUnit(count string, unit job.Unit) (err error) {
-	p.spec.Layout.PerUnit, p.perNodeIsDefault = unit, false
-	p.spec.Layout.PerNode, err = parseNumber(count, 1, job.MaxRanksPerNode)
-	return err
+func (p *parser) setPerUnit(count string, unit job.Unit) error {
+	n, err := parseNumber(count, 1, job.MaxRanksPerNode)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(assign(p, &p.spec.Layout.PerNode, n), assign(p, &p.spec.Layout.PerUnit, unit))
 }
 
-func (p *parser) mapBy(value string) error {
+func (p *parser) mapBy(value string) (err error) {
 	layout, words := &p.spec.Layout, policyWords(value)
 	policy, modifiers := words[0], words[1:]
 	switch {
 	case policy == "slot":
-		layout.MapBy = ""
+		err = assign(p, &layout.MapBy, "")
 	case policy == "node":
-		layout.MapBy = job.UnitNode
+		err = assign(p, &layout.MapBy, job.UnitNode)
 	case cpuUnit(policy) != "":
-		layout.MapBy = cpuUnit(policy)
+		err = assign(p, &layout.MapBy, cpuUnit(policy))
 	case policy == "ppr":
 		if len(modifiers) < 2 || modifiers[1] != "node" && cpuUnit(modifiers[1]) == "" {
 			return errors.New("want ppr:N:UNIT, such as ppr:2:node or ppr:1:socket")
 		}
-		layout.MapBy = cpuUnit(modifiers[1])
-		if err := p.setPerUnit(modifiers[0], layout.MapBy); err != nil {
-			return err
-		}
+		unit := cpuUnit(modifiers[1])
+		err = cmp.Or(p.setPerUnit(modifiers[0], unit), assign(p, &layout.MapBy, unit))
 		modifiers = modifiers[2:]
 	case policy != "" || len(modifiers) == 0:
 		return errors.New("want slot, node, socket, numa, l3cache, l2cache, l1cache, core, hwthread or ppr:N:UNIT")
 	}
 	for _, modifier := range modifiers {
-		if err := p.modifyLayout(modifier, layout.MapBy); err != nil {
-			return err
-		}
+		err = cmp.Or(err, p.modifyLayout(modifier, ""))
 	}
-	return nil
+	return err
 }
 
 func (p *parser) bindTo(value string) error {
-	layout, words := &p.spec.Layout, policyWords(value)
+	words := policyWords(value)
+	unit := cpuUnit(words[0])
 	switch policy := words[0]; {
-	case policy == "none" || policy == "board":
-		layout.BindTo = ""
 	case policy == string(job.UnitShare):
-		layout.BindTo = job.UnitShare
-	case cpuUnit(policy) != "":
-		layout.BindTo = cpuUnit(policy)
-	default:
+		unit = job.UnitShare
+	case unit == "" && policy != "none" && policy != "board":
 		return errors.New("want none, socket, numa, l3cache, l2cache, l1cache, core, hwthread or exclusive; --cpu-set takes a list of CPUs")
 	}
-	p.bindingGiven = true
+	err := assign(p, &p.spec.Layout.BindTo, unit)
 	for _, modifier := range words[1:] {
-		if err := p.modifyLayout(modifier, layout.BindTo); err != nil {
-			return err
-		}
+		err = cmp.Or(err, p.modifyLayout(modifier, unit))
 	}
-	return nil
+	return err
 }
 
-// modifyLayout applies a word that follows a unit in --map-by or --bind-to.
-func (p *parser) modifyLayout(modifier string, unit job.Unit) (err error) {
+// modifyLayout applies a word that follows a unit in --map-by, or the unit boundTo in --bind-to.
+func (p *parser) modifyLayout(modifier string, boundTo job.Unit) error {
 	const mostCPUs = 8192
 	layout := &p.spec.Layout
 	count, isCount := strings.CutPrefix(modifier, "pe=")
 	switch {
 	case isCount:
-		layout.CPUsPerRank, err = parseNumber(count, 1, mostCPUs)
-	case strings.Trim(modifier, "0123456789") == "" && (unit == job.UnitCore || unit == job.UnitThread): // Hydra's core:4
-		layout.CPUsPerRank, err = parseNumber(modifier, 1, mostCPUs)
-		layout.HardwareThreads = unit == job.UnitThread
+		return assignNumber(p, &layout.CPUsPerRank, count, 1, mostCPUs)
+	case strings.Trim(modifier, "0123456789") == "" && (boundTo == job.UnitCore || boundTo == job.UnitThread): // Hydra's core:4
+		return cmp.Or(assignNumber(p, &layout.CPUsPerRank, modifier, 1, mostCPUs),
+			assign(p, &layout.HardwareThreads, boundTo == job.UnitThread))
 	case modifier == "oversubscribe" || modifier == "nooversubscribe":
-		layout.NoOversubscribe = modifier == "nooversubscribe"
+		return assign(p, &layout.NoOversubscribe, modifier == "nooversubscribe")
 	case modifier == "hwtcpus" || modifier == "corecpus":
-		layout.HardwareThreads = modifier == "hwtcpus"
+		return assign(p, &layout.HardwareThreads, modifier == "hwtcpus")
 	case modifier == "report" || modifier == "display":
 		layout.ReportBindings = true
 	case modifier != "overload-allowed" && modifier != "if-supported" && modifier != "inherit" && modifier != "noinherit":
-		err = fmt.Errorf("the modifier %q is not supported: use PE=N, oversubscribe, nooversubscribe or hwtcpus", modifier)
+		return fmt.Errorf("the modifier %q is not supported: use PE=N, oversubscribe, nooversubscribe or hwtcpus", modifier)
 	}
-	return err
+	return nil
 }
 
 func (p *parser) rankBy(value string) error {
 	switch policy := strings.ToLower(value); policy {
 	case "slot", "core", "hwthread", "fill", "node":
-		p.spec.Layout.RankByNode = policy == "node"
-		return nil
+		return assign(p, &p.spec.Layout.RankByNode, policy == "node")
 	}
 	return errors.New("want slot or node: within a node, ranks are numbered as --map-by deals them")
 }

@@ -1,15 +1,12 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/kballard/go-shellquote"
 
 	"github.com/gorun-hpc/gorun/internal/job"
 )
@@ -44,7 +41,7 @@ func openMPIFlags() []flag {
 			set:  one((*parser).rankBy)},
 		{peers: openMPI, names: "--oversubscribe",
 			help: "allow more ranks than slots, which is the default",
-			set:  do(func(p *parser) { p.spec.Layout.NoOversubscribe = false })},
+			set:  constant(false, func(p *parser) *bool { return &p.spec.Layout.NoOversubscribe })},
 		{peers: openMPI, names: "--nooversubscribe",
 			help: "refuse more ranks than slots, or than cores on a host without slots",
 			set:  turnOn(func(p *parser) *bool { return &p.spec.Layout.NoOversubscribe })},
@@ -57,12 +54,15 @@ func openMPIFlags() []flag {
 		{peers: openMPI, names: "--path", args: "DIRS",
 			help: "search these folders for the program before PATH",
 			set:  anyBytes(func(p *parser) *job.Text { return &p.scope().Path })},
+		{peers: openMPI, names: "--prefix", args: "DIR",
+			help: "put DIR/bin first on the ranks' PATH, and DIR/lib on their LD_LIBRARY_PATH",
+			set:  anyBytes(func(p *parser) *job.Text { return &p.prefix })},
 		{peers: openMPI, names: "--mca --gmca --omca --gomca --prtemca --gprtemca", args: "KEY VALUE",
 			help: "set OMPI_MCA_KEY for the ranks; keys for the launcher are listed below",
 			set:  (*parser).setMCA},
 		{peers: openMPI, names: "--pmixmca --gpmixmca", args: "KEY VALUE",
 			help: "set PMIX_MCA_KEY for the ranks",
-			set:  func(p *parser, v []string) error { return p.scope().setVariable("PMIX_MCA_"+v[0], v[1]) }},
+			set:  func(p *parser, v []string) error { return p.setVariable(p.common, "PMIX_MCA_"+v[0], v[1]) }},
 		{peers: openMPI, names: "--output-filename --output-directory", args: "DIR[:nojobid,nocopy]",
 			help: "also write DIR/1/rank.N/stdout and stderr",
 			set:  one((*parser).setOutputFolder)},
@@ -76,8 +76,8 @@ func openMPIFlags() []flag {
 }
 
 func hydraFlags() []flag {
-	all := func(p *parser) *section { return &p.common }
-	next := func(p *parser) *section { return &p.current }
+	all := func(p *parser) *section { return p.common }
+	next := func(p *parser) *section { return p.current }
 	var flags []flag
 	for _, scope := range []struct {
 		prefix, whom string
@@ -85,16 +85,15 @@ func hydraFlags() []flag {
 	}{{"-genv", "all programs", all}, {"-env", "the next program", next}} {
 		flags = append(flags,
 			flag{peers: hydra, names: scope.prefix, args: "NAME VALUE", help: "set a variable for " + scope.whom,
-				set: func(p *parser, v []string) error { return scope.section(p).setVariable(v[0], v[1]) }},
+				set: func(p *parser, v []string) error { return p.setVariable(scope.section(p), v[0], v[1]) }},
 			flag{peers: hydra, names: scope.prefix + "list", args: "NAME,...", help: "send only these variables to other nodes, for " + scope.whom,
 				set: one(func(p *parser, list string) error {
-					scope.section(p).Bare = true
-					return p.exportList(scope.section(p), list, ",")
+					return cmp.Or(assign(p, &scope.section(p).Bare, true), p.exportList(scope.section(p), list, ","))
 				})},
 			flag{peers: hydra, names: scope.prefix + "none", help: "send no variable to other nodes, for " + scope.whom,
 				set: turnOn(func(p *parser) *bool { return &scope.section(p).Bare })},
 			flag{peers: hydra, names: scope.prefix + "all", help: "send every variable to other nodes, for " + scope.whom + ", which is the default",
-				set: do(func(p *parser) { scope.section(p).Bare = false })})
+				set: constant(false, func(p *parser) *bool { return &scope.section(p).Bare })})
 	}
 	return append(flags,
 		flag{peers: hydra, names: "-prepend-pattern", args: "PATTERN",
@@ -107,13 +106,16 @@ func hydraFlags() []flag {
 			help: "send stderr to files so named",
 			set:  pattern(func(p *parser) *string { return &p.spec.Output.StderrPattern })},
 		flag{peers: hydra, names: "-launcher -bootstrap", args: "NAME",
-			help: "ssh, slurm and fork are taken, and gorun chooses as usual; others are refused",
-			set:  onlyValues("gorun starts nodes by ssh or srun: --rsh names another command", "ssh", "slurm", "fork")},
+			help: "fork starts every host's ranks on this machine; ssh and slurm leave the choice between them to gorun; others are refused",
+			set: func(p *parser, values []string) error {
+				known := onlyValues("gorun starts nodes by ssh or srun: --rsh names another command", "ssh", "slurm", "fork")
+				return cmp.Or(known(p, values), assign(p, &p.launcher, values[0]))
+			}},
 		flag{peers: hydra, names: "-gpus-per-proc", args: "N",
 			help: "1 is --virtual-local-rank and auto changes nothing; others are refused",
 			set: func(p *parser, values []string) error {
-				p.spec.Layout.VirtualLocalRank = values[0] == "1"
-				return onlyValues("a rank sees one device or all: set the visibility variable in a wrapper", "1", "auto", "AUTO")(p, values)
+				known := onlyValues("a rank sees one device or all: set the visibility variable in a wrapper", "1", "auto", "AUTO")
+				return cmp.Or(known(p, values), assign(p, &p.spec.Layout.VirtualLocalRank, values[0] == "1"))
 			}},
 	)
 }
@@ -122,7 +124,6 @@ func harmlessMPIFlags() []flag {
 	const daemons = "it concerns the peer's own daemons"
 	return []flag{
 		ignored(openMPI, "--allow-run-as-root", "", "gorun runs as any user"),
-		ignored(openMPI, "--prefix", "DIR", "ranks inherit PATH and LD_LIBRARY_PATH on every node"),
 		ignored(openMPI, "--noprefix --novm --use-regexp --fwd-mpirun-port --do-not-resolve --enable-instant-on-support", "", daemons),
 		ignored(openMPI, "--leave-session-attached --debug-daemons-file --show-progress", "", daemons),
 		ignored(openMPI, "--display-allocation --display-devel-allocation --display-diffable-map --display-topo --output-proctable", "",
@@ -167,11 +168,11 @@ func refusedMPIFlags() []flag {
 // pattern rewrites one of Hydra's patterns as a template of [job.Output].
 func pattern(field func(p *parser) *string) setter {
 	return one(func(p *parser, value string) error {
-		*field(p) = strings.NewReplacer("$", "$$", "%%", "%", "%r", "${rank}", "%h", "${hostname}", "%p", "${node_rank}", "%g", "0").Replace(value)
+		template := strings.NewReplacer("$", "$$", "%%", "%", "%r", "${rank}", "%h", "${hostname}", "%p", "${node_rank}", "%g", "0").Replace(value)
 		if strings.Contains(strings.ReplaceAll(value, "%%", ""), "%t") {
 			return errors.New("%t is not supported: use --timestamp-output")
 		}
-		return checkText(value)
+		return cmp.Or(checkText(value), assign(p, field(p), template))
 	})
 }
 
@@ -187,16 +188,17 @@ func (p *parser) setOutputFolder(value string) error {
 			}
 		}
 	}
-	o.StdoutPattern = filepath.Join(strings.ReplaceAll(value, "$", "$$"), jobFolder, "rank.${padded_rank}", "${stream}")
-	o.StderrPattern = o.StdoutPattern
-	return checkText(value)
+	template := filepath.Join(strings.ReplaceAll(value, "$", "$$"), jobFolder, "rank.${padded_rank}", "${stream}")
+	return cmp.Or(checkText(value), assign(p, &o.StdoutPattern, template), assign(p, &o.StderrPattern, template))
 }
 
 func (p *parser) setOutputDirectives(list string) error {
 	for directive := range strings.SplitSeq(list, ",") {
 		switch name, value, _ := strings.Cut(directive, "="); strings.ToLower(name) {
 		case "tag", "rank", "tag-detailed", "tag-fullname":
-			p.spec.Output.Tag = rankTag
+			if err := assign(p, &p.spec.Output.Tag, rankTag); err != nil {
+				return err
+			}
 		case "timestamp":
 			p.spec.Output.Timestamp = true
 		case "merge", "merge-stderr-to-stdout":
@@ -208,45 +210,6 @@ func (p *parser) setOutputDirectives(list string) error {
 		default:
 			return fmt.Errorf("%q is not supported: use tag, timestamp, merge-stderr-to-stdout or dir=DIR", name)
 		}
-	}
-	return nil
-}
-
-// readAppFile takes each line as a program with its flags, quoted as for a shell.
-func (p *parser) readAppFile(path string) error {
-	const limit = 4 << 20
-	if p.inAppFile || p.appFile != nil {
-		return errors.New("a job has one file of programs")
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(string(p.spec.Dir), path)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if err != nil {
-		return err
-	} else if len(data) > limit || slices.Contains(data, 0) {
-		return fmt.Errorf("want a text file of at most %d MiB", limit>>20)
-	}
-	for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
-		words, err := shellquote.Split(strings.TrimSuffix(line, " :"))
-		if err != nil {
-			return fmt.Errorf("line %d: %w", i+1, err)
-		}
-		if p.appFile != nil {
-			p.appFile = append(p.appFile, ":")
-		}
-		p.appFile = append(p.appFile, words...)
-	}
-	if p.appFile == nil {
-		return errors.New("the file names no program")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -38,7 +39,7 @@ func ownFlags() []flag {
 			set:  anyBytes(func(p *parser) *job.Text { return &p.scope().Dir })},
 		{topic: topicProgram, names: "--app -configfile", args: "FILE", peers: openMPI | hydra,
 			help: "read the job's programs, with their flags, one a line",
-			set:  one((*parser).readAppFile)},
+			set:  one((*parser).setAppFile)},
 
 		{topic: topicHosts, names: "-H --host -hosts -hostlist", args: "HOST[:SLOTS],...", peers: openMPI | hydra,
 			help: "hosts to run on",
@@ -74,9 +75,9 @@ func ownFlags() []flag {
 			set:  one((*parser).bindTo)},
 		{topic: topicBinding, names: "--cpu-set -cpu-list", args: "LIST", peers: openMPI,
 			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them",
-			set: one(func(p *parser, value string) (err error) {
-				p.spec.Layout.CPUSet, err = devices.ParseCPUList(value)
-				return err
+			set: one(func(p *parser, value string) error {
+				cpus, err := devices.ParseCPUList(value)
+				return cmp.Or(err, assign(p, &p.spec.Layout.CPUSet, cpus))
 			})},
 		{topic: topicBinding, names: "--report-bindings -display-map -display-devel-map", peers: openMPI,
 			help: "print each rank's host and CPUs before it starts",
@@ -90,7 +91,7 @@ func ownFlags() []flag {
 			set:  text(func(p *parser) *string { return &p.spec.Collectives.Backend })},
 		{topic: topicCollectives, names: "--backend-opt", args: "KEY=VALUE",
 			help: "an option of the backend; may be repeated",
-			set:  one(func(p *parser, value string) error { return putPair(&p.spec.Collectives.Options, value) })},
+			set:  one(func(p *parser, value string) error { return p.putPair(&p.spec.Collectives.Options, value) })},
 		{topic: topicCollectives, names: "--placement", args: "auto|plugin|rank",
 			help: "the process in which the backend runs",
 			set:  text(func(p *parser) *env.Placement { return &p.spec.Collectives.Placement })},
@@ -105,7 +106,7 @@ func ownFlags() []flag {
 			set:  text(func(p *parser) *job.MPI { return &p.spec.Collectives.MPI })},
 		{topic: topicCollectives, names: "--plugin-wrapper", args: "COMMAND",
 			help: "run each plugin under this command, such as a profiler",
-			set:  one(func(p *parser, command string) error { return p.common.setVariable(pluginhost.VarWrapper, command) })},
+			set:  one(func(p *parser, command string) error { return p.setVariable(p.common, pluginhost.VarWrapper, command) })},
 
 		{topic: topicFailure, names: "--timeout", args: "DURATION", peers: openMPI,
 			help: "end the job after this long, with code 124",
@@ -122,7 +123,7 @@ func ownFlags() []flag {
 
 		{topic: topicOutput, names: "--tag-output -l -prepend-rank", peers: openMPI | hydra,
 			help: "put the rank before each line: [3] text",
-			set:  do(func(p *parser) { p.spec.Output.Tag = rankTag })},
+			set:  constant(rankTag, func(p *parser) *string { return &p.spec.Output.Tag })},
 		{topic: topicOutput, names: "--timestamp-output", peers: openMPI,
 			help: "put the time before each line",
 			set:  turnOn(func(p *parser) *bool { return &p.spec.Output.Timestamp })},
@@ -162,23 +163,27 @@ func ownFlags() []flag {
 
 const rankTag = "[${rank}] "
 
-func (p *parser) setStdin(value string) (err error) {
+func (p *parser) setStdin(value string) error {
 	switch value {
 	case "none":
-		p.spec.Output.Stdin = job.StdinNone
+		return assign(p, &p.spec.Output.Stdin, job.StdinNone)
 	case "all":
-		err = errors.New("only one rank reads the input: pass it on with gorun bcast")
-	default:
-		p.spec.Output.Stdin, err = parseNumber(value, 0, job.MaxRanks-1)
+		return errors.New("only one rank reads the input: pass it on with gorun bcast")
 	}
-	return err
+	return assignNumber(p, &p.spec.Output.Stdin, value, 0, job.MaxRanks-1)
 }
 
-func putPair(pairs *map[string]string, pair string) error {
+func (p *parser) putPair(pairs *map[string]string, pair string) error {
 	name, value, err := parsePair(pair)
+	if err != nil {
+		return err
+	}
 	if *pairs == nil {
 		*pairs = map[string]string{}
 	}
-	(*pairs)[name] = value
+	takesEffect, err := p.decide(entry{pairs, name}, value)
+	if takesEffect {
+		(*pairs)[name] = value
+	}
 	return err
 }

@@ -6,7 +6,6 @@
 package cmdline
 
 import (
-	"cmp"
 	"errors"
 	"path/filepath"
 	"reflect"
@@ -14,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/job"
 )
 
@@ -44,21 +42,25 @@ type parser struct {
 	named            job.Style
 	placedAsTorchrun bool
 
+	// source is what is being applied, and decisions holds what each setting was given so far.
+	source    source
+	decisions map[any]decision
+	// typed holds the flags that were given.
+	typed map[*flag]bool
+
 	// common holds what was said for all programs, and current what was said for the next one.
-	common, current section
-	// hostsOf holds each finished program's own -H values.
-	hostsOf [][]string
+	common, current *section
+	// finished holds what was said for each of spec.Programs.
+	finished []*section
 	// firstLayout is the layout as of the first program.
 	firstLayout job.Layout
 
 	noPython, runPath, module bool
-	bindingGiven              bool
-	// perNodeIsDefault says that the count of ranks a node came from a variable.
-	perNodeIsDefault bool
-	defaultHostFile  string
-	// appFile holds the words of --app, which follow those of the command line.
-	appFile   []string
-	inAppFile bool
+	defaultHostFile, appFile  string
+	inAppFile                 bool
+	// launcher is Hydra's -launcher, and prefix Open MPI's --prefix.
+	launcher string
+	prefix   job.Text
 }
 
 // section is the flags that may differ between a job's programs.
@@ -70,36 +72,52 @@ type section struct {
 // scope returns where such a flag applies: to every program before the first -np, else to the next one.
 func (p *parser) scope() *section {
 	if len(p.spec.Programs) == 0 && p.current.Ranks == 0 && !p.inAppFile {
-		return &p.common
+		return p.common
 	}
-	return &p.current
+	return p.current
 }
 
 // Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
 func Parse(in Invocation) (job.Spec, error) {
-	p := parser{spec: job.Defaults(), named: StyleOfName(in.Args[0])}
+	p := parser{
+		spec: job.Defaults(), named: StyleOfName(in.Args[0]), common: &section{}, current: &section{},
+		decisions: map[any]decision{}, typed: map[*flag]bool{},
+	}
 	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
 	if err := p.readVariables(); err != nil {
 		return job.Spec{}, err
 	}
-	for words, more := in.Args[1:], true; more; {
+	if err := p.readPrograms(in.Args[1:]); err != nil {
+		return job.Spec{}, err
+	}
+	err := p.finish()
+	return p.spec, err
+}
+
+// readPrograms reads a command line, or a line of a file of programs.
+func (p *parser) readPrograms(words []string) error {
+	for more := true; more; {
 		command, err := p.readFlags(words)
 		if err != nil {
-			return job.Spec{}, err
+			return err
 		}
-		if p.appFile != nil {
+		if p.appFile != "" && !p.inAppFile {
 			if len(command) > 0 {
-				return job.Spec{}, job.Usagef("%s cannot follow a file of programs: put it in the file", command[0])
+				return job.Usagef("%s cannot follow a file of programs: put it in the file", command[0])
 			}
-			words, p.appFile, p.inAppFile = p.appFile, nil, true
-			continue
+			return p.readAppFile()
+		}
+		if len(p.spec.Programs) == 0 {
+			if err := p.readMPIVariables(); err != nil {
+				return err
+			}
 		}
 		command, words, more = p.cutProgram(command)
 		if err := p.addProgram(command); err != nil {
-			return job.Spec{}, err
+			return err
 		}
 	}
-	return p.spec, p.finish()
+	return nil
 }
 
 // StyleOfName returns the style that a command's name gives, or "". It also knows names such as mpirun.openmpi.
@@ -125,7 +143,7 @@ func (p *parser) style() job.Style {
 }
 
 func (p *parser) namesHosts() bool {
-	return p.spec.Nodes.HostFile != "" || len(p.common.hosts)+len(p.current.hosts)+len(slices.Concat(p.hostsOf...)) > 0
+	return p.spec.Nodes.HostFile != "" || p.typed[flagNamed("-H")]
 }
 
 // readFlags applies the flags at the start of words, and returns what follows them.
@@ -152,10 +170,15 @@ func (p *parser) readFlags(words []string) ([]string, error) {
 			return nil, job.Usagef("%s needs %s", name, f.args)
 		}
 		values, words = append(values, words[:missing]...), words[missing:]
+		p.source = source{name, strings.Join(append([]string{name}, shown(values)...), " "), byFlag}
+		if f.args == "" {
+			p.source.text = word
+		}
+		p.typed[f] = true
 		if err := p.applyText(f, values); isRequest(err) {
 			return nil, err
 		} else if err != nil {
-			return nil, job.Usagef("%s: %w", strings.Join(append([]string{name}, shown(values)...), " "), err)
+			return nil, job.Usagef("%s: %w", p.source.text, err)
 		}
 	}
 	return words, nil
@@ -181,15 +204,23 @@ func isLongFlag(word string) bool {
 
 // applyText lets a switch have a value, which says whether it is on.
 func (p *parser) applyText(f *flag, values []string) error {
-	if f.args == "" && len(values) > 0 {
-		if on, err := strconv.ParseBool(values[0]); err != nil {
-			return errors.New("a switch takes no value other than 0, 1, true or false")
-		} else if !on {
-			return nil
-		}
-		values = nil
+	if f.args != "" {
+		return f.apply(p, values)
 	}
-	return f.apply(p, values)
+	on := true
+	if len(values) > 0 {
+		var err error
+		if on, err = strconv.ParseBool(values[0]); err != nil {
+			return errors.New("a switch takes no value other than 0, 1, true or false")
+		}
+	}
+	if earlier := p.decisions[f]; !on && earlier.value == true && earlier.precedence < p.source.precedence {
+		return errors.New("it conflicts with " + earlier.text + ": unset the variable")
+	}
+	if takesEffect, err := p.decide(f, on); !takesEffect || !on {
+		return err
+	}
+	return f.apply(p, nil)
 }
 
 func isRequest(err error) bool {
@@ -246,23 +277,24 @@ func givesCount(words []string) bool {
 
 func (p *parser) addProgram(command []string) error {
 	switch {
+	case len(command) == 0 && p.inAppFile:
+		return job.Usagef("no program follows the flags: put each program on one line with its flags")
 	case len(command) == 0 && len(p.spec.Programs) > 0:
 		return job.Usagef("no program follows the colon")
 	case len(command) == 0:
 		return job.Usagef("no program to run: write gorun [flags] PROGRAM [ARGS...], or see gorun --help")
 	case p.module && p.noPython:
 		return job.Usagef("-m runs a Python module, so it cannot go with --no-python")
+	case p.module && p.runPath:
+		return job.Usagef("-m runs a Python module, so it cannot go with --run-path")
 	}
 	if len(p.spec.Programs) == 0 {
 		p.firstLayout = p.spec.Layout
 	} else if !reflect.DeepEqual(p.firstLayout, p.spec.Layout) {
 		return job.Usagef("%s cannot have a mapping or binding of its own: give -N, --map-by and --bind-to once, before the first program", command[0])
 	}
-	own, common := &p.current, &p.common
-	program := job.Program{
-		Args: command, Ranks: own.Ranks, Dir: cmp.Or(own.Dir, common.Dir), Path: cmp.Or(own.Path, common.Path),
-		Env: slices.Concat(common.Env, own.Env), Bare: own.Bare || common.Bare,
-	}
+	program := p.current.Program
+	program.Args = command
 	switch {
 	case p.runPath:
 		program.Kind = job.KindScript
@@ -271,67 +303,7 @@ func (p *parser) addProgram(command []string) error {
 	case p.noPython:
 		program.Kind = job.KindDirect
 	}
-	p.spec.Programs, p.hostsOf = append(p.spec.Programs, program), append(p.hostsOf, own.hosts)
-	p.current, p.module, p.noPython, p.runPath = section{}, false, false, false
+	p.spec.Programs, p.finished = append(p.spec.Programs, program), append(p.finished, p.current)
+	p.current, p.module, p.noPython, p.runPath = &section{}, false, false, false
 	return nil
-}
-
-// readVariables applies the variables that give flags their defaults.
-func (p *parser) readVariables() error {
-	environ := p.spec.Environ
-	p.spec.Torch.Interpreter = environ.Getenv("PYTHON_EXEC")
-	apply := func(variable string, f *flag) error {
-		value := environ.Getenv(variable)
-		if value == "" {
-			return nil
-		}
-		if err := p.applyText(f, []string{value}); err != nil {
-			return job.Usagef("%s=%s: %w", variable, shown([]string{value})[0], err)
-		}
-		return nil
-	}
-	for _, v := range flagVariables {
-		if v.notFor != p.named {
-			if err := apply(v.name, flagNamed(v.flag)); err != nil {
-				return err
-			}
-		}
-	}
-	// PET_* that reach a rank were meant for the job around it.
-	if p.named == job.StyleMpirun || p.named == "" && environ.Getenv(env.VarJobID) != "" {
-		return nil
-	}
-	for _, pair := range environ {
-		name, value, _ := strings.Cut(pair, "=")
-		rest, isPET := strings.CutPrefix(name, "PET_")
-		if !isPET || value == "" {
-			continue
-		}
-		if f := flagNamed(strings.ToLower(rest)); f != nil && petVariable(f) == name {
-			p.placedAsTorchrun = true
-			if err := apply(name, f); err != nil {
-				return err
-			}
-		}
-	}
-	p.perNodeIsDefault = p.spec.Layout.PerNode > 0
-	return nil
-}
-
-// flagVariables are the peers' variables, other than PET_*, that stand for a flag.
-var flagVariables = []struct {
-	name, flag string
-	notFor     job.Style
-}{
-	{"MPIEXEC_TIMEOUT", "--timeout", job.StyleTorchrun},
-	{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "--grace", job.StyleMpirun},
-	{"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", "--log-line-prefix-template", job.StyleMpirun},
-}
-
-// petVariable returns the variable from which torchrun takes a flag's default, if any.
-func petVariable(f *flag) string {
-	if f.peers&torchrun == 0 || slices.Contains([]string{"--numa-binding", "--logs-specs", "--print-completion", "--help", "--use-env"}, f.name()) {
-		return ""
-	}
-	return "PET_" + strings.ToUpper(strings.ReplaceAll(key(f.name()), "-", "_"))
 }

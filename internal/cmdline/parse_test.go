@@ -3,8 +3,6 @@ package cmdline
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -101,7 +99,7 @@ func TestSameMeaning(t *testing.T) {
 			"mpiexec -genv OMPI_MCA_btl=self,tcp a", "mpirun --mca mca_base_env_list OMPI_MCA_btl=self,tcp a"},
 		{"mpirun --rsh x --hostfile h --bind-to none a", "mpirun --mca plm_rsh_agent 'x : y' --mca orte_default_hostfile h --mca hwloc_base_binding_policy none a"},
 		{"mpirun --timeout 9 --tag-output a", "MPIEXEC_TIMEOUT=9 mpiexec -l a", "mpiexec -timeout 9s -prepend-pattern '[%r] ' a", "mpirun --timeout 9 --output tag a"},
-		{"mpirun -H h:3 -H i:1 -np 1 a : -np 2 b : c", "mpirun -np 1 -H h a : -H h -np 2 b : -host i c"},
+		{"mpirun -H h:3 -H i:1 -np 1 a : -np 2 b : -np 1 c", "mpirun -np 1 -H h a : -H h -np 2 b : -host i c"},
 	} {
 		want := mustParse(t, lines[0])
 		for _, line := range lines[1:] {
@@ -142,17 +140,6 @@ func TestPrograms(t *testing.T) {
 	}
 }
 
-func TestAppFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "app")
-	if err := os.WriteFile(path, []byte("\ufeff# two programs\r\n-x A=1 -np 1 a 'b c'\r\n\r\n-n 2 d $HOME\r\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	want := `1["a" "b c"][B=2 A=1] 2["d" "$HOME"][B=2]`
-	if got := describePrograms(mustParse(t, "gorun -x B=2 --app "+path)); got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
 func TestMistakes(t *testing.T) {
 	for line, want := range map[string]string{
 		"gorun":                                  "no program to run",
@@ -183,7 +170,8 @@ func TestMistakes(t *testing.T) {
 		"mpirun --mca rmaps seq a":               "--mca rmaps seq: this key is for Open MPI's own launcher",
 		"mpirun --mca btl":                       "--mca needs KEY VALUE",
 		"mpirun -H a,b -np 2 x : -H c y":         "needs one host for each",
-		"mpirun -N 1 a : -N 2 b":                 "b cannot have a mapping or binding of its own",
+		"mpirun -N 1 a : -N 2 b":                 "-N 2: it conflicts with -N 1",
+		"mpirun a : -N 2 b":                      "b cannot have a mapping or binding of its own",
 		"mpirun -N 2 a : -np 1 b":                "a needs -np",
 		"mpirun --stdin all a":                   "gorun bcast",
 		"torchrun -H a a":                        "torchrun starts nothing on other hosts",

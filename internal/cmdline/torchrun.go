@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -85,18 +86,17 @@ func torchrunFlags() []flag {
 
 		{topic: topicOutput, names: "--redirects -r", args: "STREAMS",
 			help: "send streams to log files alone: 1 stdout, 2 stderr, 3 both; by local rank, 0:1,1:3",
-			set:  one(func(p *parser, value string) error { return parseSelection(value, &p.spec.Output.Redirects) })},
+			set:  one(func(p *parser, value string) error { return p.selectStreams(value, &p.spec.Output.Redirects) })},
 		{topic: topicOutput, names: "--tee -t", args: "STREAMS",
 			help: "send streams to log files and, tagged, to the console",
-			set:  one(func(p *parser, value string) error { return parseSelection(value, &p.spec.Output.Tee) })},
+			set:  one(func(p *parser, value string) error { return p.selectStreams(value, &p.spec.Output.Tee) })},
 		{topic: topicOutput, names: "--local-ranks-filter", args: "N,...",
 			help: "the local ranks whose output reaches the console",
 			set:  orEmpty(one((*parser).setLocalRanks))},
 		{names: "--log-line-prefix-template", args: "TEMPLATE",
 			help: "the tag for --tee, with ${role_name}, ${local_rank}, ${rank} and ${hostname}",
 			set: orEmpty(one(func(p *parser, value string) error {
-				p.spec.Output.TeeTag = braced(value)
-				return checkText(value)
+				return cmp.Or(checkText(value), assign(p, &p.spec.Output.TeeTag, braced(value)))
 			}))},
 		{names: "--duplicate-stdout-filters", args: "TEXT,...",
 			help: "copy lines that contain one of the texts to filtered_stdout.log",
@@ -142,10 +142,10 @@ func (p *parser) setProcessesPerNode(value string) error {
 	case "gpu", "xpu", "npu":
 		return p.setPerUnit("1", job.UnitDevice)
 	}
-	if err := p.setPerUnit(value, ""); err != nil {
+	if _, err := parseNumber(value, 1, job.MaxRanksPerNode); err != nil {
 		return fmt.Errorf("%w; gpu, cpu and auto work too", err)
 	}
-	return nil
+	return p.setPerUnit(value, "")
 }
 
 func (p *parser) setNodeCount(value string) error {
@@ -158,8 +158,7 @@ func (p *parser) setNodeCount(value string) error {
 	if badLeast != nil || badMost != nil {
 		return fmt.Errorf("want a number of nodes from 1 to %d, or MIN:MAX", job.MaxRanks)
 	}
-	p.spec.Rendezvous.MinNodes, p.spec.Rendezvous.MaxNodes = least, most
-	return nil
+	return cmp.Or(assign(p, &p.spec.Rendezvous.MinNodes, least), assign(p, &p.spec.Rendezvous.MaxNodes, most))
 }
 
 func (p *parser) setRendezvousBackend(name string) error {
@@ -169,8 +168,7 @@ func (p *parser) setRendezvousBackend(name string) error {
 	case name != "static" && name != "c10d":
 		return errors.New("want static or c10d")
 	}
-	p.spec.Rendezvous.Backend = name
-	return nil
+	return assign(p, &p.spec.Rendezvous.Backend, name)
 }
 
 func (p *parser) setEndpoint(value string) error {
@@ -180,13 +178,16 @@ func (p *parser) setEndpoint(value string) error {
 			return fmt.Errorf("want HOST, or HOST:PORT with a port up to %d", maxPort)
 		}
 	}
-	p.spec.Rendezvous.Endpoint = value
-	return checkText(value)
+	return cmp.Or(checkText(value), assign(p, &p.spec.Rendezvous.Endpoint, value))
 }
 
 func (p *parser) setRendezvousConf(value string) error {
+	if earlier := p.decisions[&p.spec.Rendezvous.Conf]; earlier.precedence < p.source.precedence {
+		p.spec.Rendezvous.Conf = nil // the flag replaces all of PET_RDZV_CONF
+		p.decisions[&p.spec.Rendezvous.Conf] = decision{source: p.source}
+	}
 	for pair := range strings.FieldsFuncSeq(value, func(c rune) bool { return c == ',' || c == ';' }) {
-		if err := putPair(&p.spec.Rendezvous.Conf, strings.TrimSpace(pair)); err != nil {
+		if err := p.putPair(&p.spec.Rendezvous.Conf, strings.TrimSpace(pair)); err != nil {
 			return err
 		}
 	}
@@ -194,7 +195,7 @@ func (p *parser) setRendezvousConf(value string) error {
 }
 
 func (p *parser) setStopSignals(list string) error {
-	p.spec.Failure.StopSignals = nil
+	var signals []int
 	for name := range strings.SplitSeq(list, ",") {
 		signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"))
 		switch signal {
@@ -203,30 +204,29 @@ func (p *parser) setStopSignals(list string) error {
 		case unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG:
 			return fmt.Errorf("%s cannot be handled", name)
 		}
-		p.spec.Failure.StopSignals = append(p.spec.Failure.StopSignals, int(signal))
+		signals = append(signals, int(signal))
 	}
-	return nil
+	return assign(p, &p.spec.Failure.StopSignals, signals)
 }
 
 func (p *parser) setLocalRanks(list string) error {
-	p.spec.Output.LocalRanks = nil
+	var ranks []int
 	for item := range strings.SplitSeq(list, ",") {
 		rank, err := parseNumber(item, 0, job.MaxRanksPerNode-1)
 		if err != nil {
 			return errors.New("want local ranks, such as 0,1")
 		}
-		p.spec.Output.LocalRanks = append(p.spec.Output.LocalRanks, rank)
+		ranks = append(ranks, rank)
 	}
-	return nil
+	return assign(p, &p.spec.Output.LocalRanks, ranks)
 }
 
-func parseSelection(value string, s *job.Selection) error {
+func (p *parser) selectStreams(value string, field *job.Selection) error {
 	const both = int(job.Stdout | job.Stderr)
 	if all, err := parseNumber(value, 0, both); err == nil {
-		*s = job.Selection{All: job.Streams(all)}
-		return nil
+		return assign(p, field, job.Selection{All: job.Streams(all)})
 	}
-	*s = job.Selection{ByLocal: map[int]job.Streams{}}
+	s := job.Selection{ByLocal: map[int]job.Streams{}}
 	for item := range strings.SplitSeq(value, ",") {
 		left, right, _ := strings.Cut(item, ":")
 		rank, badRank := parseNumber(left, 0, job.MaxRanksPerNode-1)
@@ -236,17 +236,17 @@ func parseSelection(value string, s *job.Selection) error {
 		}
 		s.ByLocal[rank] = job.Streams(streams)
 	}
-	return nil
+	return assign(p, field, s)
 }
 
 // filters splits at commas, of which two stand for one.
 func filters(field func(p *parser) *[]string) setter {
 	return orEmpty(one(func(p *parser, value string) error {
-		*field(p) = nil
+		var texts []string
 		for item := range strings.FieldsFuncSeq(strings.ReplaceAll(value, ",,", "\x00"), func(c rune) bool { return c == ',' }) {
-			*field(p) = append(*field(p), strings.ReplaceAll(item, "\x00", ","))
+			texts = append(texts, strings.ReplaceAll(item, "\x00", ","))
 		}
-		return checkText(value)
+		return cmp.Or(checkText(value), assign(p, field(p), texts))
 	}))
 }
 

@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -17,30 +18,26 @@ func one(set func(p *parser, value string) error) setter {
 	return func(p *parser, values []string) error { return set(p, values[0]) }
 }
 
-func do(act func(p *parser)) setter {
-	return func(p *parser, _ []string) error {
-		act(p)
-		return nil
-	}
+func turnOn(field func(p *parser) *bool) setter {
+	return constant(true, field)
 }
 
-func turnOn(field func(p *parser) *bool) setter {
-	return do(func(p *parser) { *field(p) = true })
+// constant makes a switch that stands for one of a field's values.
+func constant[T any](value T, field func(p *parser) *T) setter {
+	return func(p *parser, _ []string) error { return assign(p, field(p), value) }
 }
 
 // text takes UTF-8 alone, since other bytes would not reach the agents unchanged.
 func text[T ~string](field func(p *parser) *T) setter {
 	return one(func(p *parser, value string) error {
-		*field(p) = T(value)
-		return checkText(value)
+		return cmp.Or(checkText(value), assign(p, field(p), T(value)))
 	})
 }
 
 // anyBytes is text for a field that carries them.
 func anyBytes(field func(p *parser) *job.Text) setter {
 	return one(func(p *parser, value string) error {
-		*field(p) = job.Text(value)
-		return checkText(strings.ToValidUTF8(value, "?"))
+		return cmp.Or(checkText(strings.ToValidUTF8(value, "?")), assign(p, field(p), job.Text(value)))
 	})
 }
 
@@ -65,10 +62,12 @@ func orEmpty(set setter) setter {
 }
 
 func number(least, most int, field func(p *parser) *int) setter {
-	return one(func(p *parser, value string) (err error) {
-		*field(p), err = parseNumber(value, least, most)
-		return err
-	})
+	return one(func(p *parser, value string) error { return assignNumber(p, field(p), value, least, most) })
+}
+
+func assignNumber(p *parser, field *int, value string, least, most int) error {
+	n, err := parseNumber(value, least, most)
+	return cmp.Or(err, assign(p, field, n))
 }
 
 func parseNumber(value string, least, most int) (int, error) {
@@ -83,9 +82,9 @@ func parseNumber(value string, least, most int) (int, error) {
 }
 
 func duration(field func(p *parser) *time.Duration) setter {
-	return one(func(p *parser, value string) (err error) {
-		*field(p), err = job.ParseDuration(value)
-		return err
+	return one(func(p *parser, value string) error {
+		d, err := job.ParseDuration(value)
+		return cmp.Or(err, assign(p, field(p), d))
 	})
 }
 
@@ -99,25 +98,29 @@ func parsePair(pair string) (name, value string, err error) {
 }
 
 // setVariable gives a variable to the programs of a section.
-func (s *section) setVariable(name, value string) error {
+func (p *parser) setVariable(s *section, name, value string) error {
 	if name == "" || strings.Contains(name, "=") {
 		return errors.New("want a variable's name")
 	}
-	s.Env = append(s.Env, name+"="+value)
-	return nil
+	takesEffect, err := p.decide(entry{s, name}, value)
+	if takesEffect {
+		s.Env = append(s.Env, name+"="+value)
+	}
+	return err
 }
 
 // export takes NAME=VALUE, NAME for its present value, or PREFIX* for several. A name that is not set stays so.
 func (p *parser) export(s *section, item string) error {
 	if name, value, found := strings.Cut(item, "="); found || item == "" {
-		return s.setVariable(name, value)
+		return p.setVariable(s, name, value)
+	}
+	if value, set := p.spec.Environ.LookupEnv(item); set {
+		return p.setVariable(s, item, value)
 	}
 	prefix, several := strings.CutSuffix(item, "*")
-	if !several {
-		prefix += "="
-	}
 	for _, pair := range p.spec.Environ {
-		if strings.HasPrefix(pair, prefix) {
+		name, _, _ := strings.Cut(pair, "=")
+		if several && strings.HasPrefix(name, prefix) && !p.isGiven(entry{s, name}) {
 			s.Env = append(s.Env, pair)
 		}
 	}

@@ -1,57 +1,38 @@
 package hosts
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"regexp"
 	"strings"
-	"unicode/utf16"
+
+	"github.com/gorun-hpc/gorun/internal/textfile"
 )
 
 // MaxFileSize bounds a host file, in bytes.
 const MaxFileSize = 16 << 20
 
-// ReadFile reads a host file; see [ParseFile].
+// padded matches a separator with white space around it.
+var padded = regexp.MustCompile(`[\s\p{Zs}]*([=,])[\s\p{Zs}]*`)
+
+// ReadFile reads a host file in the form of Open MPI or DeepSpeed
+// ("host slots=4"), Hydra ("host:4") or PBS (one line a slot). Forms may mix,
+// and repeats add slots. Errors name the file and the line.
 func ReadFile(path string) ([]Host, error) {
-	file, err := os.Open(path)
+	lines, err := textfile.Lines(path, MaxFileSize)
 	if err != nil {
 		return nil, fmt.Errorf("host file: %w", err)
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
-	if err != nil {
-		return nil, fmt.Errorf("host file: %w", err)
-	}
-	if len(data) > MaxFileSize {
-		return nil, fmt.Errorf("host file %s is over the limit of %d MiB", path, MaxFileSize>>20)
-	}
-	return ParseFile(path, data)
+	return parseLines(path, lines)
 }
 
-var (
-	// plain maps line ends to \n, and drops the invisible marks that editors
-	// and concatenated files leave.
-	plain = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\x1a", "")
-	// padded matches a separator with white space around it.
-	padded = regexp.MustCompile(`[\s\p{Zs}]*([=,])[\s\p{Zs}]*`)
-)
-
-// ParseFile reads a host file in the form of Open MPI or DeepSpeed
-// ("host slots=4"), Hydra ("host:4") or PBS (one line a slot). Forms may mix,
-// and repeats add slots. Errors begin with name and the line's number.
-func ParseFile(name string, data []byte) ([]Host, error) {
+func parseLines(name string, lines []string) ([]Host, error) {
 	var all set
-	number := 0
-	for line := range strings.Lines(plain.Replace(decode(data))) {
-		number++
+	for i, line := range lines {
 		line, _, _ = strings.Cut(line, "#")
 		if err := all.addLine(line); err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", name, number, err)
+			return nil, fmt.Errorf("%s:%d: %w", name, i+1, err)
 		}
 	}
 	if len(all.hosts) == 0 {
@@ -106,7 +87,10 @@ func apply(h *Host, settings []string) error {
 			h.Port, err = parseCount(key, value, math.MaxUint16)
 		case "user", "username", "user_name":
 			h.User, err = value, checkUser(value)
-		case "binding", "ifhn": // Hydra's; --bind-to and --interface do their work
+		case "binding":
+			err = errors.New("a binding for one host is not supported: remove it, and give the job --bind-to")
+		case "ifhn":
+			err = errors.New("an interface for one host is not supported: remove it, and give the job --interface")
 		default:
 			err = fmt.Errorf("unknown setting %s: want slots, max_slots, user or port", quote(key))
 		}
@@ -120,25 +104,4 @@ func apply(h *Host, settings []string) error {
 		return fmt.Errorf("slots=%d is more than max_slots=%d", h.Slots, h.MaxSlots)
 	}
 	return nil
-}
-
-// decode returns data as UTF-8. PowerShell and Notepad may save UTF-16, which
-// shows in a byte order mark or in the zero half of the first character.
-func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-		return string(data)
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	default:
-		return string(data)
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 )
@@ -43,20 +42,20 @@ func expect(t *testing.T, input any, got, want string) {
 }
 
 var fileCases = map[string]string{
-	"a slots=4\nb slots=2 max_slots=8\n":            "a slots=4; b slots=2 max_slots=8",
-	"a:4\nb:2 binding=user:0,1 user=kim\n":          "a slots=4; kim@b slots=2",
-	"a\na\nb\n":                                     "a slots=2; b slots=1",
-	"a\nb":                                          "a; b",
-	"a slots=1\nb\nA slots=2\n":                     "a slots=3; b slots=1",
+	"a slots=4\nb slots=2 max_slots=8\n": "a slots=4; b slots=2 max_slots=8",
+	"a:4\nb:2 user=kim\n":                "a slots=4; kim@b slots=2",
+	"a\na\nb\n":                          "a slots=2; b slots=1",
+	"a\nb":                               "a; b",
+	"a slots=1\nb\nA slots=2\n":          "a slots=3; b slots=1",
 	"\ufeffa slots=2\r\n\r\n\tb\tslots = 3 # x\r\n": "a slots=2; b slots=3",
-	"a:1\rb:2\r":                                    "a slots=1; b slots=2",
-	"a\u00a0Slots=2\n\ufeffb 3\n":                   "a slots=2; b slots=3",
-	"\xff\xfea\x00:\x002\x00\r\x00\n\x00":           "a slots=2",
-	"\xfe\xff\x00a\x00:\x002":                       "a slots=2",
-	"# caf\xe9\nkim@a cpu=2 port=2222\n":            "kim@a slots=2 port=2222",
-	"a max-slots=3":                                 "a slots=3 max_slots=3",
-	"n[1-2], m slots=2":                             "n1 slots=2; n2 slots=2; m slots=2",
-	"fd00::1 slots=2\n[fd00::2]:3":                  "fd00::1 slots=2; fd00::2 slots=3",
+	"a:1\rb:2\r":                          "a slots=1; b slots=2",
+	"a\u00a0Slots=2\n\ufeffb 3\n":         "a slots=2; b slots=3",
+	"\xff\xfea\x00:\x002\x00\r\x00\n\x00": "a slots=2",
+	"\xfe\xff\x00a\x00:\x002":             "a slots=2",
+	"# caf\xe9\nkim@a cpu=2 port=2222\n":  "kim@a slots=2 port=2222",
+	"a max-slots=3":                       "a slots=3 max_slots=3",
+	"n[1-2], m slots=2":                   "n1 slots=2; n2 slots=2; m slots=2",
+	"fd00::1 slots=2\n[fd00::2]:3":        "fd00::1 slots=2; fd00::2 slots=3",
 
 	"a\n\nb slots=x\n":      `error: hf:3: slots is "x"`,
 	"a\r\nb:0\r\n":          `error: hf:2: slots is "0"`,
@@ -70,17 +69,23 @@ var fileCases = map[string]string{
 	":4":                    `error: hf:1: "" is not a host name`,
 	"x@a\ny@a":              "error: hf:2: host a is repeated with another user",
 	"n[1-99999999]":         "error: hf:1: more than 65536 hosts",
+	"a:2 binding=user:0,1":  "error: hf:1: a binding for one host is not supported",
+	"a\x00:\x002\x00":       "error: host file: hf:1: the line holds NUL bytes",
 	"# nothing\n":           "error: host file hf names no host",
 }
 
-func TestParseFile(t *testing.T) {
+func TestReadFile(t *testing.T) {
+	t.Chdir(t.TempDir())
 	for text, want := range fileCases {
-		expect(t, text, show(ParseFile("hf", []byte(text))), want)
+		if err := os.WriteFile("hf", []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, text, show(ReadFile("hf")), want)
 	}
 }
 
 func TestEndlessFileIsRefused(t *testing.T) {
-	expect(t, "/dev/zero", show(ReadFile("/dev/zero")), "error: host file /dev/zero is over the limit")
+	expect(t, "/dev/zero", show(ReadFile("/dev/zero")), "error: host file: /dev/zero is over the limit")
 }
 
 func TestParseList(t *testing.T) {
@@ -161,16 +166,16 @@ func FuzzParseFile(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		found, err := ParseFile("hf", data)
+		found, err := parseLines("hf", strings.Split(string(data), "\n"))
 		if err != nil {
 			if !strings.Contains(err.Error(), "hf") {
 				t.Fatalf("the error does not name the file: %v", err)
 			}
 			return
 		}
-		text := strings.ReplaceAll(show(found, nil), "; ", "\n")
-		again, err := ParseFile("hf", []byte(text))
-		if err != nil || !reflect.DeepEqual(found, again) {
+		text := show(found, nil)
+		again, err := parseLines("hf", strings.Split(text, "; "))
+		if show(again, err) != text {
 			t.Fatalf("%q read back as %s", text, show(again, err))
 		}
 	})
