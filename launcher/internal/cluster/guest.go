@@ -65,8 +65,9 @@ func (m meeting) join(ctx context.Context, key *link.Key, g greeting, log zerolo
 // knock greets the host once, and waits for its verdict.
 func (m meeting) knock(ctx context.Context, key *link.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
 	conn, err := key.DialAny(ctx, m.addresses())
-	if errors.Is(err, link.ErrWrongSecret) && len(m.ports) == 1 {
-		return nil, refusal{fmt.Errorf("%s differs: give all nodes of a job the same, and each job its own port", varToken)}
+	if errors.Is(err, link.ErrWrongSecret) {
+		return nil, refusal{fmt.Errorf("the secret in %s differs from the job's: %s; if it is another job, give each its own port",
+			m.secret.source, sameSecret)}
 	}
 	if err != nil {
 		return nil, err

@@ -24,6 +24,8 @@ const (
 	greetingTimeout = 10 * time.Second
 	// joinBatch is how long a running job waits for more newcomers before it re-forms.
 	joinBatch = time.Second
+	// maxStrangers bounds the warnings about callers with another secret.
+	maxStrangers = 16
 )
 
 // hostFleet is the fleet of the gorun that hosts a meeting. Its own node is node 0.
@@ -43,8 +45,10 @@ type hostFleet struct {
 	// members are in the job, in node order. waiting are in order of arrival.
 	members []*member
 	waiting []*guest
-	running bool
-	closed  bool
+	// strangers are the addresses that have been named for holding another secret.
+	strangers []string
+	running   bool
+	closed    bool
 }
 
 // guest is a node that waits for its verdict.
@@ -61,6 +65,7 @@ func hostMeeting(m meeting, key *link.Key, g greeting, log zerolog.Logger) (*hos
 	if pinned, err := netip.ParseAddr(g.Network.Pinned); err == nil && pinned.IsLoopback() {
 		f.bind = g.Network.Pinned
 	}
+	key.OnWrongSecret = f.warnOfStranger
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.listen(); err != nil {
@@ -85,6 +90,18 @@ func (f *hostFleet) listen() (err error) {
 	}
 	return job.Errorf(job.ExitInternal, "port %d is not free for the job's nodes to meet (choose another with --master-port or --rdzv-endpoint): %w",
 		f.ports[0], err)
+}
+
+// warnOfStranger names a caller with another secret, once. Anyone can be one, so the job goes on.
+func (f *hostFleet) warnOfStranger(caller net.Addr) {
+	address, _, _ := net.SplitHostPort(caller.String())
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.closed && len(f.strangers) < maxStrangers && !slices.Contains(f.strangers, address) {
+		f.strangers = append(f.strangers, address)
+		f.log.Warn().Msgf("refused a node at %s, whose secret differs from the one in %s; if it belongs to this job, %s",
+			address, f.secret.source, sameSecret)
+	}
 }
 
 // receive puts a guest among the waiting, or refuses it.

@@ -24,9 +24,6 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/link"
 )
 
-// varToken holds the secret of a job whose agents gorun does not start.
-const varToken = "GORUN_TOKEN"
-
 // torchrun's defaults.
 const (
 	staticPort         = 29500
@@ -54,8 +51,11 @@ type meeting struct {
 	name     string // this node's
 	endpoint string
 	// ports are tried in turn. There are several only where gorun picks them.
-	ports  []int
-	secret string
+	ports []int
+	// label, if set, tells the job's listener from those of other jobs on these ports.
+	label []string
+	// secret is found when the node attends, so that a dry run makes none.
+	secret secret
 	// isHost is nil if the host is whoever first listens on the endpoint's machine.
 	isHost *bool
 	// lendPort frees the port while ranks run. Rank 0 may host torch's store on it.
@@ -68,7 +68,7 @@ type meeting struct {
 // Kubernetes Indexed Job or the srun step that started this process.
 func (c *Choice) meetByFlags() error {
 	r, getenv := c.spec.Rendezvous, c.spec.Environ.Getenv
-	m := newMeeting(c.spec, ticket{r.ID, max(r.MinNodes, 1), r.MaxNodes, r.NodeRank})
+	m := newMeeting(ticket{r.ID, max(r.MinNodes, 1), r.MaxNodes, r.NodeRank})
 	port := cmp.Or(r.MasterPort, staticPort)
 	if r.Backend == "c10d" {
 		port = c10dPort
@@ -147,11 +147,10 @@ func (c *Choice) meetInStep() error {
 		return err
 	}
 	id := getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID")
-	m := newMeeting(c.spec, ticket{id, len(nodes), len(nodes), rank})
+	m := newMeeting(ticket{id, len(nodes), len(nodes), rank})
 	m.name = cmp.Or(getenv("SLURMD_NODENAME"), m.name)
 	m.endpoint, m.isHost = cmp.Or(c.spec.Rendezvous.MasterAddr, nodes[0].Name), new(rank == 0)
-	// With the step in the secret, a guest passes over another step's listener.
-	m.ports, m.secret, m.lendPort = stepPorts(id), m.secret+" step "+id, true
+	m.ports, m.label, m.lendPort = stepPorts(id), []string{"gorun step " + id}, true
 	c.Mode, c.Source, c.meeting = ModeRendezvous, "SLURM_STEP_NODELIST", m
 	c.Hosts = nil
 	for _, node := range nodes {
@@ -160,11 +159,8 @@ func (c *Choice) meetInStep() error {
 	return nil
 }
 
-func newMeeting(spec *job.Spec, t ticket) meeting {
-	return meeting{
-		ticket: t, name: hostname(), secret: strings.TrimSpace(spec.Environ.Getenv(varToken)),
-		joinTimeout: defaultJoinTimeout, lastCall: defaultLastCall,
-	}
+func newMeeting(t ticket) meeting {
+	return meeting{ticket: t, name: hostname(), joinTimeout: defaultJoinTimeout, lastCall: defaultLastCall}
 }
 
 // stepPorts returns ports that every task of a step can work out, below those
@@ -248,7 +244,11 @@ func (m *meeting) configure(conf map[string]string) error {
 
 // attend hosts the meeting, or joins it as a guest.
 func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger) (fleet.Fleet, io.ReadWriteCloser, error) {
-	key, err := link.NewKey(m.secret)
+	var err error
+	if m.secret, err = findSecret(spec.Environ.Getenv); err != nil {
+		return nil, nil, err
+	}
+	key, err := link.NewKey(m.secret.text, m.label...)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -29,11 +29,18 @@ var ErrWrongSecret = errors.New("the peer holds another secret")
 
 // Key proves knowledge of a secret.
 type Key struct {
+	// OnWrongSecret, if set before Listen, is told of each caller that holds another secret.
+	OnWrongSecret func(caller net.Addr)
+
 	config *tls.Config
 }
 
-// NewKey derives the key of a secret. Anyone can derive that of an empty one.
-func NewKey(secret string) (*Key, error) {
+// NewKey derives the key of a secret. Ends that give a label, which is public,
+// pass over those with another one without comparing their secrets.
+func NewKey(secret string, label ...string) (*Key, error) {
+	if secret == "" {
+		return nil, errors.New("the job has no secret")
+	}
 	seed, err := hkdf.Key(sha256.New, []byte(secret), nil, "gorun link 1", ed25519.SeedSize)
 	if err != nil {
 		return nil, fmt.Errorf("derive the job's key: %w", err)
@@ -45,15 +52,19 @@ func NewKey(secret string) (*Key, error) {
 	if err != nil {
 		return nil, fmt.Errorf("derive the job's key: %w", err)
 	}
-	return &Key{&tls.Config{
+	return &Key{config: &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
+		NextProtos:             label,
 		// There is no authority to ask: VerifyConnection pins the key, and the
 		// handshake proves that the peer holds its private half.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(label) > 0 && state.NegotiatedProtocol == "" {
+				return errors.New("the peer serves something else")
+			}
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
 				return ErrWrongSecret
 			}

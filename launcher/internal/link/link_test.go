@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-func mustKey(t *testing.T, secret string) *Key {
+func mustKey(t *testing.T, secret string, label ...string) *Key {
 	t.Helper()
-	key, err := NewKey(secret)
+	key, err := NewKey(secret, label...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,6 +57,31 @@ func expectDropped(t *testing.T, conn net.Conn) {
 	}
 	if text, err := io.ReadAll(conn); string(text) == "hi" || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("the connection was kept: read %q, %v", text, err)
+	}
+}
+
+func TestLabelTellsAnotherJobFromAnotherSecret(t *testing.T) {
+	key, callers := mustKey(t, "right", "job 1"), make(chan net.Addr, 2)
+	key.OnWrongSecret = func(caller net.Addr) { callers <- caller }
+	l, err := key.Listen("127.0.0.1:0", func(net.Conn) { t.Error("a caller was let in") })
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	labelled := fmt.Sprint("127.0.0.1:", l.Port())
+	unlabelled, _ := greeter(t, "right")
+	for _, address := range []string{labelled, unlabelled} {
+		if _, err := mustKey(t, "wrong", "job 2").Dial(t.Context(), address); err == nil || errors.Is(err, ErrWrongSecret) {
+			t.Errorf("dial another job: %v", err)
+		}
+	}
+	if _, err := mustKey(t, "wrong", "job 1").Dial(t.Context(), labelled); !errors.Is(err, ErrWrongSecret) {
+		t.Errorf("dial with another secret: %v", err)
+	}
+	select {
+	case <-callers:
+	case <-time.After(time.Minute):
+		t.Error("the listener was not told")
 	}
 }
 

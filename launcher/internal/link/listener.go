@@ -45,8 +45,11 @@ func (k *Key) Listen(address string, serve func(net.Conn)) (*Listener, error) {
 			}
 			entry := l.track(raw)
 			go func() {
-				if conn, ok := l.prove(ctx, entry, tls.Server(raw, k.config)); ok {
+				conn, err := l.prove(ctx, entry, tls.Server(raw, k.config))
+				if err == nil {
 					serve(conn)
+				} else if k.OnWrongSecret != nil && isWrongSecret(err) {
+					k.OnWrongSecret(raw.RemoteAddr())
 				}
 			}()
 		}
@@ -63,7 +66,7 @@ func (l *Listener) track(raw net.Conn) *list.Element {
 	return l.unproven.PushBack(raw)
 }
 
-func (l *Listener) prove(ctx context.Context, entry *list.Element, conn *tls.Conn) (net.Conn, bool) {
+func (l *Listener) prove(ctx context.Context, entry *list.Element, conn *tls.Conn) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	err := conn.HandshakeContext(ctx)
@@ -72,9 +75,17 @@ func (l *Listener) prove(ctx context.Context, entry *list.Element, conn *tls.Con
 	l.mu.Unlock()
 	if err != nil {
 		conn.NetConn().Close()
-		return nil, false
+		return nil, err
 	}
-	return abrupt{conn}, true
+	return abrupt{conn}, nil
+}
+
+// isWrongSecret reports whether a listener's handshake failed over the keys.
+// The caller compares them first, and answers with an alert whose type is private to crypto/tls.
+func isWrongSecret(err error) bool {
+	const badCertificate = tls.AlertError(42)
+	remote, ok := errors.AsType[*net.OpError](err)
+	return errors.Is(err, ErrWrongSecret) || ok && remote.Err.Error() == badCertificate.Error()
 }
 
 // Port returns the port that the listener is bound to.

@@ -3,6 +3,7 @@
 # shellcheck shell=bash disable=SC2016,SC2034
 set -eEu -o pipefail
 shopt -s nullglob
+export GORUN_TOKEN=of-the-tests # so that no case writes to the user's home
 
 # A rank that records itself, its child and its agent, and then waits.
 PARK='sleep 300 & echo $! >pid.child$GORUN_RANK; echo $PPID >agent.$GORUN_RANK; echo $$ >pid.$GORUN_RANK; wait'

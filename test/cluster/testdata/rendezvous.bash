@@ -74,17 +74,45 @@ test_strays_and_strangers_are_dropped() {
 	exec 3<>"/dev/tcp/n1/$PORT" 4<>"/dev/tcp/n1/$PORT"
 	printf 'GET / HTTP/1.0\r\n\r\n' >&4
 	start token on n3 env GORUN_TOKEN=wrong "${C10D[@]}" true
-	start none on n3 env -u GORUN_TOKEN "${C10D[@]}" true
+	start none on n3 env -u GORUN_TOKEN HOME="$PWD" "${C10D[@]}" true
 	start id on n3 "${C10D[@]}" --rdzv-id other true
 	start size on n3 "${C10D[@]}" --nnodes 3 true
 	for name in token none id size; do ends $name 2; done
 	says err.token 'GORUN_TOKEN differs'
-	says err.none 'GORUN_TOKEN differs'
+	says err.none 'gorun-token differs'
 	says err.id 'rdzv-id'
 	says err.size 'nnodes is 2'
 	run 0 on n2 "${C10D[@]}" sh -c "$WHO"
 	lines out '1/2 n2'
 	ends a 0
+}
+
+# A shared home needs no set-up, and a user with another home is a stranger.
+test_secret_is_required_by_default() {
+	unset GORUN_TOKEN
+	mkdir ours theirs
+	export HOME=$PWD/ours
+	start a on n1 "${C10D[@]}" --nnodes 3 hostname
+	start b on n2 "${C10D[@]}" --nnodes 3 hostname
+	run 2 on n3 env HOME="$PWD/theirs" "${C10D[@]}" --nnodes 3 hostname
+	says err 'theirs/.gorun-token differs.*GORUN_TOKEN'
+	[[ $(grep -c 'refused a node at 10.61.0.3, whose secret differs.*GORUN_TOKEN' err.a) == 1 ]]
+	run 0 on n3 env GORUN_TOKEN="$(<ours/.gorun-token)"$'\r\n' "${C10D[@]}" --nnodes 3 hostname
+	ends a 0
+	ends b 0
+	lines <(cat out.a out.b out) n1 n2 n3
+	lines <(stat -c %a ours/.gorun-token) 600
+}
+
+test_secrets_that_differ_in_a_step_are_named() {
+	unset GORUN_TOKEN
+	mkdir n1 n2
+	start job srun --quiet --overlap --nodelist 'n[1-2]' --nodes 2 sh -c 'HOME=$PWD/$(hostname) exec gorun touch started'
+	await grep -q 'n2/.gorun-token differs' err.job
+	says err.job 'refused a node.*n1/.gorun-token'
+	kill -TERM "${pid_of[job]}"
+	wait "${pid_of[job]}" || true
+	[[ ! -e started ]]
 }
 
 test_missing_and_repeated_nodes_are_named() {
