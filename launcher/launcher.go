@@ -3,7 +3,7 @@
 //
 // Its functions take over the process: its signals, its standard streams and
 // its orphaned descendants. They start the agent by running the same executable
-// with [NodeAgentCommand], which must lead to [RunNodeAgent].
+// with [KeeperCommand] and [NodeAgentCommand], which must lead to [RunKeeper] and [RunNodeAgent].
 package launcher
 
 import (
@@ -23,6 +23,9 @@ import (
 
 // NodeAgentCommand is the first argument of the process that runs a node's ranks.
 const NodeAgentCommand = spawn.Command
+
+// KeeperCommand is the first argument of that process's parent, which cleans up after it.
+const KeeperCommand = spawn.KeeperCommand
 
 // readerPatience is how long a job that is wanted gone waits for the reader of its output.
 const readerPatience = time.Second
@@ -127,6 +130,9 @@ func Release() { spawn.Discard() }
 func RunAgent(ctx context.Context, stream io.ReadWriteCloser) error {
 	return agent.Guard(ctx, stream, signals.Watch(nil), nil)
 }
+
+// RunKeeper is the main function of a process started with [KeeperCommand] and one more argument.
+func RunKeeper(argument string) error { return agent.Keep(argument) }
 
 // RunNodeAgent is the main function of a process started with [NodeAgentCommand] and one more argument.
 func RunNodeAgent(ctx context.Context, argument string) error { return agent.Serve(ctx, argument) }

@@ -15,16 +15,19 @@ import (
 
 // Info is a process as /proc shows it.
 type Info struct {
-	PID, Parent, Group int
-	Name               string
+	PID, Parent, Group, Session int
+	Name                        string
 	// Dying is true once the process has begun to exit or to dump core.
 	Dying bool
 	// Forked is true until the process has executed a program of its own.
 	Forked bool
+	// Running is true unless it sleeps, is stopped or has ended.
+	Running bool
 
 	ended            bool   // a zombie with no thread left
 	handled, ignored uint64 // masks of signals
 	born             time.Duration
+	ticks            uint64 // of CPU time
 }
 
 // Age returns the time since the process was forked, to within 10 ms.
@@ -65,7 +68,8 @@ func Inspect(pid int) (Info, bool) {
 func parseStat(pid int, stat []byte) (Info, bool) {
 	const (
 		// Fields are counted after the name.
-		state, parent, group, flags, threads, born, ignored, caught = 0, 1, 2, 6, 17, 19, 30, 31
+		state, parent, group, session, flags                 = 0, 1, 2, 3, 6
+		userTime, systemTime, threads, born, ignored, caught = 11, 12, 17, 19, 30, 31
 
 		dying  = 0x4 | 0x8 | 0x200 // PF_EXITING, PF_POSTCOREDUMP, PF_DUMPCORE
 		forked = 0x40              // PF_FORKNOEXEC
@@ -82,9 +86,10 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	}
 	return Info{
 		PID: pid, Parent: int(number(parent)), Group: int(number(group)), Name: string(stat[open+1 : end]),
+		Session: int(number(session)), Running: fields[state] == "R" || fields[state] == "D",
 		Dying: number(flags)&dying != 0, Forked: number(flags)&forked != 0,
 		ended: fields[state] == "Z" && number(threads) <= 1, handled: number(caught), ignored: number(ignored),
-		born: time.Duration(number(born)) * tick,
+		born: time.Duration(number(born)) * tick, ticks: number(userTime) + number(systemTime),
 	}, true
 }
 

@@ -97,7 +97,8 @@ func TestStress512Ranks(t *testing.T) {
 
 // TestStressRestartsKeepNoDescriptors looks at both long-lived processes, attempt after attempt.
 func TestStressRestartsKeepNoDescriptors(t *testing.T) {
-	const script = `gorun=$(cut -d' ' -f4 /proc/$PPID/stat); echo $(ls /proc/$PPID/fd /proc/$gorun/fd | wc -l); exit 1`
+	const script = `above() { cut -d' ' -f4 /proc/$1/stat; }; gorun=$(above $(above $PPID))
+		echo $(ls /proc/$PPID/fd /proc/$gorun/fd | wc -l); exit 1`
 	restarts := max(*launches/5, 30)
 	code, stdout := newWorkplace(t).run("--max-restarts", strconv.Itoa(restarts), "sh", "-c", script)
 	var counts []int

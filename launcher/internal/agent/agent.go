@@ -1,7 +1,8 @@
 // Package agent runs a node's ranks for a coordinator.
 //
-// [Serve] is the agent itself. Its parent, the coordinator or a [Guard], is a
-// subreaper in another session, and each kills all descendants when the other dies.
+// [Serve] is the agent itself. Its parent is [Keep], whose own is the coordinator or a [Guard].
+// The three are subreapers in different sessions, and any one of them kills all
+// descendants if the others die.
 package agent
 
 import (
@@ -47,7 +48,7 @@ type agent struct {
 	found     job.Survey
 }
 
-// Serve is the life of a process that [spawn.Start] has started, with the given argument.
+// Serve is the life of the process that [Keep] has started, with the given argument.
 func Serve(ctx context.Context, argument string) error {
 	stream, err := openStream(argument)
 	if err != nil {
@@ -161,15 +162,17 @@ func (t *attempt) handle(f wire.Frame) error {
 	case relay.TypeStop:
 		return relay.Handle(f, t.stop)
 	case relay.TypeKill:
-		t.kill()
+		return relay.Handle(f, t.kill)
 	case relay.TypeForward:
 		return relay.Handle(f, t.forward)
 	case relay.TypeSuspend:
 		return relay.Handle(f, t.suspend)
 	case relay.TypeResize:
 		return relay.Handle(f, t.resize)
-	case relay.TypeInput:
-		t.input.Put(f.Payload)
+	case relay.TypeInput, relay.TypeInputOffered:
+		if t.input != nil {
+			t.input.Put(f)
+		}
 	case relay.TypeWrapUp:
 		t.wrappingUp.Do(func() { go t.wrapUp() })
 	default:

@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/pluginhost/starter"
 	"github.com/gorun-hpc/gorun/internal/procs"
 	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
@@ -36,9 +37,9 @@ type attempt struct {
 	// hub and collector are nil if they could not be made, and no rank starts then.
 	hub       *hub.Node
 	collector *output.Collector
-	// stdin is what the reading rank gets, and input feeds it if it is relayed.
+	// stdin is what the reading ranks get, and input feeds it if it is relayed.
 	stdin *os.File
-	input *queue.Queue[[]byte]
+	input *input.Receiver
 	exits *queue.Queue[*rank]
 
 	starting   sync.WaitGroup
@@ -46,7 +47,10 @@ type attempt struct {
 	closingHub sync.Once
 	failed     atomic.Bool // a rank could not start, so the rest need not
 	suspended  atomic.Bool
-	killed     chan struct{}
+	killed     atomic.Bool
+	hurried    atomic.Pointer[time.Time] // when a hurried kill came
+	// notFiltered holds the pipes whose readers are no filters: gorun's own, and those of signalled processes.
+	notFiltered sync.Map
 
 	mu         sync.Mutex
 	stopSignal syscall.Signal // 0 until the ranks are told to end
@@ -71,9 +75,8 @@ type rank struct {
 
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *relay.Start) *attempt {
-	t := &attempt{agent: a, spec: a.spec, start: start, killed: make(chan struct{})}
+	t := &attempt{agent: a, spec: a.spec, start: start}
 	t.exits = queue.New(t.reportExit)
-	t.input = queue.New(func([]byte) {})
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
 		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})
 	}
@@ -136,24 +139,20 @@ func (t *attempt) prepare(survey job.Survey) error {
 	return t.openInput()
 }
 
-// openInput makes the input of the rank that reads.
-func (t *attempt) openInput() error {
+// openInput makes the input of the ranks that read.
+func (t *attempt) openInput() (err error) {
+	for fd := 0; fd <= lastFIFO; fd++ {
+		t.notFiltered.Store(procs.Info{PID: os.Getpid()}.Pipe(fd), true)
+	}
 	switch t.start.Input {
 	case relay.InputInherited:
 		t.stdin = os.Stdin
 	case relay.InputRelayed:
-		reader, writer, err := os.Pipe()
-		if err != nil {
+		if t.input, err = input.NewReceiver(t.agent.peer); err != nil {
 			return err
 		}
-		t.stdin = reader
-		t.input = queue.New(func(data []byte) {
-			if len(data) == 0 {
-				_ = writer.Close() // again at the attempt's end
-			} else if _, err := writer.Write(data); err == nil {
-				t.agent.peer.Send(relay.TypeInputTaken, len(data))
-			}
-		})
+		t.stdin = t.input.Stdin
+		t.notFiltered.Store(procs.PipeOf(t.stdin), true)
 	}
 	return nil
 }
@@ -175,9 +174,6 @@ func (t *attempt) startRank(r *rank) {
 		if process, err = t.spawn(r); err != nil {
 			t.fail(explainStart(r, err))
 		}
-	}
-	if r.number == t.spec.Output.Stdin && t.start.Input == relay.InputRelayed && t.stdin != nil {
-		_ = t.stdin.Close() // so that writing fails when the rank is gone
 	}
 
 	t.mu.Lock()

@@ -137,7 +137,7 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 		g.agent.Pass(f, nil)
 	case f.Type == relay.TypeNote:
 		return relay.Handle(f, func(note string) { g.own.Log.Warn().Msg(note) })
-	case f.Type != relay.TypeResize && f.Type != relay.TypeInput:
+	case f.Type != relay.TypeResize && f.Type != relay.TypeInput && f.Type != relay.TypeInputOffered:
 		g.agent.Pass(f, nil)
 	}
 	return nil

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -12,16 +11,10 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
-const (
-	// linger lets the children of ranks that ended well, such as a tee, finish unprompted.
-	linger = 100 * time.Millisecond
-	// newborn is the age below which a process may have missed a signal to its group, between fork and exec.
-	newborn = 100 * time.Millisecond
-	// hubPatience lets the PMIx server of an abandoned attempt remove its folder.
-	hubPatience = 500 * time.Millisecond
-)
+// hubPatience lets the PMIx server of an abandoned attempt remove its folder.
+const hubPatience = 500 * time.Millisecond
 
-// stop signals each rank's process group. Only the first call counts, and SIGKILL.
+// stop signals each rank's process group, but for its filters. Only the first call counts, and SIGKILL.
 func (t *attempt) stop(signal syscall.Signal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -37,8 +30,19 @@ func (t *attempt) stop(signal syscall.Signal) {
 		return
 	}
 	t.stopSignal, t.stopTime = signal, time.Now()
+	members := map[int][]procs.Info{}
+	for _, info := range procs.Descendants() {
+		if info.PID != info.Group {
+			members[info.Group] = append(members[info.Group], info)
+		}
+	}
 	for _, r := range t.ranks {
-		if r.process != nil && r.process.SignalGroup(signal) {
+		if r.process == nil || !r.process.Signal(0) {
+			continue
+		}
+		if t.signalSparingFilters(procs.Info{PID: r.process.PID}, members[r.process.PID], signal) {
+			r.signalled = true
+		} else if r.process.SignalGroup(signal) {
 			r.signalled = true
 			r.process.SignalGroup(syscall.SIGCONT) // a stopped process would not see the signal
 		}
@@ -46,12 +50,10 @@ func (t *attempt) stop(signal syscall.Signal) {
 }
 
 // kill ends the ranks at once. Their children follow in wrapUp.
-func (t *attempt) kill() {
+func (t *attempt) kill(hurried bool) {
 	t.stop(syscall.SIGKILL)
-	select {
-	case <-t.killed:
-	default:
-		close(t.killed)
+	if t.killed.Store(true); hurried {
+		t.hurried.CompareAndSwap(nil, new(time.Now()))
 	}
 }
 
@@ -117,62 +119,18 @@ func (t *attempt) wrapUp() {
 	if left := procs.Sweep(killPatience); len(left) > 0 {
 		t.agent.peer.Send(relay.TypeNote, describeUnkillable(left))
 	}
-	t.input.Put(nil)
+	if t.input != nil {
+		t.input.Close()
+	}
 	if t.collector != nil {
 		t.collector.Close()
 	}
 	t.agent.peer.Send(relay.TypeDone, relay.Done{Remains: t.remains()})
 }
 
-// awaitLeftovers gives SIGTERM to the processes that outlive their rank, and
-// waits for them until the coordinator, which keeps the time, says kill. A process
-// that is saving its work is not signalled twice, nor are the helpers that it starts for that.
-func (t *attempt) awaitLeftovers() {
-	t.mu.Lock()
-	stopSignal, stopTime := t.stopSignal, t.stopTime
-	t.mu.Unlock()
-	type identity struct {
-		pid  int
-		name string
-	}
-	told, signalled := map[identity]bool{}, t.groups()
-	patient := time.Now().Add(linger)
-	for pause, first := time.Millisecond, true; ; pause = min(2*pause, 25*time.Millisecond) {
-		left := procs.Descendants(procs.Started()...)
-		if len(left) == 0 {
-			if left = procs.Descendants(procs.Started()...); len(left) == 0 { // see procs.Sweep
-				return
-			}
-		}
-		if stopSignal != 0 || time.Now().After(patient) {
-			for _, info := range left {
-				orphan, who := info.Parent == os.Getpid(), identity{info.PID, info.Name}
-				wanted := orphan || first
-				if signalled[info.Group] {
-					wanted = orphan && (info.Ignores(stopSignal) || info.Age() < time.Since(stopTime)+newborn)
-				}
-				if wanted && !told[who] {
-					told[who] = true
-					info.Signal(syscall.SIGTERM)
-					info.Signal(syscall.SIGCONT)
-				}
-			}
-			first = false
-		}
-		select {
-		case <-t.killed:
-			for _, info := range left {
-				info.Signal(syscall.SIGKILL)
-			}
-			return
-		case <-time.After(pause):
-		}
-	}
-}
-
 // abandon kills the ranks of an attempt whose coordinator has gone, and removes its files. The caller sweeps.
 func (t *attempt) abandon() {
-	t.kill()
+	t.kill(true)
 	t.starting.Wait()
 	closed := make(chan struct{})
 	go func() { t.closeHub(); close(closed) }()

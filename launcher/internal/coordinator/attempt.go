@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
@@ -33,6 +34,7 @@ type attempt struct {
 	// nodes are those that were offered and, from the start of the ranks, those that have any.
 	nodes []*node
 	plan  job.Plan
+	input *input.Sender // nil unless it is relayed
 
 	ranks   []rank // nil until they start
 	running int
@@ -87,7 +89,9 @@ func (c *coordinator) runAttempt(t *attempt) {
 	c.await(func() bool { return t.running == 0 || t.gaveUp })
 	c.judge(true)
 	c.Log.Debug().Msg("all ranks have ended")
-	c.input.detach()
+	if t.input != nil {
+		t.input.Stop()
+	}
 	t.broadcast(relay.TypeWrapUp, nil)
 	c.beginGrace()
 	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
@@ -221,6 +225,9 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 		n.name, n.done = t.plan.Nodes[i].Name, false
 		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
 		n.peer.Send(relay.TypeStart, start)
+		if start.Input == relay.InputRelayed {
+			t.input = c.relayInput(n)
+		}
 	}
 	c.Log.Debug().Str("job", t.JobID).Int("attempt", t.Number).Int("ranks", t.plan.Size).Int("nodes", len(t.nodes)).
 		Str("backend", t.plan.Backend).Msg("starting")
@@ -287,13 +294,13 @@ func (c *coordinator) kill() {
 		return
 	}
 	t.killed = true
-	t.broadcast(relay.TypeKill, nil)
+	t.broadcast(relay.TypeKill, c.hurried)
 	t.grace.cancel()
 	if c.hurried {
 		t.grace = c.alarms.set(hurriedPatience, func() { t.gaveUp = true })
 		return
 	}
-	// Once the ranks have ended, only a slow reader of their output is awaited.
+	// Once the ranks have ended, only their filters and a slow reader of their output are awaited.
 	t.grace = c.alarms.set(killPatience, func() {
 		if t.gaveUp = t.running > 0; t.gaveUp && c.final == nil {
 			c.final = errors.New("ranks that cannot be killed stand in the way of a restart")

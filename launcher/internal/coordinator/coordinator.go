@@ -53,7 +53,6 @@ type coordinator struct {
 	closing sync.WaitGroup
 	// center is that of the running attempt, for the goroutines that receive frames.
 	center atomic.Pointer[hub.Center]
-	input  input
 
 	attempt *attempt
 	history []*attempt
@@ -168,8 +167,6 @@ func (c *coordinator) await(done func() bool) {
 			} else {
 				c.attempt.changes = nil
 			}
-		case data := <-c.input.next():
-			c.input.send(data)
 		case err := <-c.Console.Failed():
 			c.abort(syscall.SIGTERM, err)
 		case <-c.cancelled:

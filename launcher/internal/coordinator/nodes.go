@@ -94,7 +94,7 @@ func (c *coordinator) handle(n *node, f wire.Frame) error {
 	case relay.TypeDone:
 		return relay.Handle(f, func(done relay.Done) { c.nodeDone(n, done) })
 	case relay.TypeInputTaken:
-		return relay.Handle(f, c.input.taken)
+		return relay.Handle(f, c.attempt.inputTaken)
 	case relay.TypeFailed:
 		return relay.Handle(f, func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) })
 	case relay.TypeLeaving:

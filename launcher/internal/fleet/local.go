@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -17,7 +18,7 @@ import (
 // agentPatience is how long an agent may take to kill its ranks and exit once its stream has closed.
 const agentPatience = 3 * time.Second
 
-// StartLocal starts this node's agent as a child, and makes this process its
+// StartLocal starts this node's agent below its keeper, and makes this process its
 // guardian: if the agent does not end in good order, closing the node's stream
 // kills all that it left behind. The agent does the same for this process.
 func StartLocal(host job.Host) (*Node, error) {
@@ -26,7 +27,7 @@ func StartLocal(host job.Host) (*Node, error) {
 		return nil, fmt.Errorf("start the agent (is /proc mounted?): %w", err)
 	}
 	// In `gorun prog > >(tee log)`, tee is already gorun's child.
-	stream := &guardedStream{File: agent.Stream, agent: procs.Watch(agent.PID)}
+	stream := &guardedStream{File: agent.Stream, fate: agent.Fate, keeper: procs.Watch(agent.PID)}
 	for _, info := range procs.Descendants(agent.PID) {
 		stream.spare = append(stream.spare, info.PID)
 	}
@@ -36,22 +37,22 @@ func StartLocal(host job.Host) (*Node, error) {
 	return &Node{Host: host, Local: true, Stream: stream}, nil
 }
 
-// guardedStream is the stream to a child agent.
+// guardedStream is the stream to the agent below a child.
 type guardedStream struct {
 	*os.File
-	agent *procs.Process
-	spare []int
-	once  sync.Once
+	fate   *os.File
+	keeper *procs.Process
+	spare  []int
+	once   sync.Once
 }
 
 // Read gives the agent's fate in place of the end of the stream.
 func (s *guardedStream) Read(p []byte) (int, error) {
 	n, err := s.File.Read(p)
 	if err != nil {
-		select {
-		case <-s.agent.Done():
-			err = fmt.Errorf("its agent (pid %d) %v", s.agent.PID, s.agent.Wait())
-		case <-time.After(agentPatience):
+		_ = s.fate.SetReadDeadline(time.Now().Add(agentPatience)) // a pipe takes one
+		if fate, _ := io.ReadAll(s.fate); len(fate) > 0 {
+			err = errors.New(string(fate))
 		}
 	}
 	return n, err
@@ -61,10 +62,11 @@ func (s *guardedStream) Read(p []byte) (int, error) {
 func (s *guardedStream) Close() error {
 	s.once.Do(func() {
 		_ = s.File.Close() // the agent's cue to exit
-		s.agent.Signal(syscall.SIGCONT)
-		overdue := time.AfterFunc(agentPatience, func() { s.agent.Signal(syscall.SIGKILL) })
+		defer s.fate.Close()
+		s.keeper.Signal(syscall.SIGCONT)
+		overdue := time.AfterFunc(agentPatience, func() { s.keeper.Signal(syscall.SIGKILL) })
 		defer overdue.Stop()
-		if s.agent.Wait().Code() != 0 {
+		if s.keeper.Wait().Code() != 0 {
 			// The other children that Start made, such as ssh, are not the agent's.
 			procs.Sweep(agentPatience, append(s.spare, procs.Started()...)...)
 		}
@@ -85,7 +87,7 @@ type single struct{ node *Node }
 
 func (s single) Form(context.Context, int) ([]*Node, error) {
 	select {
-	case <-s.node.Stream.(*guardedStream).agent.Done():
+	case <-s.node.Stream.(*guardedStream).keeper.Done():
 		return nil, job.Errorf(job.ExitInternal, "the job cannot restart without its agent")
 	default:
 		return []*Node{s.node}, nil

@@ -36,6 +36,13 @@ func (w *Window) Take(size int) {
 	w.used += size
 }
 
+// Full reports whether Take would wait.
+func (w *Window) Full() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.used >= max(w.size, leastWindow)
+}
+
 // Return acknowledges size bytes.
 func (w *Window) Return(size int) {
 	w.mu.Lock()

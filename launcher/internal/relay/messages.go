@@ -25,13 +25,16 @@ const (
 	TypeStart  = "start"  // Start
 	// TypeStop passes a signal to the ranks and their process groups, which should then end.
 	TypeStop = "stop" // syscall.Signal
-	// TypeKill ends all processes of the attempt at once.
-	TypeKill = "kill"
+	// TypeKill ends all processes of the attempt. Unless it is hurried, filters may finish their work.
+	TypeKill = "kill" // bool: hurried
 	// TypeSuspend stops or continues them.
 	TypeSuspend = "suspend" // bool
 	TypeResize  = "resize"  // output.Display
-	// TypeInput carries gorun's input as its payload. An empty one is the end.
+	// TypeInput carries gorun's input as its payload, and is answered once the rank has read it or has ended.
+	// An empty one is the end.
 	TypeInput = "input"
+	// TypeInputOffered asks for an answer once the rank waits for input.
+	TypeInputOffered = "input-offered"
 	// TypeOutputTaken acknowledges bytes of the channel that is its ID.
 	TypeOutputTaken = "output-taken" // int
 	// TypeWrapUp says that every rank of the job has ended.
@@ -44,7 +47,8 @@ const (
 	TypeSurveyed = "surveyed" // Surveyed
 	TypeExited   = "exited"   // Exited
 	// TypeOutput is made by OutputFrame.
-	TypeOutput     = "output"
+	TypeOutput = "output"
+	// TypeInputTaken answers with the number of bytes that the rank has read.
 	TypeInputTaken = "input-taken" // int
 	// TypeFailed ends the job for good, for a reason that is not a rank's.
 	TypeFailed = "failed" // job.Error

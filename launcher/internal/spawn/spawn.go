@@ -1,4 +1,4 @@
-// Package spawn starts the process of this node's agent.
+// Package spawn starts this node's agent, below its keeper.
 //
 // A launch is mostly the time that two copies of gorun take to initialise their
 // packages. So when the command line begins with a rank count, this package
@@ -12,13 +12,22 @@ import (
 	"syscall"
 )
 
-// Command is the hidden subcommand that runs the agent. Its argument is the descriptor of its stream.
-const Command = "node-agent"
+const (
+	// Command and KeeperCommand are the hidden subcommands that run the agent and its
+	// keeper. Their argument is the descriptor of the agent's stream.
+	Command, KeeperCommand = "node-agent", "node-keeper"
+	// KeeperName is the keeper's name as a process, which `pkill gorun` must not match.
+	KeeperName = "job-keeper"
+)
 
-// Agent is a started agent, in a session of its own. It exits when its stream is closed.
+// self is this very program even if a new version has been installed since.
+const self = "/proc/self/exe"
+
+// Agent is a started agent. It exits when its stream is closed.
 type Agent struct {
-	PID    int
-	Stream *os.File
+	// PID is that of its keeper, which fails if the agent does, and then says on Fate how.
+	PID          int
+	Stream, Fate *os.File
 }
 
 // ahead is the agent that init has started, until it is taken.
@@ -44,33 +53,47 @@ func Start() (*Agent, error) {
 		return nil, err
 	}
 	defer syscall.Close(pair[1])
-	// The user's descriptors pass to the agent, and on to the ranks. Stdout is gorun's alone.
-	files := make([]uintptr, streamDescriptor())
-	for fd := range files {
-		flags, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_GETFD, 0)
-		if files[fd] = uintptr(fd); errno != 0 || flags&syscall.FD_CLOEXEC != 0 || fd == syscall.Stdout {
-			files[fd] = ^uintptr(0)
-		}
-	}
-	// /proc/self/exe is this very program even if a new version has been installed since.
-	restoreSlack := raiseSlack()
-	pid, err := syscall.ForkExec("/proc/self/exe", []string{"gorun", Command, strconv.Itoa(len(files))}, &syscall.ProcAttr{
-		Env: os.Environ(), Files: append(files, uintptr(pair[1])), Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	restoreSlack()
+	fate, teller, err := os.Pipe()
 	if err != nil {
 		_ = syscall.Close(pair[0])
 		return nil, err
 	}
-	return &Agent{PID: pid, Stream: os.NewFile(uintptr(pair[0]), "agent")}, nil
+	defer teller.Close()
+	// The user's descriptors pass to the agent, and on to the ranks. Stdout is gorun's alone.
+	files := make([]uintptr, streamDescriptor())
+	for fd := range files {
+		flags, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_GETFD, 0)
+		if files[fd] = uintptr(fd); errno != 0 || flags&syscall.FD_CLOEXEC != 0 {
+			files[fd] = ^uintptr(0)
+		}
+	}
+	files[syscall.Stdout] = teller.Fd()
+	restoreSlack := raiseSlack()
+	pid, err := syscall.ForkExec(self, []string{KeeperName, KeeperCommand, strconv.Itoa(len(files))}, &syscall.ProcAttr{
+		Env: os.Environ(), Files: append(files, uintptr(pair[1])), Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	restoreSlack()
+	if err != nil {
+		_, _ = syscall.Close(pair[0]), fate.Close()
+		return nil, err
+	}
+	return &Agent{PID: pid, Stream: os.NewFile(uintptr(pair[0]), "agent"), Fate: fate}, nil
+}
+
+// StartAgent starts the agent from its keeper, in a session of its own, and returns its pid.
+func StartAgent(argument string) (int, error) {
+	const closed = ^uintptr(0)
+	return syscall.ForkExec(self, []string{"gorun", Command, argument}, &syscall.ProcAttr{
+		Env: os.Environ(), Files: []uintptr{0, closed, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
 }
 
 // Discard ends the agent that was started ahead, if nobody has taken it.
 func Discard() {
 	if ahead != nil {
-		_ = syscall.Kill(ahead.PID, syscall.SIGKILL) // it has started nothing
-		_, _ = syscall.Wait4(ahead.PID, nil, 0, nil)
 		_ = ahead.Stream.Close()
+		_, _ = syscall.Wait4(ahead.PID, nil, 0, nil)
+		_ = ahead.Fate.Close()
 		ahead = nil
 	}
 }

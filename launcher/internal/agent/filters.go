@@ -1,0 +1,189 @@
+package agent
+
+// A filter is a process that reads what a rank writes, as tee does after
+// `exec > >(tee log)`. It ends by itself once its writers have, and a signal
+// before that would lose the lines that it has yet to pass on.
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/procs"
+)
+
+const (
+	// idlePatience is how long a filter whose input has ended may sleep.
+	idlePatience = 5 * time.Second
+	// doubtPatience is how long a process that may as well be a daemon or the
+	// rank's real program may go without reading.
+	doubtPatience = time.Second
+	// lastWords is how long filters outlive the processes that were killed in a hurry.
+	lastWords = 500 * time.Millisecond
+	// lastFIFO is the highest descriptor that is searched for a FIFO which a filter has opened by name.
+	lastFIFO = 9
+)
+
+// reading is a pipe that a process reads, or that its nearest such ancestor does.
+type reading struct {
+	pipe   procs.Pipe
+	reader procs.Info
+	fd     int
+}
+
+func (r reading) unread() int { return r.reader.Unread(r.fd) }
+
+// readers finds those among all, parents first, that may be filters.
+func (t *attempt) readers(all []procs.Info) map[int]reading {
+	found := map[int]reading{}
+	for _, info := range all {
+		if above, ok := found[info.Parent]; ok {
+			found[info.PID] = above
+		}
+		for fd := 0; fd <= lastFIFO; fd++ {
+			pipe := info.Pipe(fd)
+			if _, refused := t.notFiltered.Load(pipe); pipe != (procs.Pipe{}) && !refused && (fd == 0 || info.ReadsFIFO(fd)) {
+				found[info.PID] = reading{pipe, info, fd}
+				break
+			}
+		}
+	}
+	return found
+}
+
+// outputs returns the pipes that are the stdout or stderr of one of all.
+func outputs(all ...procs.Info) map[procs.Pipe]bool {
+	pipes := map[procs.Pipe]bool{}
+	for _, info := range all {
+		pipes[info.Pipe(1)], pipes[info.Pipe(2)] = true, true
+	}
+	return pipes
+}
+
+// signalSparingFilters signals the members of a running rank's process group,
+// which are listed parents first. It reports false, and does nothing, if none is to be spared.
+func (t *attempt) signalSparingFilters(leader procs.Info, members []procs.Info, signal syscall.Signal) bool {
+	readers := t.readers(members)
+	if len(readers) == 0 {
+		return false
+	}
+	// What the rank's own output passes through is a filter for certain.
+	certain := outputs(leader)
+	for known := 0; known < len(certain); {
+		known = len(certain)
+		for _, info := range members {
+			if r, reads := readers[info.PID]; reads && certain[r.pipe] {
+				maps.Copy(certain, outputs(info))
+			}
+		}
+	}
+	// The end of another pipeline may be the real program. It is spared unless it expects the signal.
+	written, doubtful := outputs(members...), map[procs.Pipe]reading{}
+	targets := []procs.Info{leader}
+	for _, info := range members {
+		switch r, reads := readers[info.PID]; {
+		case reads && certain[r.pipe]:
+		case reads && !expects(info, signal) && (written[r.pipe] || r.unread() > 0):
+			doubtful[r.pipe] = r
+		default:
+			targets = append(targets, info)
+		}
+	}
+	for _, info := range targets {
+		if r, reads := readers[info.PID]; reads && doubtful[r.pipe].pipe != r.pipe {
+			t.notFiltered.Store(r.pipe, true)
+		}
+		info.Signal(signal)
+	}
+	for _, info := range append(members, leader) {
+		info.Signal(syscall.SIGCONT)
+	}
+	for _, r := range doubtful {
+		go t.signalOnceIdle(r, signal)
+	}
+	return true
+}
+
+// expects reports whether a process has a handler for signal. A subshell has one for SIGINT unasked.
+func expects(info procs.Info, signal syscall.Signal) bool {
+	return info.Handles(signal) && (signal != syscall.SIGINT || info.Handles(syscall.SIGTERM) || !info.Forked)
+}
+
+// signalOnceIdle gives spared processes their signal if they outlive their writers and do not read on.
+func (t *attempt) signalOnceIdle(r reading, signal syscall.Signal) {
+	for lowest, lastRead := math.MaxInt, time.Now(); ; time.Sleep(doubtPatience / 10) {
+		all := procs.Descendants()
+		readers, writing := t.readers(all), false
+		spared := slices.DeleteFunc(all, func(info procs.Info) bool {
+			other := readers[info.PID].pipe != r.pipe
+			writing = writing || other && outputs(info)[r.pipe]
+			return other
+		})
+		if len(spared) == 0 {
+			return
+		}
+		switch unread := readers[spared[0].PID].unread(); {
+		case writing || t.heldUp():
+			lowest, lastRead = math.MaxInt, time.Now()
+		case unread < lowest:
+			lowest, lastRead = unread, time.Now()
+		case time.Since(lastRead) > doubtPatience:
+			t.notFiltered.Store(r.pipe, true)
+			for _, info := range spared {
+				if !expects(info, signal) {
+					info.Signal(signal)
+				}
+			}
+			return
+		}
+	}
+}
+
+// heldUp reports whether filters stand still through no fault of theirs.
+func (t *attempt) heldUp() bool {
+	return t.suspended.Load() || t.agent.windows[0].Full() || t.agent.windows[1].Full()
+}
+
+// filterWatch follows the filters that have outlived the node's ranks.
+type filterWatch struct {
+	// lowest is the least that each pipe has held. Only a fall below it is progress, so that progress ends.
+	lowest   map[procs.Pipe]int
+	activity uint64
+	// lastRead and lastActive are when any filter was last seen to read, and to have work.
+	lastRead, lastActive time.Time
+}
+
+// restart begins the filters' time anew.
+func (w *filterWatch) restart() {
+	w.lowest, w.lastRead, w.lastActive = map[procs.Pipe]int{}, time.Now(), time.Now()
+}
+
+// observe reports whether the filters have had their time, and whether they were still at work then.
+// One that has left its rank's session, as daemons do, shows work only by reading.
+func (w *filterWatch) observe(
+	filters []procs.Info, readers map[int]reading, sessions map[int]bool, grace time.Duration,
+) (over, busy bool) {
+	now, patience, activity := time.Now(), doubtPatience, uint64(0)
+	for _, info := range filters {
+		r := readers[info.PID]
+		unread := r.unread()
+		if lowest, seen := w.lowest[r.pipe]; !seen || unread < lowest {
+			if w.lowest[r.pipe] = unread; seen {
+				w.lastRead, w.lastActive = now, now
+			}
+		}
+		if _, ofRank := sessions[info.Session]; ofRank {
+			patience, activity = idlePatience, activity+info.Activity()
+			if unread > 0 {
+				w.lastActive = now
+			}
+		}
+	}
+	if activity != w.activity {
+		w.activity, w.lastActive = activity, now
+	}
+	busy = now.Sub(w.lastActive) < patience
+	return !busy || now.Sub(w.lastRead) > max(grace, 2*idlePatience), busy
+}

@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+)
+
+// Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
+// agent, and kills what that leaves behind, even if gorun has died with it. It then prints the agent's fate.
+func Keep(argument string) error {
+	stream, err := strconv.Atoi(argument)
+	if err == nil {
+		_, err = unix.Getpeername(stream)
+	}
+	if err != nil {
+		return job.Usagef("%s is started by gorun itself", spawn.KeeperCommand)
+	}
+	if err := procs.Adopt(); err != nil {
+		return err
+	}
+	pid, err := spawn.StartAgent(argument)
+	if err != nil {
+		return fmt.Errorf("start the agent: %w", err)
+	}
+	_ = unix.Close(stream) // so that it ends with the agent
+	// Schedulers signal every process. The agent has started, and so does not inherit this.
+	signal.Ignore(signals.Stops()...)
+	_ = os.WriteFile("/proc/self/comm", []byte(spawn.KeeperName), 0) // else ps would show "exe"
+
+	// gorun continues an agent that was stopped, so that it can end in good order.
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	go func() {
+		for range continued {
+			_ = syscall.Kill(pid, syscall.SIGCONT) // it may have ended
+		}
+	}()
+
+	exit := procs.Exit{PID: pid}
+	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+		_, err = syscall.Wait4(pid, &exit.Status, 0, nil)
+	}
+	procs.Sweep(killPatience) // gorun, if it lives, tries again
+	fmt.Printf("its agent (pid %d) %v", pid, exit)
+	if exit.Code() != 0 {
+		return job.Exit(job.ExitInternal)
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package input relays gorun's stdin to a rank that cannot inherit it, and
+// takes from it only what the rank reads.
+//
+// A [Sender] sends a copy of the input's first bytes. The agent's [Receiver]
+// puts them in the rank's pipe and reports how many the rank has read, and only
+// those are then taken. A terminal shows nothing without giving it up, so it is
+// read only once the receiver has seen the rank wait for input.
+package input
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+)
+
+// backgroundPause is the time between looks at whether the job has its terminal back.
+const backgroundPause = 200 * time.Millisecond
+
+var stdin = sync.OnceValues(func() (source, error) { return openSource(unix.Stdin) })
+
+// Sender relays descriptor 0 during one attempt. It must be stopped before another is made.
+type Sender struct {
+	peer     *relay.Peer
+	answered chan struct{}
+	stopped  chan struct{}
+
+	// mu is held while the source is used.
+	mu       sync.Mutex
+	source   source
+	underWay int
+}
+
+// NewSender begins to relay to the agent behind peer, which has been sent its Start.
+// fail is told if the input cannot be read, since the rank would take a part for the whole.
+func NewSender(peer *relay.Peer, fail func(error)) *Sender {
+	s := &Sender{peer: peer, answered: make(chan struct{}, 1), stopped: make(chan struct{})}
+	go func() {
+		if err := s.run(); err != nil {
+			fail(fmt.Errorf("cannot read stdin: %w", err))
+		}
+	}()
+	return s
+}
+
+func (s *Sender) run() error {
+	from, err := stdin()
+	if err != nil {
+		return err
+	}
+	_, err = unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	terminal, buffer := err == nil, make([]byte, chunkSize)
+	for !s.isStopped() {
+		if terminal && !s.awaitDemand(from) {
+			continue
+		}
+		switch size, err := s.send(from, buffer); {
+		case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):
+			readable(unix.Stdin, -1)
+		case size == 0:
+			return err
+		default:
+			s.awaitAnswer()
+		}
+	}
+	return nil
+}
+
+// awaitDemand reports whether something has been typed, and the rank waits for it.
+func (s *Sender) awaitDemand(from source) bool {
+	s.mu.Lock()
+	terminal, _ := from.(*device)
+	held := terminal != nil && len(terminal.held) > 0
+	s.mu.Unlock()
+	if held {
+		return true
+	}
+	if readable(unix.Stdin, -1); s.isStopped() {
+		return false
+	}
+	s.peer.Send(relay.TypeInputOffered, nil)
+	if s.awaitAnswer(); !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
+		time.Sleep(backgroundPause)
+		return false
+	}
+	return true
+}
+
+// send passes on the input's first bytes, or its end, and returns their number.
+func (s *Sender) send(from source, buffer []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.isStopped() {
+		return 0, nil
+	}
+	size, err := from.peek(buffer)
+	if errors.Is(err, unix.EBADF) || errors.Is(err, unix.EISDIR) { // no input at all, as nohup leaves it
+		size = 0
+	} else if err != nil {
+		return 0, err
+	}
+	s.source, s.underWay = from, size
+	s.peer.Pass(wire.Frame{Type: relay.TypeInput, Payload: slices.Clone(buffer[:size])}, nil)
+	return size, nil
+}
+
+func (s *Sender) awaitAnswer() {
+	select {
+	case <-s.answered:
+	case <-s.stopped:
+	}
+}
+
+// Taken handles the receiver's answer: it takes size bytes from the input. It also works after Stop.
+func (s *Sender) Taken(size int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if size = min(size, s.underWay); size > 0 {
+		s.source.take(size)
+	}
+	s.underWay = 0
+	select {
+	case s.answered <- struct{}{}:
+	default:
+	}
+}
+
+// Stop ends the sending. It is called once.
+func (s *Sender) Stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.stopped)
+}
+
+func (s *Sender) isStopped() bool {
+	select {
+	case <-s.stopped:
+		return true
+	default:
+		return false
+	}
+}
