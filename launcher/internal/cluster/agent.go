@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/link"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 )
 
 // orders is the line that an agent gets on standard input, where, unlike in an
@@ -22,6 +23,9 @@ type orders struct {
 	// Addresses are where an agent that srun started finds the coordinator.
 	Addresses []string `json:",omitempty"`
 	Secret    string   `json:",omitempty"`
+	// User and Limits are for an agent that ssh started. User is the one that its host's entry names.
+	User   string  `json:",omitempty"`
+	Limits []limit `json:",omitempty"`
 }
 
 // OverStdio greets the coordinator that started this process through ssh. It
@@ -43,12 +47,25 @@ func OverStdio() (io.ReadWriteCloser, error) {
 		return nil, fmt.Errorf("read the coordinator's orders: %w", err)
 	}
 	g := newGreeting(hostname(), o.Interfaces)
+	if err := o.shapeLogin(); err != nil {
+		g.Problem = err.Error()
+	}
 	const clientAddress, serverAddress = 0, 2
 	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) > serverAddress {
 		g.Network.Remote, _ = netip.ParseAddr(ends[clientAddress])
 		g.Network.Local, _ = netip.ParseAddr(ends[serverAddress])
 	}
 	return conn, conn.send(g)
+}
+
+// shapeLogin sets what the agent and its ranks inherit from this process.
+func (o *orders) shapeLogin() error {
+	for _, l := range o.Limits {
+		if err := l.adopt(); err != nil {
+			return fmt.Errorf("set resource limit %d to %d: %w", l.Resource, l.Soft, err)
+		}
+	}
+	return os.Setenv(plan.VarLogin, o.User)
 }
 
 // takeDescriptor moves a standard descriptor to one that closes on exec and

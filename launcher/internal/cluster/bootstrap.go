@@ -94,7 +94,7 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 
 // bootstrap talks to /bin/sh on another node until an agent greets. Neither side
 // speaks out of turn, so nothing is lost to a shell that reads ahead.
-func (b *bundle) bootstrap(conn *stream, interfaces string, chatter *tail) (greeting, error) {
+func (b *bundle) bootstrap(conn *stream, o orders, chatter *tail) (greeting, error) {
 	var g greeting
 	_, writeErr := io.WriteString(conn, b.script)
 	for {
@@ -114,7 +114,7 @@ func (b *bundle) bootstrap(conn *stream, interfaces string, chatter *tail) (gree
 				return g, err
 			}
 		} else if bytes.Contains(line, []byte(markerAgent)) && writeErr == nil {
-			if err := conn.send(orders{Interfaces: interfaces}); err != nil {
+			if err := conn.send(o); err != nil {
 				return g, err
 			}
 			if line, err = conn.readLine(); err != nil {

@@ -32,6 +32,7 @@ type sshStarter struct {
 	path       string
 	args       []string
 	interfaces string
+	limits     []limit
 	bundle     *bundle
 	logins     sync.WaitGroup
 }
@@ -46,7 +47,7 @@ func newSSHStarter(spec *job.Spec) (*sshStarter, error) {
 		return nil, job.Errorf(job.ExitInternal, "other hosts cannot be reached: %w: install it, or name another command with --rsh", err)
 	}
 	files, err := newBundle(spec.Environ.Getenv)
-	return &sshStarter{path: path, args: args, interfaces: spec.Nodes.Interface, bundle: files}, err
+	return &sshStarter{path: path, args: args, interfaces: spec.Nodes.Interface, limits: ownLimits(), bundle: files}, err
 }
 
 // rshCommand returns the login command with its options.
@@ -132,7 +133,7 @@ func (s *sshStarter) login(ctx context.Context, host job.Host) (*member, error) 
 	})
 	conn := newStream(l)
 	abandon := context.AfterFunc(ctx, func() { l.end(0) })
-	g, err := s.bundle.bootstrap(conn, s.interfaces, &l.said)
+	g, err := s.bundle.bootstrap(conn, orders{Interfaces: s.interfaces, User: host.User, Limits: s.limits}, &l.said)
 	if !abandon() {
 		return nil, context.Cause(ctx)
 	}
@@ -165,10 +166,11 @@ type login struct {
 }
 
 func startLogin(path string, args []string) (*login, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", args[0], err)
 	}
+	_ = unix.SetNonblock(pair[0], true) // cannot fail; the other end blocks, as a command expects of its input
 	ours, theirs := os.NewFile(uintptr(pair[0]), args[0]), os.NewFile(uintptr(pair[1]), args[0])
 	defer theirs.Close()
 	l := &login{File: ours, name: filepath.Base(args[0]), silent: make(chan struct{}), closed: make(chan time.Duration, 1)}

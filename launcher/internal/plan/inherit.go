@@ -127,6 +127,7 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 	if spec.Origin != "" && spec.Origin != hostname {
 		v.drop(perHost)
 	}
+	v.addLogin(own)
 	// srun has passed the user's variables on, as changed by the site and the container.
 	step := own["SLURM_STEP_ID"]
 	startedBySrun := step != "" && step != v["SLURM_STEP_ID"] && own["SLURM_JOB_ID"] == v["SLURM_JOB_ID"]
@@ -152,6 +153,7 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 		v["PATH"] += ":" + dir
 	}
 	delete(v, varToken)
+	delete(v, VarLogin)
 	delete(v, env.VarSocket)
 	return v
 }

@@ -19,6 +19,56 @@ test_arguments_arrive_as_on_one_machine() {
 	lines logins 'a /bin/sh'
 }
 
+# login_with COMMANDS makes ./rsh, whose logins run the commands first.
+login_with() {
+	cat >rsh <<-END
+		#!/bin/bash
+		user=kim
+		[[ \$1 != -l ]] || { user=\$2 && shift 2; }
+		$1
+		exec env -i PATH=/usr/bin:/bin HOME="$PWD/\$user" USER="\${AS:-\$user}" NIC="nic-\$1" BOTH=login /bin/sh
+	END
+	chmod +x rsh
+}
+
+test_ranks_have_the_variables_of_their_login() {
+	login_with '[[ $1 != c ]] || AS=by-config'
+	mkdir mine
+	local show=(sh -c 'echo $NIC $BOTH $USER ${HOME##*/} ${XDG_CACHE_HOME:-none} ${GORUN_LOGIN+leak}')
+	export BOTH=mine USER=kim HOME=$PWD/mine XDG_CACHE_HOME=cache
+	run 0 gorun --rsh ./rsh -H a,lee@b,c,kim@d "${show[@]}"
+	lines out 'nic-'{a,d}' mine kim mine cache' 'nic-b mine lee lee none' 'nic-c mine by-config kim none'
+	HOME=$PWD/absent run 0 gorun --rsh ./rsh -H a "${show[@]}"
+	lines out 'nic-a mine kim kim cache'
+	run 0 gorun --rsh ./rsh -H lee@b -x HOME "${show[@]}"
+	lines out 'nic-b mine lee mine none'
+}
+
+test_soft_limits_travel() {
+	local show=(gorun --rsh ./rsh -H a bash -c 'echo $(ulimit -Ss) $(ulimit -Sl) $(ulimit -Sn) $(ulimit -St)')
+	under() { run 0 bash -ec "$1"'; exec "$@"' _ "${show[@]}"; }
+	login_with 'ulimit -S -s 5000 -l 16 -n 500 -t 5000'
+	under 'ulimit -S -s 6000 -l 32 -n 600 -t 6000'
+	lines out '6000 32 600 6000'
+	under 'ulimit -S -s 4000 -l 8 -n 400 -t 4000'
+	lines out '4000 8 400 4000'
+	# The node's hard limits hold.
+	login_with 'ulimit -s 5000 -l 16 -n 500 -t 5000'
+	under 'ulimit -S -s 6000 -l 32 -n 600 -t 6000'
+	lines out '5000 16 500 5000'
+}
+
+# Neither Linux's defaults nor the bounds of a login node cut down what a compute node allows.
+test_limits_that_the_user_has_not_chosen_lower_none() {
+	[[ $(ulimit -Hs) == unlimited ]] || missing 'an unlimited stack'
+	login_with :
+	mkfifo to from
+	(ulimit -S -s 20000 -l 64 -t 5000 && exec ./rsh a <to >from) &
+	run 0 bash -ec 'ulimit -S -s 8192; ulimit -l 16 -t 1000; exec "$@"' _ \
+		gorun --rsh "sh -c 'cat from & exec cat >to'" -H a bash -c 'echo $(ulimit -Ss) $(ulimit -Sl) $(ulimit -St)'
+	lines out '20000 64 5000'
+}
+
 test_crashed_agent_is_named() {
 	start job gorun "${RSH[@]}" -H a,b -np 2 sh -c "$PARK"
 	await written pid.0 pid.1
