@@ -45,6 +45,11 @@ type Set struct {
 	List []backend.Device
 	// Installed counts the devices that the process may open, hidden ones included.
 	Installed int
+	// Uncertain says that only the runtime can tell which devices it shows, and in what
+	// order: the node has several models, or MIG instances. See [Set.Identify].
+	Uncertain bool
+
+	cards []card
 }
 
 // Find returns the devices of a vendor. It panics on an unknown one.

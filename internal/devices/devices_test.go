@@ -38,7 +38,14 @@ func TestVisibility(t *testing.T) {
 		{devices.AMD, "", "HIP_VISIBLE_DEVICES=0,1,2,3"},
 		{devices.AMD, "ROCR_VISIBLE_DEVICES=GPU-a3a3a3a3a3a3a3a3,1", "HIP_VISIBLE_DEVICES=0,1"},
 		{devices.AMD, "ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1,2", "HIP_VISIBLE_DEVICES=1"},
-		{devices.AMD, "HIP_VISIBLE_DEVICES= CUDA_VISIBLE_DEVICES=2", "CUDA_VISIBLE_DEVICES=2"},
+		{devices.AMD, "CUDA_VISIBLE_DEVICES=2", "CUDA_VISIBLE_DEVICES=2"},
+		{devices.AMD, "HIP_VISIBLE_DEVICES= CUDA_VISIBLE_DEVICES=2", "HIP_VISIBLE_DEVICES="},
+		{devices.AMD, "CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES="},
+		{devices.AMD, "ROCR_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES="},
+		{devices.AMD, "ROCR_VISIBLE_DEVICES=1,1,2", "HIP_VISIBLE_DEVICES=0"},
+		{devices.AMD, "HIP_VISIBLE_DEVICES=1,1,2", "HIP_VISIBLE_DEVICES=1,2"},
+		{devices.AMD, "HIP_VISIBLE_DEVICES=1,02,3", "HIP_VISIBLE_DEVICES=1"},
+		{devices.AMD, "HIP_VISIBLE_DEVICES=GPU-a2,GPU-A1", "HIP_VISIBLE_DEVICES=GPU-a2"},
 		{devices.Ascend, "", "ASCEND_RT_VISIBLE_DEVICES=0,1,2,3"},
 		{devices.Ascend, "ASCEND_RT_VISIBLE_DEVICES=1,3", "ASCEND_RT_VISIBLE_DEVICES=1,3"},
 		{devices.Ascend, "ASCEND_RT_VISIBLE_DEVICES=3,1", "ASCEND_RT_VISIBLE_DEVICES="},
@@ -58,6 +65,17 @@ func TestDetailsFollowTheList(t *testing.T) {
 	want = backend.Device{ID: "0", Model: "gfx90a", UUID: "GPU-a1a1a1a1a1a1a1a1", NUMANode: 1}
 	if got := find(m, devices.AMD, "ROCR_VISIBLE_DEVICES=1").List[0]; got != want {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestAnIndexSaysNothingAmongSeveralModels(t *testing.T) {
+	m := devicestest.New(t).Add(devices.NVIDIA, 2).Model(devices.NVIDIA, 1, "Fast GPU")
+	for variable, want := range map[string]int{
+		"A=": -1, "CUDA_VISIBLE_DEVICES=1": -1, "CUDA_VISIBLE_DEVICES=GPU-a1": 1, "CUDA_DEVICE_ORDER=PCI_BUS_ID": 0,
+	} {
+		if got := find(m, devices.NVIDIA, variable).List[0]; got.NUMANode != want {
+			t.Errorf("with %s the first device is %+v, want NUMA node %d", variable, got, want)
+		}
 	}
 }
 

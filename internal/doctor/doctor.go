@@ -37,13 +37,18 @@ func Examine(ctx context.Context, w io.Writer, options map[string]string) error 
 	return err
 }
 
-// deviceSets returns the devices that gorun knows by itself, and those that only a plugin does.
+// deviceSets returns the devices that gorun knows by itself, and those that only a plugin can tell.
 func deviceSets(reports []pluginhost.Report) []devices.Set {
 	sets := devices.All(os.LookupEnv)
 	for _, r := range reports {
 		d := r.Description
-		known := slices.ContainsFunc(sets, func(s devices.Set) bool { return s.Vendor == d.Vendor })
-		if r.Err == nil && !known && len(d.Devices) > 0 {
+		if r.Err != nil || len(d.Devices) == 0 {
+			continue
+		}
+		known := slices.IndexFunc(sets, func(s devices.Set) bool { return s.Vendor == d.Vendor })
+		if known >= 0 && sets[known].Uncertain {
+			sets[known].List = d.Devices
+		} else if known < 0 {
 			sets = append(sets, devices.Set{Vendor: d.Vendor, Variable: d.VisibilityVariable, List: d.Devices, Installed: len(d.Devices)})
 		}
 	}
@@ -89,7 +94,7 @@ func hiders(set devices.Set) string {
 			pairs = append(pairs, name+"="+value)
 		}
 	}
-	return strings.Join(pairs, " and ")
+	return cmp.Or(strings.Join(pairs, " and "), "the runtime")
 }
 
 func printBackends(page *bytes.Buffer, reports []pluginhost.Report) {

@@ -9,6 +9,9 @@ typedef uint64_t gpu_handle;
 typedef struct {
 	char bytes[64];
 } gpu_ipc_handle;
+typedef struct {
+	unsigned char bytes[16];
+} gpu_uuid;
 typedef void (*gpu_host_function)(void *);
 
 // Functions that both runtimes offer in one shape, and that need a current device.
@@ -70,6 +73,7 @@ typedef void (*gpu_host_function)(void *);
 
 #define CUDA_ONLY_FUNCTIONS(X) \
 	X(int, cuda_error_string, cuGetErrorString, (int code, const char **text), (code, text)) \
+	X(int, cuda_uuid, cuDeviceGetUuid_v2, (gpu_uuid *uuid, int device), (uuid, device)) \
 	X(int, cuda_retain, cuDevicePrimaryCtxRetain, (gpu_handle *context, int device), (context, device)) \
 	X(int, cuda_get_context, cuCtxGetCurrent, (gpu_handle *context), (context)) \
 	X(int, cuda_set_context, cuCtxSetCurrent, (gpu_handle context), (context)) \
@@ -116,7 +120,7 @@ typedef void (*gpu_host_function)(void *);
 	K(GPU_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed, 2)
 
 #define CUDA_CONSTANTS(K) K(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)
-#define HIP_CONSTANTS(K) K(hipDeviceAttributeMultiprocessorCount, 63) K(hipMemcpyDefault, 4)
+#define HIP_CONSTANTS(K) K(hipDeviceAttributeMultiprocessorCount, 63) K(hipMemcpyDefault, 4) K(hipMemcpyDeviceToDeviceNoCU, 1024)
 
 #define GPU_CONSTANT(name, cuda, hip, value) name = value,
 enum { GPU_CONSTANTS(GPU_CONSTANT) CUDA_CONSTANTS(DL_CONSTANT) HIP_CONSTANTS(DL_CONSTANT) };

@@ -78,6 +78,7 @@ static inline int gpu_result(const gpu_device *d, int code) {
 
 GPU_DEVICE_FUNCTIONS(GPU_AS_CUDA, GPU_DEVICE_CALL)
 GPU_RUNTIME_FUNCTIONS(GPU_AS_CUDA, GPU_RUNTIME_CALL)
+GPU_RUNTIME_CALL(int, cuda_uuid, cuDeviceGetUuid_v2, (gpu_uuid *uuid, int device), (uuid, device))
 
 GPU_ENTERED(gpu_copy, (gpu_handle dst, gpu_handle src, size_t size, int kind, gpu_handle stream),
             d->hip ? d->f.hip_copy(dst, src, size, kind, stream) : d->f.cuda_copy(dst, src, size, stream))

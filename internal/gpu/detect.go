@@ -3,6 +3,7 @@
 package gpu
 
 import (
+	"errors"
 	"os"
 
 	"github.com/gorun-hpc/gorun/env"
@@ -23,9 +24,15 @@ func Detect() (Platform, devices.Set) {
 }
 
 // Describe returns what is common to the descriptions of GPU backends: the
-// devices, the stream policy and a copy of [Capabilities] to append to.
+// devices, the stream policy and a copy of [Capabilities] to append to. Where the
+// files leave the devices uncertain, it asks the runtime if that has been loaded.
 func Describe() backend.Description {
 	platform, set := Detect()
+	if r := loaded.Load(); set.Uncertain && r != nil && r.Platform == platform {
+		if shown, err := r.identities(); err == nil {
+			set.List = set.Identify(shown)
+		}
+	}
 	description := backend.Description{
 		Vendor: set.Vendor, Devices: set.List, VisibilityVariable: set.Variable,
 		StreamPolicy: env.PolicyDedicated, DeviceMemory: true,
@@ -35,6 +42,16 @@ func Describe() backend.Description {
 		description.StreamPolicy = env.PolicyDefault
 	}
 	return description
+}
+
+// SetDefaults gives this process the variables that it lacks.
+func SetDefaults(defaults map[string]string) (err error) {
+	for name, value := range defaults {
+		if _, set := os.LookupEnv(name); !set {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
 }
 
 // LoadDetected loads the platform that Detect chooses.

@@ -45,25 +45,6 @@ func (d *Device) Leave(before Thread) {
 	runtime.UnlockOSThread()
 }
 
-// BusID returns the device's PCI address, which names it alike in every process of a node.
-func (d *Device) BusID() (string, error) {
-	var id [32]C.char
-	err := d.check("get the PCI address", C.gpu_device_bus_id(d.c, &id[0], C.int(len(id)), d.c.ordinal))
-	return C.GoString(&id[0]), err
-}
-
-// Reaches reports whether this device can map memory of the device with that
-// BusID. It reaches itself, and none that this process cannot see.
-func (d *Device) Reaches(busID string) bool {
-	id := C.CString(busID)
-	defer C.free(unsafe.Pointer(id))
-	var peer, can C.int
-	if C.gpu_device_by_bus_id(d.c, &peer, id) != 0 {
-		return false
-	}
-	return peer == d.c.ordinal || C.gpu_device_reaches(d.c, &can, d.c.ordinal, peer) == 0 && can != 0
-}
-
 // Multiprocessors returns the number of SMs or compute units.
 func (d *Device) Multiprocessors() (int, error) {
 	var count, attribute C.int = 0, C.k_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT

@@ -13,6 +13,7 @@ import "C"
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/dl"
@@ -68,6 +69,9 @@ type Runtime struct {
 	c       *C.gpu_device
 }
 
+// loaded is what Load last returned.
+var loaded atomic.Pointer[Runtime]
+
 // Load opens a platform's driver. It creates no context. dl.Status turns its error into a probe's answer.
 func Load(platform Platform) (*Runtime, error) {
 	search := platform.search()
@@ -103,6 +107,7 @@ func Load(platform Platform) (*Runtime, error) {
 			library.Path + ", and that the *_VISIBLE_DEVICES variables leave a device"}
 	}
 	r.Devices = int(count)
+	loaded.Store(r)
 	return r, nil
 }
 

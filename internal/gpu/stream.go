@@ -96,9 +96,9 @@ func (d *Device) Copy(stream Stream, dst, src uint64, size int) error {
 // CopyByEngine is Copy between device addresses. Where the runtime can be asked
 // to keep the copy off the compute units (HIP from 6.1), it asks.
 func (d *Device) CopyByEngine(stream Stream, dst, src uint64, size int) error {
-	const deviceToDeviceNoCU, since = 1024, 6_01_00000
+	const since = 6_01_00000
 	if d.Runtime.Platform == HIP && d.Runtime.version >= since {
-		return d.copy(stream, dst, src, size, deviceToDeviceNoCU)
+		return d.copy(stream, dst, src, size, C.k_hipMemcpyDeviceToDeviceNoCU)
 	}
 	return d.Copy(stream, dst, src, size)
 }
@@ -113,6 +113,7 @@ func (d *Device) Fill(stream Stream, addr uint64, value byte, size int) error {
 }
 
 // WriteValue enqueues a store to a 4-byte word, in device memory or at an address from Register.
+// HIP does not capture it, nor WaitValue: it runs them at once.
 func (d *Device) WriteValue(stream Stream, addr uint64, value uint32) error {
 	return d.check("enqueue a store", C.gpu_stream_write(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), 0))
 }

@@ -65,6 +65,9 @@ func (r *Report) fill(ctx context.Context, query Query) error {
 		return err
 	}
 	r.Status, err = client.Probe(ctx, member.Configure(r.Description, backend.Config{Options: query.Options}).Options)
+	if err == nil { // its driver may have told it more
+		r.Description, err = client.Describe(ctx)
+	}
 	return err
 }
 

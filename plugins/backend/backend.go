@@ -17,8 +17,8 @@ import (
 
 // Backend is a collective library. Its methods may be called concurrently.
 type Backend interface {
-	// Describe must be quick and must load no driver. It is called again after
-	// Open, and may then narrow the capabilities to what the device supports.
+	// Describe must be quick and must load no driver. It is called again after Probe and Open,
+	// and may then list the devices as the driver does, and narrow the capabilities to what they support.
 	Describe() Description
 	// Probe loads the vendor's libraries and reports whether Open could work.
 	Probe(ctx context.Context, options map[string]string) Status

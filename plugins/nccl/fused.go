@@ -62,7 +62,7 @@ type fusedCall = C.fused_call
 // captures, and every error but NCCL's own, to Submit.
 func (s *session) SubmitFused(op *backend.Op, frame *shortcut.Frame) (taken bool, err error) {
 	c := s.find(op.Comm)
-	if c == nil {
+	if c == nil || c.thread != nil {
 		return false, nil
 	}
 	c.mu.Lock()

@@ -21,6 +21,8 @@ import (
 type library struct {
 	info backend.Library
 	f    *C.nccl_table
+	// version is the library's code for it.
+	version int
 }
 
 func search(platform gpu.Platform) dl.Search {
@@ -54,7 +56,7 @@ func load(platform gpu.Platform) (*library, error) {
 	missing := dl.Bind(unsafe.Pointer(lib.f), C.GoString(C.nccl_symbols()), file)
 	var version C.int
 	if lib.f.version != nil && C.nccl_version(lib.f, &version) == 0 {
-		lib.info.Version = versionText(int(version))
+		lib.version, lib.info.Version = int(version), versionText(int(version))
 		if version < C.NCCL_OLDEST {
 			return nil, search.Unusable(fmt.Errorf("%s is %s %s, which is too old", file.Path, search.Name, lib.info.Version))
 		}
@@ -88,7 +90,7 @@ func (l *library) check(step string, code C.int) error {
 		text += ": " + warning
 	}
 	remedy := "NCCL_DEBUG=INFO shows more"
-	if strings.Contains(warning, "Duplicate GPU") {
+	if strings.Contains(warning, "Duplicate GPU") || strings.Contains(warning, "using the same GPU") { // before and from 2.30
 		remedy = "start one rank a GPU, or pass --share-devices"
 	}
 	return fmt.Errorf("%s %s: %s: %s (%s)", l.info.Name, l.info.Version, step, text, remedy)

@@ -9,10 +9,10 @@ package nccl
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/internal/devices"
 	"github.com/gorun-hpc/gorun/internal/dl"
 	"github.com/gorun-hpc/gorun/internal/gpu"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -76,17 +76,8 @@ func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Sessi
 	return &session{Session: device, lib: lib, host: config.Host, comms: map[backend.Comm]*communicator{}}, nil
 }
 
-// poseAsOwnHost gets past NCCL's refusal of two ranks on one GPU of one host.
-// The ranks then talk over the network. NCCL reads these variables once a process.
+// poseAsOwnHost is for ranks that share a GPU although the launcher counted one for each, as behind a wrapper.
 func poseAsOwnHost(config backend.Config) error {
-	err := os.Setenv("NCCL_HOSTID", fmt.Sprint("gorun-rank-", config.Rank))
-	if len(slices.Compact(slices.Clone(config.Nodes))) > 1 {
-		return err
-	}
-	for name, value := range map[string]string{"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"} {
-		if _, set := os.LookupEnv(name); !set {
-			err = errors.Join(err, os.Setenv(name, value))
-		}
-	}
-	return err
+	host, defaults := devices.OwnHost(config.Rank, len(slices.Compact(slices.Clone(config.Nodes))) <= 1)
+	return errors.Join(os.Setenv(devices.VarNCCLHost, host), gpu.SetDefaults(defaults))
 }

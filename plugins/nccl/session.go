@@ -51,6 +51,7 @@ type communicator struct {
 	mu     sync.Mutex
 	handle C.nccl_handle
 	fused  fusedCall
+	thread thread
 	name   backend.Comm
 	rank   int
 	// token is the byte that a barrier reduces.
@@ -76,6 +77,9 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	if c.token, err = s.Alloc(1); err != nil {
 		return 0, err
 	}
+	if s.lib.version < anyThreadSince {
+		c.thread = startThread()
+	}
 	c.mu.Lock()
 	s.mu.Lock()
 	s.lastComm++
@@ -83,8 +87,10 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	c.name, s.comms[name] = name, c
 	s.mu.Unlock()
 
-	code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
-	err = s.settle(ctx, c, "create a communicator", code)
+	c.thread.run(func() {
+		code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
+		err = s.settle(ctx, c, "create a communicator", code)
+	})
 	c.mu.Unlock()
 	if err != nil {
 		s.retire(name, true)
@@ -162,9 +168,11 @@ func (s *session) lookForFaults() {
 			continue
 		}
 		if c.handle != 0 {
-			if code := C.nccl_state(s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
-				_ = s.report("communicate", code) // Poll returns it when it is due
-			}
+			c.thread.run(func() {
+				if code := C.nccl_state(s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
+					_ = s.report("communicate", code) // Poll returns it when it is due
+				}
+			})
 		}
 		c.mu.Unlock()
 	}
@@ -196,11 +204,14 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 		c.handle = 0
 		c.mu.Unlock()
 		// Nobody waits for the result, and NCCL has logged any failure.
-		if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
-			C.nccl_abort(s.lib.f, handle)
-		} else if handle != 0 {
-			C.nccl_destroy(s.lib.f, handle)
-		}
+		c.thread.run(func() {
+			if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
+				C.nccl_abort(s.lib.f, handle)
+			} else if handle != 0 {
+				C.nccl_destroy(s.lib.f, handle)
+			}
+		})
+		c.thread.stop()
 	}()
 	return c
 }

@@ -32,13 +32,27 @@ func (s *session) Submit(op *backend.Op) error {
 	}
 	c := s.find(op.Comm)
 	if c == nil {
-		return cmp.Or(s.Err(), fmt.Errorf("%w: communicator %d is not open", backend.ErrRefused, op.Comm))
+		return s.notOpen(op.Comm)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := s.Err(); err != nil {
-		return err
+	if c.handle == 0 || s.Err() != nil {
+		return s.notOpen(op.Comm)
 	}
+	if c.thread == nil { // spares the closure's allocation
+		return s.communicate(c, op)
+	}
+	var err error
+	c.thread.run(func() { err = s.communicate(c, op) })
+	return err
+}
+
+func (s *session) notOpen(name backend.Comm) error {
+	return cmp.Or(s.Err(), fmt.Errorf("%w: communicator %d is not open", backend.ErrRefused, name))
+}
+
+// communicate needs c.mu, and runs on c.thread.
+func (s *session) communicate(c *communicator, op *backend.Op) error {
 	call := call{s.lib.f, c, op, C.nccl_handle(op.Stream)}
 	code, declared := call.enqueue()
 	if !declared {

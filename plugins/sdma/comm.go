@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/gpu"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -30,8 +32,8 @@ type direction struct {
 
 // introduction is what a member tells the others on joining.
 type introduction struct {
-	Layout   string
-	BusID    string
+	Layout string
+	devices.Identity
 	Settings settings
 }
 
@@ -65,14 +67,17 @@ func (c *comm) join(ctx context.Context) (err error) {
 	return err
 }
 
+// mostCUDAPeers is how many other GPUs' memory a GPU without NVSwitch can map. CUDA reports peer access to more.
+const mostCUDAPeers = 8
+
 // agree checks that the members have the same settings, and chooses their route.
 func (c *comm) agree(ctx context.Context) (route, error) {
 	s, members := c.s, c.group.Members
-	busID, err := s.Device.BusID()
+	identity, err := s.Device.Identity()
 	if err != nil {
 		return "", err
 	}
-	all, err := tellAll(ctx, c, "hello", introduction{layout, busID, s.settings})
+	all, err := tellAll(ctx, c, "hello", introduction{layout, identity, s.settings})
 	if err != nil {
 		return "", err
 	}
@@ -84,12 +89,17 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 			return "", fmt.Errorf("rank %d has %v, but rank %d has %v: give all ranks the same options", members[0], all[0].Settings, members[i], other.Settings)
 		}
 	}
-	c.oneDevice = !slices.ContainsFunc(all, func(other introduction) bool { return other.BusID != busID })
-	if s.settings.Route == routeStaged {
+	used := map[devices.Identity]bool{}
+	for _, other := range all {
+		used[other.Identity] = true
+	}
+	c.oneDevice = len(used) == 1
+	tooManyPeers := s.Device.Runtime.Platform == gpu.CUDA && len(used)-1 > mostCUDAPeers
+	if s.settings.Route == routeStaged || s.settings.Route == routeAuto && tooManyPeers {
 		return routeStaged, nil
 	}
 	// Ranks may see different devices, so each answers for itself.
-	unreachable, err := tellAll(ctx, c, "reach", slices.IndexFunc(all, func(other introduction) bool { return !s.Device.Reaches(other.BusID) }))
+	unreachable, err := tellAll(ctx, c, "reach", slices.IndexFunc(all, func(other introduction) bool { return !s.Device.Reaches(other.Identity) }))
 	if err != nil {
 		return "", err
 	}

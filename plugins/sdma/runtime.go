@@ -1,26 +1,21 @@
 package sdma
 
 // A stream that waits for a peer must hold up nothing else in the process. This
-// file removes two ways in which the CUDA driver would let it.
+// file removes two ways in which the runtimes would let it.
 
 import (
 	"errors"
-	"os"
 
+	"github.com/gorun-hpc/gorun/internal/devices"
 	"github.com/gorun-hpc/gorun/internal/gpu"
 )
 
-// varQueues sets the number of hardware queues on which CUDA places a context's
-// streams. With the default, a fourth waiting stream stops the copies of all others.
-// Each queue makes a context slower to create, so sdma does not ask for the most, 32.
-const varQueues = "CUDA_DEVICE_MAX_CONNECTIONS"
-
+// loadRuntime asks for more hardware queues, unless the launcher has. With CUDA's default a fourth waiting
+// stream stops the copies of all others, and with HIP's a fifth stream runs in turn with one of the first four.
 func loadRuntime() (*gpu.Runtime, error) {
-	platform, _ := gpu.Detect()
-	if platform == gpu.CUDA && os.Getenv(varQueues) == "" {
-		if err := os.Setenv(varQueues, "16"); err != nil {
-			return nil, err
-		}
+	platform, set := gpu.Detect()
+	if err := gpu.SetDefaults(devices.ManyQueues(set.Vendor)); err != nil {
+		return nil, err
 	}
 	return gpu.Load(platform)
 }

@@ -31,12 +31,9 @@ func TestNCCL(t *testing.T) {
 	compile(t, "NCCL", cudaInclude(t), filepath.Dir(testenv.Peer(t, "cuda-headers/include/nccl.h")))
 }
 
-func TestHIP(t *testing.T) {
-	if _, err := os.Stat("/usr/include/hip/hip_runtime_api.h"); err != nil {
-		testenv.Missing(t, "libamdhip64-dev")
-	}
-	compile(t, "HIP")
-}
+func TestHIP6(t *testing.T)   { compile(t, "HIP", testenv.Peer(t, "hip6-headers/hip-include")) }
+func TestHIP7(t *testing.T)   { compile(t, "HIP", testenv.Peer(t, "hip7-headers/hip-include")) }
+func TestHIPRTC(t *testing.T) { compile(t, "HIPRTC", testenv.Peer(t, "hip6-headers/hip-include")) }
 
 // No distribution packages CANN's headers, so this one runs only where CANN is installed.
 func TestCANN(t *testing.T) {

@@ -13,12 +13,11 @@ import (
 func TestKernelsCompileWithRealHIPRTC(t *testing.T) {
 	t.Parallel()
 	compiler := filepath.Join(t.TempDir(), "compile")
-	builds := func(library string) bool {
-		return exec.Command("cc", "-D__HIP_PLATFORM_AMD__", "-o", compiler, "testdata/compile.c", library).Run() == nil
-	}
-	// Early versions of HIP hold hiprtc themselves.
-	if !builds("-lhiprtc") && !builds("-lamdhip64") {
-		testenv.Missing(t, "hiprtc (libamdhip64-dev)")
+	include, lib := testenv.Peer(t, "hip6-headers/hip-include"), testenv.Peer(t, "hip/lib")
+	build := exec.Command("cc", "-D__HIP_PLATFORM_AMD__", "-I"+include, "-o", compiler, "testdata/compile.c",
+		"-L"+lib, "-Wl,-rpath,"+lib, "-Wl,--allow-shlib-undefined", "-lhiprtc")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, output)
 	}
 	source, err := os.Open(filepath.Join(testenv.Root(t), "plugins/sdma/kernel/reduce.cu"))
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 
 var scenarios = map[string]func(*rank){
 	"bits": bits, "long": long, "free": free,
-	"streams": streams, "crowd": crowd, "graph": graph, "held": held,
+	"streams": streams, "crowd": crowd, "graph": graph, "uncapturable": uncapturable, "held": held,
 	"abort": abort, "disagree": disagree,
 }
 
@@ -44,6 +44,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: sdma-scenarios NAME..., from", slices.Sorted(maps.Keys(scenarios)))
 		os.Exit(2)
 	}
+	must(gpu.LoadDetected()) // as a framework starts the runtime before it calls Init
 	for _, scenario = range os.Args[1:] {
 		watchdog := time.AfterFunc(90*time.Second, func() { check(context.DeadlineExceeded) })
 		r := &rank{ctx: context.Background()}

@@ -111,7 +111,16 @@ func TestLongAndUnalignedRanges(t *testing.T) {
 }
 
 func TestStreamsAndGraphs(t *testing.T) {
-	onMachines(t, "", func(t *testing.T, m machine) { m.scenarios(t, "--backend-opt chunk=32K", "streams", "crowd", "graph") })
+	onMachines(t, "", func(t *testing.T, m machine) {
+		capture := map[string]string{devices.NVIDIA: "graph", devices.AMD: "uncapturable"}[m.Vendor]
+		m.scenarios(t, "--backend-opt chunk=32K", capture, "streams", "crowd")
+	})
+}
+
+func TestMoreDevicesThanCUDAAllowsPeers(t *testing.T) {
+	t.Parallel()
+	m := machine{Config: doubles.Config{Vendor: devices.NVIDIA, Devices: 10}}
+	m.expectRoute(t, m.succeeds(t, "--backend sdma", "bin/examples/allreduce"))
 }
 
 func TestCallersMemoryAndStreamInAPlugin(t *testing.T) {

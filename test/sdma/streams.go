@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/internal/gpu"
@@ -127,4 +128,18 @@ func graph(r *rank) {
 	for _, g := range graphs {
 		check(errors.Join(r.device.DestroyGraph(g.graph), r.device.DestroyStream(g.stream)))
 	}
+}
+
+// uncapturable is for HIP, where a capture must be refused with the remedy, and leave the communicator usable.
+func uncapturable(r *rank) {
+	const size = 4000
+	x, stream := r.alloc(size, 0), must(r.device.NewStream(false))
+	r.upload(x, noise(size, 0, r.Rank()))
+	s := r.DeviceStream(uintptr(stream))
+	_, err := r.device.Capture(stream, func() error { return s.AllReduce(x, x, ccl.Sum).Err() })
+	if !errors.Is(err, ccl.ErrRefused) || !strings.Contains(err.Error(), "--backend nccl") {
+		check(errors.Join(errors.New("the capture was not refused with the remedy"), err))
+	}
+	check(s.AllReduce(x, x, ccl.Sum).Wait(r.ctx))
+	r.expect("allreduce after a refusal", x, combined(ccl.Uint8, ccl.Sum, r.everyNoise(size, 0)))
 }

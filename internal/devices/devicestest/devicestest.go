@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/devices"
@@ -55,7 +56,8 @@ func (m *Machine) Add(vendor string, count int) *Machine {
 			m.Write(fmt.Sprintf("sys/class/drm/renderD%d/device/numa_node", 128+i), numa)
 			m.Write(nodes+"0/properties", "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0\n")
 			m.Write(fmt.Sprintf("%s%d/properties", nodes, i+1), fmt.Sprintf(
-				"simd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\n", 128+i, uint64(0xa0+i)*0x0101010101010101))
+				"simd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\ndomain 0\nlocation_id %d\n",
+				128+i, uint64(0xa0+i)*0x0101010101010101, (0x10+i)<<8))
 		case devices.Ascend:
 			m.Write("dev/davinci_manager", "")
 			m.Write(fmt.Sprint("dev/davinci", 2*i), "")
@@ -63,6 +65,18 @@ func (m *Machine) Add(vendor string, count int) *Machine {
 			m.t.Fatalf("unknown vendor %q", vendor)
 		}
 	}
+	return m
+}
+
+// Model names the model of the i-th GPU that Add gave the machine.
+func (m *Machine) Model(vendor string, i int, model string) *Machine {
+	m.t.Helper()
+	if vendor == devices.AMD {
+		m.Write(fmt.Sprintf("sys/class/drm/renderD%d/device/product_name", 128+i), model)
+		return m
+	}
+	path := fmt.Sprintf("proc/driver/nvidia/gpus/0000:%02x:00.0/information", 0x10+i)
+	m.Write(path, strings.Replace(devices.Sysroot(m.Root+"/").Read(path), "Test GPU", model, 1))
 	return m
 }
 

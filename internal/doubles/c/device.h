@@ -17,6 +17,8 @@ extern const char *const sim_visibility_variables[];
 long sim_setting(const char *variable, long unset);
 int sim_visible_count(void);
 int sim_node_device(int ordinal); // -1 if it is not visible
+// Unless it is 0, the devices are MIG instances of one GPU, and a process sees at most so many.
+int sim_instances(void);
 bool sim_reaches(int device, int peer);
 // Reports a call that the vendor's documents forbid, and returns code.
 __attribute__((format(printf, 2, 3))) int sim_refuse(int code, const char *format, ...);
@@ -51,9 +53,13 @@ typedef void sim_work(void *data);
 
 uint64_t sim_stream_create(int priority);
 sim_stream *sim_stream_find(uint64_t handle); // NULL unless it is the current device's; 0 is the default stream
+// Puts the stream in the emptiest of that many hardware queues of its priority. A queue runs its streams' work in turn.
+void sim_stream_share_queue(sim_stream *stream, int queues);
 void sim_stream_destroy(sim_stream *stream);
 // Enqueues work with a copy of data. A call that is not NULL goes to the log.
 void sim_enqueue(sim_stream *stream, const char *call, size_t bytes, sim_work *work, const void *data, size_t size);
+// Enqueues work to run now, even on a stream that is being captured.
+void sim_enqueue_uncaptured(sim_stream *stream, sim_work *work, const void *data, size_t size);
 void sim_enqueue_call(sim_stream *stream, const char *call, sim_work *function, void *data);
 // A copy that treats pageable memory as badly as the runtimes may.
 void sim_enqueue_copy(sim_stream *stream, const char *call, uint64_t dst, uint64_t src, size_t size);

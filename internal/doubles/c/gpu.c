@@ -22,11 +22,14 @@ const char *const sim_visibility_variables[] = {"CUDA_VISIBLE_DEVICES", NULL};
 
 enum {
 	NOT_INITIALISED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_IMAGE = 200, NO_CONTEXT = 201, NO_PEER_ACCESS = 217,
-	INVALID_HANDLE = 400, NOT_FOUND = 500, CAPTURE_UNSUPPORTED = 900, CAPTURE_SPOILT = 901, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907,
+	INVALID_HANDLE = 400, NOT_FOUND = 500, TOO_MANY_PEERS = 711,
+	CAPTURE_UNSUPPORTED = 900, CAPTURE_SPOILT = 901, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907,
 	HIGHEST_PRIORITY = PICK(-5, -1), CONTEXT_BASE = 0xc0de00, MODULE = 0x0d01e,
 };
 
 static atomic_bool initialised;
+// HIP reads GPU_MAX_HW_QUEUES once, as it starts.
+static atomic_int hardware_queues;
 static _Thread_local int ordinal = PICK(-1, 0), device = -1, capture_mode = GPU_CAPTURE_GLOBAL;
 
 int sim_current_device(void) { return device < 0 ? device = sim_node_device(ordinal) : device; }
@@ -59,7 +62,8 @@ static const char *error_text(int code) {
 
 int PICK(cuInit, hipInit)(unsigned flags) {
 	REQUIRE(flags == 0, GPU_INVALID_VALUE);
-	initialised = true;
+	if (!atomic_exchange(&initialised, true))
+		hardware_queues = PICK(0, sim_setting("GPU_MAX_HW_QUEUES", 4));
 	return sim_visible_count() ? 0 : NO_DEVICE;
 }
 
@@ -81,9 +85,11 @@ int PICK(cuDeviceGetAttribute, hipDeviceGetAttribute)(int *value, int attribute,
 	return 0;
 }
 
+static int bus_of(int d) { return 0x10 + (sim_instances() ? 0 : sim_node_device(d)); }
+
 int PICK(cuDeviceGetPCIBusId, hipDeviceGetPCIBusId)(char *id, int size, int d) {
 	REQUIRE(sim_node_device(d) >= 0, INVALID_DEVICE);
-	snprintf(id, size, "0000:%02x:00.0", 0x10 + sim_node_device(d));
+	snprintf(id, size, "0000:%02x:00.0", bus_of(d));
 	return 0;
 }
 
@@ -91,7 +97,7 @@ int PICK(cuDeviceGetByPCIBusId, hipDeviceGetByPCIBusId)(int *d, const char *id) 
 	unsigned bus;
 	REQUIRE(sscanf(id, "0000:%x:", &bus) == 1, GPU_INVALID_VALUE);
 	for (*d = 0; *d < sim_visible_count(); ++*d)
-		if (sim_node_device(*d) == (int)bus - 0x10)
+		if (bus_of(*d) == (int)bus)
 			return 0;
 	return INVALID_DEVICE;
 }
@@ -117,6 +123,12 @@ int hipSetDevice(int d) { return select_device(d); }
 int cuGetErrorString(int code, const char **text) { return *text = error_text(code), 0; }
 int cuCtxGetCurrent(gpu_handle *context) { return *context = ordinal < 0 ? 0 : CONTEXT_BASE + ordinal, 0; }
 int cuCtxSetCurrent(gpu_handle context) { return select_device(context - CONTEXT_BASE); }
+
+int cuDeviceGetUuid_v2(gpu_uuid *uuid, int d) {
+	REQUIRE(sim_node_device(d) >= 0, INVALID_DEVICE);
+	memset(memset(uuid, 0, sizeof *uuid), 0xa0 + sim_node_device(d), 4);
+	return 0;
+}
 
 int cuDevicePrimaryCtxRetain(gpu_handle *context, int d) {
 	REQUIRE(initialised && sim_node_device(d) >= 0, INVALID_DEVICE);
@@ -198,6 +210,11 @@ int PICK(cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle)(gpu_handle *base, gpu_ipc_h
 	REQUIRE(flags == GPU_IPC_ENABLE_PEER && x.region.space == SIM_DEVICE, GPU_INVALID_VALUE);
 	REQUIRE(x.pid != getpid(), NO_CONTEXT);
 	REQUIRE(sim_reaches(device, x.region.device), NO_PEER_ACCESS);
+#ifndef HIP // Without NVSwitch, a device has at most eight peers.
+	static atomic_uint peers;
+	if (x.region.device != device)
+		REQUIRE(__builtin_popcount(peers |= 1u << x.region.device) <= 8, TOO_MANY_PEERS);
+#endif
 	sim_log(__func__, x.region.size);
 	return (*base = sim_import(&x.region, x.pid)) ? 0 : INVALID_HANDLE;
 }
@@ -215,6 +232,8 @@ int PICK(cuStreamCreateWithPriority, hipStreamCreateWithPriority)(gpu_handle *st
 	NEED_CONTEXT();
 	REQUIRE(flags == GPU_STREAM_NON_BLOCKING && priority >= HIGHEST_PRIORITY, GPU_INVALID_VALUE);
 	*stream = sim_stream_create(priority);
+	if (hardware_queues)
+		sim_stream_share_queue(sim_stream_find(*stream), hardware_queues);
 	return 0;
 }
 
@@ -317,7 +336,10 @@ static int enqueue_word(const char *call, sim_work *work, gpu_handle stream, sto
 	sim_space space = sim_find(w.addr, 4).space;
 	REQUIRE(w.addr % 4 == 0 && space != SIM_PAGEABLE && space != SIM_STRADDLING, GPU_INVALID_VALUE);
 	REQUIRE(w.detail <= (work == run_wait ? GPU_WAIT_ANY_BIT : 0), GPU_INVALID_VALUE);
-	sim_enqueue(s, call, 4, work, &w, sizeof w);
+	if (PICK(false, sim_capturing(s))) // HIP leaves these out of the graph
+		sim_enqueue_uncaptured(s, work, &w, sizeof w);
+	else
+		sim_enqueue(s, call, 4, work, &w, sizeof w);
 	return 0;
 }
 
@@ -332,8 +354,7 @@ int hipStreamWaitValue32(gpu_handle stream, gpu_handle addr, uint32_t value, uns
 }
 
 int hipMemcpyAsync(gpu_handle dst, gpu_handle src, size_t size, int kind, gpu_handle stream) {
-	const int device_to_device_no_cu = 1024;
-	REQUIRE(kind == k_hipMemcpyDefault || kind == device_to_device_no_cu, GPU_INVALID_VALUE);
+	REQUIRE(kind == k_hipMemcpyDefault || kind == k_hipMemcpyDeviceToDeviceNoCU, GPU_INVALID_VALUE);
 	return enqueue_copy(__func__, dst, src, size, stream);
 }
 #else

@@ -26,11 +26,35 @@ typedef struct comm {
 	unsigned launches;
 	int polls_left;
 	group delayed;
+	// The slot of the thread that holds its latest background job, or NULL.
+	struct comm **job;
 } comm;
 
 static _Thread_local group open_group;
 static _Thread_local int depth, group_error;
+static _Thread_local comm *thread_job;
 static char warning[256];
+
+// RCCL's double is that of ROCm 6.2.
+static int version(void) {
+	bool amd = !strcmp(sim_visibility_variables[0], "HIP_VISIBLE_DEVICES");
+	return sim_setting("GORUN_DOUBLE_NCCL_VERSION", amd ? 22005 : 22809);
+}
+
+// Before 2.27 a call that goes on in the background keeps its job in the state of the calling thread.
+static int in_progress(comm *c) {
+	if (version() < 22700)
+		*(c->job = &thread_job) = c;
+	return k_ncclInProgress;
+}
+
+// Only the communicator's next call, on that thread, clears the job. Anything else corrupts it.
+static void complete_job(const char *call, comm *c) {
+	if ((c->job && c->job != &thread_job) || (thread_job && thread_job != c))
+		sim_fault("%s: NCCL %d crashes unless each communicator keeps to a thread of its own", call, version());
+	c->job = NULL;
+	thread_job = NULL;
+}
 
 static int refuse(int code, const char *call, const char *why) {
 	snprintf(warning, sizeof warning, "%s", why);
@@ -42,7 +66,7 @@ static int refuse(int code, const char *call, const char *why) {
 	if (!c || c->fabric->closed) \
 	return refuse(k_ncclInvalidArgument, __func__, "the communicator is not open")
 
-int ncclGetVersion(int *version) { return *version = sim_setting("GORUN_DOUBLE_NCCL_VERSION", 22809), 0; }
+int ncclGetVersion(int *code) { return *code = version(), 0; }
 const char *ncclGetErrorString(int code) { return code == k_ncclRemoteError ? "remote process exited" : "invalid usage (run with NCCL_DEBUG=WARN for details)"; }
 const char *ncclGetLastError(nccl_handle comm) { return (void)comm, warning; }
 int ncclGetUniqueId(nccl_id *id) { return fabric_make_id(id->bytes, sizeof id->bytes), 0; }
@@ -54,11 +78,12 @@ int ncclCommInitRankConfig(nccl_handle *handle, int size, nccl_id id, int rank, 
 	if (depth || sim_current_device() < 0)
 		return refuse(k_ncclInvalidUsage, __func__, "it needs a current device and no open group");
 	comm *c = sim_new(sizeof *c);
+	complete_job(__func__, c);
 	if (!(c->fabric = fabric_join(id.bytes, size, rank, getenv("NCCL_HOSTID") ?: "")))
 		return refuse(k_ncclInvalidArgument, __func__, "the id, size or rank is wrong");
 	sim_log(__func__, size);
 	*handle = (uintptr_t)c;
-	return k_ncclInProgress;
+	return in_progress(c);
 }
 
 static void launch(group *g) {
@@ -70,8 +95,9 @@ static void launch(group *g) {
 int ncclCommGetAsyncError(nccl_handle comm, int *code) {
 	NEED_COMM();
 	fabric *f = c->fabric;
-	if (!c->formed && (c->formed = fabric_complete(f)) && fabric_has_duplicate_device(f)) {
-		snprintf(warning, sizeof warning, "Duplicate GPU detected");
+	bool one_bus = sim_instances() && f->size > 1 && !getenv("NCCL_HOSTID");
+	if (!c->formed && (c->formed = fabric_complete(f)) && (one_bus || fabric_has_duplicate_device(f))) {
+		strcpy(warning, version() < 23000 ? "Duplicate GPU detected" : "Multiple Ranks are using the same GPU/Partition.");
 		f->error = k_ncclInvalidUsage;
 	}
 	if (c->polls_left && !--c->polls_left)
@@ -92,6 +118,7 @@ static int release(const char *call, fabric *f) {
 
 int ncclCommDestroy(nccl_handle comm) {
 	NEED_COMM();
+	complete_job(__func__, c);
 	if (!c->formed || c->polls_left)
 		return refuse(k_ncclInvalidArgument, __func__, "the previous call is still in progress");
 	while (c->fabric->unfinished)
@@ -101,6 +128,7 @@ int ncclCommDestroy(nccl_handle comm) {
 
 int ncclCommAbort(nccl_handle comm) {
 	NEED_COMM();
+	complete_job(__func__, c);
 	return release(__func__, c->fabric);
 }
 
@@ -121,11 +149,12 @@ int ncclGroupEnd(void) {
 		return launch(&g), 0;
 	g.comm->delayed = g;
 	g.comm->polls_left = 3;
-	return k_ncclInProgress;
+	return in_progress(g.comm);
 }
 
 static int add(const char *call, nccl_handle comm, nccl_handle stream, int type, int op, operation o) {
 	NEED_COMM();
+	complete_job(call, c);
 	static const element elements[] = {
 	    [k_ncclInt8] = I8, [k_ncclUint8] = U8, [k_ncclInt32] = I32, [k_ncclUint32] = U32, [k_ncclInt64] = I64, [k_ncclUint64] = U64,
 	    [k_ncclFloat16] = F16, [k_ncclFloat32] = F32, [k_ncclFloat64] = F64, [k_ncclBfloat16] = BF16};

@@ -13,24 +13,42 @@ long sim_setting(const char *variable, long unset) {
 	return text && *text ? atol(text) : unset;
 }
 
-// Applies the first visibility variable that is set. "GPU-aN..." is device N.
-static int visible(int devices[SIM_MAX_DEVICES]) {
-	int installed = sim_setting("GORUN_DOUBLE_DEVICES", 1), count = 0;
+// Lists the devices as the runtime numbers them. CUDA puts GORUN_DOUBLE_FASTEST first, unless it is told to follow the bus.
+static int installed(int devices[SIM_MAX_DEVICES]) {
+	const char *order = getenv("CUDA_DEVICE_ORDER");
+	int count = 0, first = order && !strcmp(order, "PCI_BUS_ID") ? 0 : sim_setting("GORUN_DOUBLE_FASTEST", 0);
+	for (int total = sim_setting("GORUN_DOUBLE_DEVICES", 1); count < total && count < SIM_MAX_DEVICES; count++)
+		devices[count] = count == 0 ? first : count <= first ? count - 1 : count;
+	return count;
+}
+
+// Applies the first visibility variable that is set. "GPU-aN..." and "MIG-aN..." are device N.
+static int listed(int devices[SIM_MAX_DEVICES]) {
 	const char *list = NULL;
 	for (int i = 0; !list && sim_visibility_variables[i]; i++)
 		list = getenv(sim_visibility_variables[i]);
-	if (!list) {
-		for (; count < installed && count < SIM_MAX_DEVICES; count++)
-			devices[count] = count;
-		return count;
-	}
-	for (unsigned device; list && count < SIM_MAX_DEVICES; list = strchr(list, ','), list += list != NULL) {
-		if ((sscanf(list, "%u", &device) != 1 && sscanf(list, "GPU-a%1x", &device) != 1) || device >= (unsigned)installed)
+	if (!list)
+		return installed(devices);
+	int all[SIM_MAX_DEVICES], count = 0;
+	for (unsigned n, total = installed(all); list && count < SIM_MAX_DEVICES; list = strchr(list, ','), list += list != NULL) {
+		bool index = sscanf(list, "%u", &n) == 1;
+		if ((!index && sscanf(list, "%*3[A-Z]-a%1x", &n) != 1) || n >= total)
 			break;
-		devices[count++] = device;
+		devices[count++] = index ? all[n] : (int)n;
 	}
 	return count;
 }
+
+// HIP then leaves out a GPU that it has no code for, GORUN_DOUBLE_UNSUPPORTED.
+static int visible(int devices[SIM_MAX_DEVICES]) {
+	int count = 0, most = sim_instances() ?: SIM_MAX_DEVICES;
+	for (int i = 0, total = listed(devices); i < total && count < most; i++)
+		if (devices[i] != sim_setting("GORUN_DOUBLE_UNSUPPORTED", -1))
+			devices[count++] = devices[i];
+	return count;
+}
+
+int sim_instances(void) { return sim_setting("GORUN_DOUBLE_MIG", 0); }
 
 int sim_visible_count(void) {
 	int devices[SIM_MAX_DEVICES];
@@ -42,7 +60,7 @@ int sim_node_device(int ordinal) {
 	return ordinal >= 0 && ordinal < visible(devices) ? devices[ordinal] : -1;
 }
 
-bool sim_reaches(int device, int peer) { return device == peer || sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1); }
+bool sim_reaches(int device, int peer) { return device == peer || (!sim_instances() && sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1)); }
 
 void sim_log(const char *call, size_t bytes) { sim_log_stream(call, sim_current_device(), 0, 0, bytes); }
 

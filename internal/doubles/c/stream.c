@@ -9,7 +9,7 @@
 
 #include "device.h"
 
-enum { MAX_LANES = 64 };
+enum { MAX_LANES = 64, MAX_QUEUES = 128 };
 
 // A point is reached when its stream has finished that many items.
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
 typedef struct item {
 	struct item *next;
 	sim_work *work;
-	point after;
+	point after, behind; // behind is what precedes it in a shared hardware queue
 	int lane;
 	struct item *mark;
 	size_t size;
@@ -37,12 +37,18 @@ typedef struct {
 	unsigned work[MAX_LANES];
 } lane_clock;
 
+typedef struct {
+	point end;
+	int streams;
+} hardware_queue;
+
 struct sim_stream {
 	sim_stream *next;
 	int device, priority;
 	bool is_default, destroyed;
 	atomic_bool aborted;
 	queue items;
+	hardware_queue *hardware; // NULL if it has one of its own
 	uint64_t issued, finished;
 	pthread_cond_t has_items, has_finished;
 	sim_graph *capture;
@@ -87,16 +93,24 @@ static item *append(queue *q, sim_work *work, const void *data, size_t size) {
 	return q->last = i;
 }
 
-static item *issue(sim_stream *s, sim_work *work, const void *data, size_t size) {
-	if (s->capture) {
-		item *i = append(&s->capture->items, work, data, size);
-		i->lane = s->lane;
-		s->seen.work[s->lane] += work != NULL;
-		return i;
-	}
+static item *issue_uncaptured(sim_stream *s, sim_work *work, const void *data, size_t size) {
 	s->issued++;
 	pthread_cond_signal(&s->has_items);
-	return append(&s->items, work, data, size);
+	item *i = append(&s->items, work, data, size);
+	if (s->hardware) {
+		i->behind = s->hardware->end;
+		s->hardware->end = (point){s, s->issued};
+	}
+	return i;
+}
+
+static item *issue(sim_stream *s, sim_work *work, const void *data, size_t size) {
+	if (!s->capture)
+		return issue_uncaptured(s, work, data, size);
+	item *i = append(&s->capture->items, work, data, size);
+	i->lane = s->lane;
+	s->seen.work[s->lane] += work != NULL;
+	return i;
 }
 
 static void await(point p) {
@@ -119,6 +133,7 @@ static void *serve(void *stream) {
 			continue;
 		}
 		s->items.first = i->next;
+		await(i->behind);
 		await(i->after);
 		if (i->work && !s->aborted) {
 			pthread_mutex_unlock(&mutex);
@@ -164,8 +179,21 @@ sim_stream *sim_stream_find(uint64_t handle) {
 	return streams;
 }
 
+void sim_stream_share_queue(sim_stream *s, int queues) {
+	static hardware_queue pools[SIM_MAX_DEVICES][2][MAX_QUEUES];
+	hardware_queue *pool = pools[s->device][s->priority < 0];
+	LOCK_SCOPE();
+	s->hardware = pool;
+	for (int i = 1; i < queues && i < MAX_QUEUES; i++)
+		if (pool[i].streams < s->hardware->streams)
+			s->hardware = &pool[i];
+	s->hardware->streams++;
+}
+
 void sim_stream_destroy(sim_stream *s) {
 	LOCK_SCOPE();
+	if (s->hardware)
+		s->hardware->streams--;
 	s->destroyed = true;
 	pthread_cond_signal(&s->has_items);
 }
@@ -177,6 +205,11 @@ void sim_enqueue(sim_stream *s, const char *call, size_t bytes, sim_work *work, 
 		return;
 	LOCK_SCOPE();
 	issue(s, work, data, size);
+}
+
+void sim_enqueue_uncaptured(sim_stream *s, sim_work *work, const void *data, size_t size) {
+	LOCK_SCOPE();
+	issue_uncaptured(s, work, data, size);
 }
 
 typedef struct {

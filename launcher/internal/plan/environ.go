@@ -23,7 +23,10 @@ func (r *rank) setVariables(v, program variables) error {
 			return err
 		}
 		device = min(device, 0)
+	} else if r.onInstances() {
+		v[r.devices().Variable], device = r.devices().List[device].ID, 0
 	}
+	r.setGPUVariables(v)
 	c := &r.spec.Collectives
 	v.setPairs(env.Rank{
 		Rank: r.rank, Size: r.plan.Size, LocalRank: r.local, LocalSize: r.localSize(), NodeRank: r.site.Node,
@@ -126,14 +129,6 @@ func (r *rank) setSlurmVariables(v variables) {
 			v.setInt(name, r.plan.Size)
 		}
 	}
-}
-
-// deviceRank is the local rank by which a program picks its device.
-func (r *rank) deviceRank() int {
-	if r.spec.Layout.VirtualLocalRank {
-		return 0
-	}
-	return r.local
 }
 
 // showOwnDevice cuts the visibility variable down to this rank's entry. Where

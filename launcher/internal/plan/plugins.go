@@ -38,11 +38,21 @@ func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *j
 	}
 	if len(s.Backends) > 0 && len(s.Backends[0].Devices.List) > 0 {
 		s.Devices = s.Backends[0].Devices
+	} else if spec.Collectives.Backend != job.BackendAuto && uncertain(visible) { // only a plugin can ask the runtime
+		var asked job.Survey
+		if describePlugins(ctx, visible, environ, &asked); len(asked.Backends) > 0 {
+			s.Devices = asked.Backends[0].Devices
+		}
 	}
 	return nil
 }
 
-// describePlugins lists the backends with devices, best first. It loads no vendor library.
+func uncertain(visible []devices.Set) bool {
+	return slices.ContainsFunc(visible, func(set devices.Set) bool { return set.Uncertain })
+}
+
+// describePlugins lists the backends with devices, best first.
+// It has them load the vendor's libraries only where the node's files leave the devices uncertain.
 func describePlugins(ctx context.Context, visible []devices.Set, environ variables, s *job.Survey) {
 	plugins := slices.DeleteFunc(pluginhost.List(environ.get), func(p pluginhost.Plugin) bool {
 		vendors, shipped := shippedVendors[p.Name]
@@ -51,7 +61,8 @@ func describePlugins(ctx context.Context, visible []devices.Set, environ variabl
 	if len(plugins) == 0 {
 		return
 	}
-	for _, report := range pluginhost.InspectAll(ctx, plugins, pluginhost.Query{Environ: environ.pairs()}) {
+	query := pluginhost.Query{Environ: environ.pairs(), Probe: uncertain(visible)}
+	for _, report := range pluginhost.InspectAll(ctx, plugins, query) {
 		if report.Err != nil {
 			s.Notes = append(s.Notes, fmt.Sprintf("--backend auto leaves out %s: %v", report.Name, report.Err))
 		} else if len(report.Description.Devices) > 0 {

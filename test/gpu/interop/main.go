@@ -20,7 +20,8 @@ import (
 var checks = map[string]func(context.Context, *ccl.Comm) error{
 	"caller": callersMemoryAndStream, "graph": captureAndReplay, "abort": abortWhileWaiting,
 	"streams": useEachStream, "crash": crashWhileOthersWait, "splits": splitAndClose,
-	"stall": stallOneRank, "disagree": disagreeOnCount, "unshared": unsharedMemoryAndStream,
+	"alternate": alternateCommunicators,
+	"stall":     stallOneRank, "disagree": disagreeOnCount, "unshared": unsharedMemoryAndStream,
 	"default-stream": followDefaultStream, "other-reduction": amidGoodCalls(otherReduction),
 	"other-type": amidGoodCalls(otherTypeInTransfer), "crossed": amidGoodCalls(crossedCommunicators),
 }

@@ -45,15 +45,18 @@ CUDA_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) CUDA_CONSTANTS(CONSTANT)
 #define __HIP_PLATFORM_AMD__
 #define __HIP_DISABLE_CPP_FUNCTIONS__
 #include <hip/hip_runtime_api.h>
-#include <hip/hiprtc.h>
-#if HIP_VERSION_MAJOR < 6 // The value changed in 6.0, the oldest release that gorun takes.
-#undef hipIpcMemLazyEnablePeerAccess
-#define hipIpcMemLazyEnablePeerAccess 1
-#endif
+static_assert(HIP_VERSION_MAJOR >= 6, "gorun takes ROCm 6.0 or later");
 
 #include "internal/gpu/api.h"
 #define SHARED_CONSTANT(name, cuda, hip, value) CONSTANT(hip, value)
-HIP_FUNCTIONS(FUNCTION) HIPRTC_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) HIP_CONSTANTS(CONSTANT)
+HIP_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) HIP_CONSTANTS(CONSTANT)
+
+#elif defined(CHECK_HIPRTC)
+#define __HIP_PLATFORM_AMD__
+#include <hip/hiprtc.h>
+
+#include "internal/gpu/api.h"
+HIPRTC_FUNCTIONS(FUNCTION)
 
 #elif defined(CHECK_NCCL)
 #include <climits>

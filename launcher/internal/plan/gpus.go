@@ -1,0 +1,54 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/devices"
+	"github.com/gorun-hpc/gorun/internal/job"
+)
+
+// onInstances reports whether the node's ranks divide MIG instances among them. Each is then
+// shown its own alone, since drivers before 570 give a process only the first that is visible.
+func (r *rank) onInstances() bool {
+	list := r.devices().List
+	return r.localSize() > 1 && len(list) > 1 &&
+		slices.ContainsFunc(list, func(d job.Device) bool { return devices.IsInstance(d.ID) })
+}
+
+// sharesDevice reports whether the node's ranks may, and must, share devices.
+func (r *rank) sharesDevice() bool {
+	return r.spec.Collectives.ShareDevices && r.localSize() > max(len(r.devices().List), 1)
+}
+
+// deviceRank is the local rank by which a program picks its device.
+func (r *rank) deviceRank() int {
+	switch {
+	case r.spec.Layout.VirtualLocalRank || r.onInstances():
+		return 0
+	case r.sharesDevice() && r.device() >= 0:
+		return r.device()
+	}
+	return r.local
+}
+
+// setGPUVariables sets what the vendors' libraries read as they start, which may be before the program calls Init.
+func (r *rank) setGPUVariables(v variables) {
+	if strings.HasPrefix(v[devices.VarNCCLHost], devices.OwnHostPrefix) { // an outer job's
+		delete(v, devices.VarNCCLHost)
+	}
+	if r.sharesDevice() || r.onInstances() { // NCCL takes a GPU's instances for one device
+		host, defaults := devices.OwnHost(r.rank, len(r.plan.Nodes) == 1)
+		v[devices.VarNCCLHost] = host
+		v.setDefaults(defaults)
+	}
+	if r.plan.Backend == "sdma" {
+		v.setDefaults(devices.ManyQueues(r.devices().Vendor))
+	}
+}
+
+func (v variables) setDefaults(defaults map[string]string) {
+	for name, value := range defaults {
+		v.setDefault(name, value)
+	}
+}
