@@ -26,6 +26,7 @@ typedef struct {
 	X(int, host_free, aclrtFreeHost, (void *host), (host)) \
 	X(int, copy, aclrtMemcpyAsync, (acl_handle dst, size_t room, acl_handle src, size_t size, int kind, acl_handle stream), (dst, room, src, size, kind, stream)) \
 	X(int, stream_create, aclrtCreateStream, (acl_handle *stream), (stream)) \
+	X(int, stream_failure_mode, aclrtSetStreamFailureMode, (acl_handle stream, uint64_t mode), (stream, mode)) \
 	X(int, stream_destroy, aclrtDestroyStream, (acl_handle stream), (stream)) \
 	X(int, stream_query, aclrtStreamQuery, (acl_handle stream, int *status), (stream, status)) \
 	X(int, stream_synchronize, aclrtSynchronizeStream, (acl_handle stream), (stream)) \
@@ -72,7 +73,7 @@ typedef struct {
 	K(ACL_ERROR_REPEAT_INITIALIZE, 100002) K(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001) K(ACL_MEM_MALLOC_HUGE_FIRST, 0) \
 	K(ACL_MEMCPY_HOST_TO_DEVICE, 1) K(ACL_MEMCPY_DEVICE_TO_HOST, 2) K(ACL_MEMCPY_DEVICE_TO_DEVICE, 3) \
 	K(ACL_EVENT_SYNC, 1) K(ACL_EVENT_CAPTURE_STREAM_PROGRESS, 2) \
-	K(ACL_EVENT_RECORDED_STATUS_COMPLETE, 1) K(ACL_STREAM_STATUS_COMPLETE, 0)
+	K(ACL_EVENT_RECORDED_STATUS_COMPLETE, 1) K(ACL_STREAM_STATUS_COMPLETE, 0) K(ACL_STOP_ON_FAILURE, 1)
 
 #define HCCL_CONSTANTS(K) \
 	K(HCCL_E_PARA, 1) K(HCCL_E_PTR, 2) K(HCCL_E_NOT_SUPPORT, 5) K(HCCL_E_AGAIN, 20) \

@@ -4,6 +4,7 @@ package hccl
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -78,8 +79,17 @@ func (d *device) FreePinned(memory []byte) error {
 // NewStream ignores config: HCCL refuses the default stream, and AscendCL has no priorities.
 func (d *device) NewStream(backend.StreamConfig) (backend.Stream, error) {
 	var stream C.acl_handle
-	err := d.do("create a stream", func() C.int { return C.acl_stream_create(d.acl, &stream) })
-	return backend.Stream(stream), err
+	if err := d.do("create a stream", func() C.int { return C.acl_stream_create(d.acl, &stream) }); err != nil {
+		return 0, err
+	}
+	// By default a stream goes on after a task has failed, and its events report success.
+	err := d.do("make a stream stop on failure", func() C.int {
+		return C.acl_stream_failure_mode(d.acl, stream, C.k_ACL_STOP_ON_FAILURE)
+	})
+	if err != nil {
+		return 0, errors.Join(err, d.DestroyStream(backend.Stream(stream)))
+	}
+	return backend.Stream(stream), nil
 }
 
 func (d *device) DestroyStream(stream backend.Stream) error {

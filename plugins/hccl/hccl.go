@@ -9,8 +9,6 @@ package hccl
 import (
 	"context"
 	"os"
-	"regexp"
-	"strings"
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/internal/devices"
@@ -26,52 +24,6 @@ func New() backend.Backend { return &hcclBackend{} }
 type hcclBackend struct {
 	// chip is a generation, known once a device is open.
 	chip atomic.Int32
-}
-
-// generation is a family of chips that reduce the same types.
-type generation int32
-
-const (
-	ascend950 generation = iota // the widest, assumed until a device is open
-	atlasA2                     // and A3
-	ascend910
-)
-
-// The A2 chips are 910B1 to 910B4, and the A3 chips 910_93xx. A plain 910B is of the first generation.
-var atlasA2Name = regexp.MustCompile(`^Ascend910(B\d|_93)`)
-
-// generationOf takes an unknown chip for the narrowest.
-func generationOf(soc string) generation {
-	switch {
-	case strings.HasPrefix(soc, "Ascend950"):
-		return ascend950
-	case atlasA2Name.MatchString(soc):
-		return atlasA2
-	}
-	return ascend910
-}
-
-// capabilities leaves to gorun's fallbacks what HCCL lacks: gather, the uneven
-// kinds, which only some chips have, averages, and reductions of other types.
-func (g generation) capabilities() []backend.Capability {
-	all := []backend.Reduction{backend.Sum, backend.Prod, backend.Min, backend.Max}
-	types := []backend.Type{backend.Int8, backend.Int32, backend.Int64, backend.Float16, backend.Float32}
-	if g == ascend950 {
-		types = append(types, backend.Uint64, backend.Float64)
-	}
-	var list []backend.Capability
-	for _, kind := range []backend.Kind{backend.AllReduce, backend.Reduce, backend.ReduceScatter} {
-		list = append(list, backend.Capability{Kind: kind, Types: types, Reductions: all})
-		if g != ascend910 {
-			list = append(list, backend.Capability{
-				Kind: kind, Types: []backend.Type{backend.BFloat16}, Reductions: []backend.Reduction{backend.Sum, backend.Min, backend.Max},
-			})
-		}
-	}
-	for _, kind := range []backend.Kind{backend.Broadcast, backend.AllGather, backend.Scatter, backend.AllToAll, backend.Barrier, backend.Batch} {
-		list = append(list, backend.Capability{Kind: kind})
-	}
-	return list
 }
 
 func (b *hcclBackend) Describe() backend.Description {

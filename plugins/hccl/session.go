@@ -29,6 +29,7 @@ type session struct {
 	device *device
 	host   backend.Host
 	thread *thread
+	nodes  []int
 
 	// alive ends with the abort's cause.
 	alive context.Context
@@ -38,6 +39,8 @@ type session struct {
 	ranks map[backend.Comm]int
 	// spare receives what HcclReduce may write on ranks other than the root.
 	spare backend.Buffer
+	// needsRounds says that HCCL has refused a whole batch. Only the thread uses it.
+	needsRounds bool
 
 	polls  atomic.Uint32
 	fault  atomic.Pointer[error]
@@ -45,14 +48,16 @@ type session struct {
 }
 
 func openSession(lib *library, config backend.Config) (*session, error) {
-	s := &session{host: config.Host, thread: startThread(), ranks: map[backend.Comm]int{}}
+	s := &session{host: config.Host, thread: startThread(), nodes: config.Nodes, ranks: map[backend.Comm]int{}}
 	ordinal := config.Device
 	if ordinal == env.NoDevice {
 		ordinal = config.LocalRank % lib.devices
 	}
 	err := s.thread.run(context.Background(), func() (err error) {
-		s.device, err = lib.open(ordinal)
-		return err
+		if s.device, err = lib.open(ordinal); err != nil {
+			return err
+		}
+		return errors.Join(checkGroup(s.device.soc, config.Nodes), liftTimeouts(generationOf(s.device.soc)))
 	})
 	if err != nil {
 		close(s.thread.stopped)
@@ -60,11 +65,24 @@ func openSession(lib *library, config backend.Config) (*session, error) {
 	}
 	s.Session = accel.NewSession(s.device)
 	s.alive, s.end = context.WithCancelCause(context.Background())
+	// One stream that stops on failure makes the whole context do so, the program's own streams included.
+	if _, err := s.NewStream(backend.StreamConfig{}); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	return s, nil
 }
 
 // Join gives each group a root of its own, since HCCL's sub-communicators cannot be nested.
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
+	var nodes []int
+	for _, member := range group.Members {
+		nodes = append(nodes, s.nodes[member])
+	}
+	if err := checkGroup(s.device.soc, nodes); err != nil {
+		return 0, err
+	}
+	ctx, stop := limitJoin(ctx)
+	defer stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()

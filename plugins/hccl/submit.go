@@ -34,20 +34,6 @@ func (s *session) Submit(op *backend.Op) error {
 	return s.thread.run(s.alive, func() error { return s.enqueue(&own, items) })
 }
 
-// batchItems serves lone sends too: HcclSend and HcclRecv do not pair with a batch.
-func batchItems(transfers []backend.Transfer) []C.hccl_item {
-	items := make([]C.hccl_item, len(transfers))
-	for i, t := range transfers {
-		items[i] = C.hccl_item{
-			sendRecvType: C.k_HCCL_RECV, buf: C.acl_handle(t.Buffer.Addr), count: C.uint64_t(t.Buffer.Size), dataType: bytes, remoteRank: C.uint32_t(t.Peer),
-		}
-		if t.Send {
-			items[i].sendRecvType = C.k_HCCL_SEND
-		}
-	}
-	return items
-}
-
 func (s *session) enqueue(op *backend.Op, items []C.hccl_item) error {
 	rank, open := s.ranks[op.Comm]
 	if !open {
@@ -86,9 +72,7 @@ func (s *session) enqueue(op *backend.Op, items []C.hccl_item) error {
 	case backend.Barrier:
 		code = C.hccl_barrier(f, comm, stream)
 	case backend.Batch:
-		if len(items) > 0 {
-			code = C.hccl_batch(f, &items[0], C.uint32_t(len(items)), comm, stream)
-		}
+		code = s.enqueueBatch(items, comm, stream)
 	default:
 		return s.Session.Submit(op)
 	}

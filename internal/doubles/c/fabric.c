@@ -103,7 +103,7 @@ const char *fabric_check(fabric *f, const operation *op) {
 
 typedef struct {
 	channel *channel;
-	bool send, done;
+	bool send, lone, done;
 	int peer;
 	char *data;
 	size_t size, moved;
@@ -115,7 +115,7 @@ static transfer plan(fabric *f, const operation *op, bool send, int peer, char *
 	// Like the vendors' libraries, it notices neither another type nor another reduction.
 	uint64_t tag = lone ? size : size ^ (uint64_t)(op->kind << 16 | op->root) << 40;
 	channel *c = &f->shared->channels[lone][send ? f->rank : peer][send ? peer : f->rank];
-	return (transfer){.channel = c, .send = send, .peer = peer, .data = data, .size = size, .tag = tag};
+	return (transfer){.channel = c, .send = send, .lone = lone, .peer = peer, .data = data, .size = size, .tag = tag};
 }
 
 // Reports whether the transfer moved on.
@@ -138,20 +138,29 @@ static bool step(fabric *f, transfer *t) {
 	return true;
 }
 
-// Runs transfers together, those of one channel in order. Returns false if aborted.
+static long now_us(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+// Runs transfers together, those of one channel in order. Returns false if aborted or timed out.
 static bool exchange(fabric *f, transfer *transfers, int count) {
 	atomic_uint *doorbell = &f->shared->ranks[f->rank].doorbell;
-	while (!f->aborted && !sim_work_aborted()) {
+	long start = now_us();
+	while (!f->aborted && !sim_work_aborted() && !f->timed_out) {
 		unsigned rung = *doorbell;
 		bool busy[2][FABRIC_MAX_RANKS] = {{false}}, moved = false, waiting = false;
 		for (transfer *t = transfers; t < transfers + count; t++) {
-			if (t->done || !t->size || busy[t->send][t->peer])
+			int lane = t->lone && f->in_turn ? 0 : t->peer;
+			if (t->done || !t->size || busy[t->send][lane])
 				continue;
-			busy[t->send][t->peer] = waiting = true;
+			busy[t->send][lane] = waiting = true;
 			moved |= step(f, t);
 		}
 		if (!waiting)
 			return true;
+		f->timed_out = !moved && f->patience_us && now_us() - start > f->patience_us;
 		if (!moved)
 			syscall(SYS_futex, doorbell, FUTEX_WAIT, rung, &(struct timespec){0, 10000000}, NULL, 0);
 	}

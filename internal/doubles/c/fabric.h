@@ -24,6 +24,10 @@ typedef struct {
 	int rank, size, device;
 	atomic_bool aborted, closed;
 	atomic_int error, unfinished;
+	// For HCCL: one send and one receive run at a time, and a wait ends after patience_us unless that is 0.
+	bool in_turn, connected;
+	long patience_us;
+	atomic_bool timed_out;
 } fabric;
 
 typedef struct {

@@ -15,7 +15,8 @@ func steerLibraries(v variables, filter string) {
 	}
 	name := node.PinnedInterface()
 	v.setDefault("GLOO_SOCKET_IFNAME", name)
-	v.setDefault("NCCL_SOCKET_IFNAME", "="+name) // without the sign it is a prefix
+	v.setDefault("HCCL_SOCKET_IFNAME", "="+name)
+	v.setDefault("NCCL_SOCKET_IFNAME", "="+name) // without the sign, both take a prefix
 	if v["OMPI_MCA_btl_tcp_if_exclude"] == "" {  // Open MPI refuses to have both
 		v.setDefault("OMPI_MCA_btl_tcp_if_include", name)
 	}
