@@ -67,6 +67,8 @@ func (t *task) reduceByFallback(op *backend.Op) error {
 	switch {
 	case native(op.Reduction):
 		return t.reduceByAllReduce(op)
+	case op.Reduction == Avg && native(Sum) && op.Type == Float16:
+		return t.averageInFloat32(op)
 	case op.Reduction == Avg && native(Sum):
 		summed := *op
 		summed.Reduction = Sum
@@ -76,6 +78,25 @@ func (t *task) reduceByFallback(op *backend.Op) error {
 		return t.combineOnHost(op, op.Dst)
 	}
 	return t.reduceByGathering(op)
+}
+
+// averageInFloat32 serves Float16, whose sum may overflow although the average does not.
+func (t *task) averageInFloat32(op *backend.Op) (err error) {
+	wide := *op
+	wide.Type, wide.Reduction = Float32, Sum
+	if wide.Src, err = t.borrow(2*op.Src.Size, t.usesDevice); err != nil {
+		return err
+	}
+	if wide.Dst, err = t.borrow(2*op.Dst.Size, t.usesDevice); err != nil {
+		return err
+	}
+	if err := t.runOnHost(reduce.Partial(op.Type, Sum), wide.Src, op.Src, op.Src.Size); err != nil {
+		return err
+	}
+	if err := t.lower(&wide); err != nil {
+		return err
+	}
+	return t.runOnHost(reduce.Final(op.Type, Avg, t.comm.Size()), op.Dst, wide.Dst, wide.Dst.Size)
 }
 
 func (t *task) reduceByAllReduce(op *backend.Op) error {
@@ -119,21 +140,28 @@ func (t *task) reduceByGathering(op *backend.Op) error {
 }
 
 // combineOnHost reduces parts, pieces of op.Dst's size, into op.Dst. Avg divides by the number of ranks.
-func (t *task) combineOnHost(op *backend.Op, parts backend.Buffer) (err error) {
-	size := op.Dst.Size
-	if size == 0 {
+func (t *task) combineOnHost(op *backend.Op, parts backend.Buffer) error {
+	return t.runOnHost(reduce.Whole(op.Type, op.Reduction, t.comm.Size()), op.Dst, parts, op.Dst.Size)
+}
+
+// runOnHost runs kernel from parts, pieces of partSize, into dst.
+func (t *task) runOnHost(kernel reduce.Kernel, dst, parts backend.Buffer, partSize int) (err error) {
+	if dst.Size == 0 {
 		return nil
 	}
-	onHost, result := parts, op.Dst
+	onHost, result := parts, dst
 	if t.usesDevice {
 		if onHost, err = t.borrow(parts.Size, false); err != nil {
 			return err
 		}
 		t.copy(onHost, parts)
-		result = onHost.Slice(0, size)
+		if dst.Size == partSize { // a kernel works in place only within one type
+			result = onHost.Slice(0, dst.Size)
+		} else if result, err = t.borrow(dst.Size, false); err != nil {
+			return err
+		}
 	}
-	kernel := reduce.Whole(op.Type, op.Reduction, t.comm.Size())
-	t.onHost(func() { kernel.Run([][]byte{result.Host}, slices.Collect(slices.Chunk(onHost.Host, size))) })
-	t.copy(op.Dst, result)
+	t.onHost(func() { kernel.Run([][]byte{result.Host}, slices.Collect(slices.Chunk(onHost.Host, partSize))) })
+	t.copy(dst, result)
 	return nil
 }

@@ -1,0 +1,13 @@
+package headers
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// The doubles declare CANN's interface for themselves, so this comparison needs no CANN.
+func TestCANNOfTheDoubles(t *testing.T) {
+	compile(t, "CANN", filepath.Join(testenv.Root(t), "internal/doubles/c/cann"))
+}
