@@ -14,8 +14,8 @@ test_own_node_needs_no_login() {
 
 test_interface_flag() {
 	for choice in fabric0 'ib*,fab*' 10.62.0.0/16; do
-		run 0 gorun -H n2,n1 --interface "$choice" sh -c 'echo $MASTER_ADDR $GLOO_SOCKET_IFNAME'
-		lines out '10.62.0.2 fabric0'{,}
+		run 0 gorun -H n2,n1 --interface "$choice" sh -c 'echo $MASTER_ADDR $GLOO_SOCKET_IFNAME $HCCL_SOCKET_IFNAME'
+		lines out '10.62.0.2 fabric0 =fabric0'{,}
 	done
 	run 2 gorun -H n2,n1 --interface ib0 true
 	says err 'host n[12]: --interface "ib0" matches no interface.*eth0 10\.61\.0\.'
