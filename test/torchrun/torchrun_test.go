@@ -89,7 +89,6 @@ func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 	if port, err := strconv.Atoi(got.variables["MASTER_PORT"]); err != nil || port < 1024 {
 		t.Errorf("MASTER_PORT is %q", got.variables["MASTER_PORT"])
 	}
-	want.variables["TORCHELASTIC_USE_AGENT_STORE"] = "False" // rank 0 hosts the store
 	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its environment.
 	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*)$`)
 	all := maps.Clone(want.variables)

@@ -117,7 +117,7 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		}
 		a.surveying.Lock()
 		defer a.surveying.Unlock()
-		// The job's ID becomes part of paths, and without a token anyone may be the coordinator.
+		// The job's ID becomes part of paths.
 		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) || strings.ContainsAny(start.Attempt.JobID, "./") {
 			return errors.New("the coordinator's start message does not fit this node")
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 )
 
 // starters returns how many ranks start at once. A start mostly waits for the child's exec.
@@ -37,6 +38,8 @@ type attempt struct {
 	// hub and collector are nil if they could not be made, and no rank starts then.
 	hub       *hub.Node
 	collector *output.Collector
+	// store is nil unless this agent serves torch's.
+	store *torchstore.Server
 	// stdin is what the reading ranks get, and input feeds it if it is relayed.
 	stdin *os.File
 	input *input.Receiver
@@ -128,6 +131,9 @@ func (t *attempt) prepare(survey job.Survey) error {
 		if r.launch.Note != "" {
 			t.agent.peer.Send(relay.TypeNote, r.launch.Note)
 		}
+	}
+	if err := t.openStore(); err != nil {
+		return err
 	}
 	t.collector, err = output.NewCollector(output.Settings{
 		Display: start.Display, Timestamp: settings.Timestamp, MergeStderr: settings.MergeStderr,

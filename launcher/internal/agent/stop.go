@@ -115,6 +115,7 @@ func (t *attempt) resize(display output.Display) {
 func (t *attempt) wrapUp() {
 	t.starting.Wait()
 	t.awaitLeftovers()
+	t.closeStore()
 	t.closeHub()
 	if left := procs.Sweep(killPatience); len(left) > 0 {
 		t.agent.peer.Send(relay.TypeNote, describeUnkillable(left))

@@ -69,8 +69,7 @@ func (r *rank) setTorchVariables(v variables) {
 	v["TORCHELASTIC_RUN_ID"] = r.runID()
 	v.setInt("TORCHELASTIC_RESTART_COUNT", r.attempt.Restarts)
 	v.setInt("TORCHELASTIC_MAX_RESTARTS", r.spec.Failure.MaxRestarts)
-	// Rank 0 hosts the store, so no attempt can read the keys of an earlier one.
-	v["TORCHELASTIC_USE_AGENT_STORE"] = "False"
+	v[VarAgentStore] = r.agentStore(v)
 	if path := r.errorFile(); path != "" {
 		v["TORCHELASTIC_ERROR_FILE"] = path
 	}

@@ -17,6 +17,16 @@ test_each_node_runs_its_own_command() {
 	lines err.b
 }
 
+test_torchs_store_listens_on_the_jobs_address_alone() {
+	local ports='[ $RANK != 0 ] || ss --no-header -ltn "sport = :$MASTER_PORT" | awk "{ print \$4 }"'
+	start a on n1 "${STATIC[@]}" --node-rank 0 sh -c "$ports"
+	run 0 on n2 "${STATIC[@]}" --node-rank 1 true
+	ends a 0
+	lines out.a {10.61.0.1,127.0.0.1}":$PORT"
+	run 0 on n1 gorun --nproc-per-node 1 --master-port "$PORT" sh -c "$ports"
+	lines out "127.0.0.1:$PORT"
+}
+
 test_node_ranks_decide_the_order() {
 	for node in n1:2 n2:0 n3:1; do
 		start "$node" on "${node%:*}" env PET_NNODES=3 PET_NODE_RANK="${node#*:}" PET_MASTER_ADDR=n2 PET_MASTER_PORT="$PORT" \

@@ -1,0 +1,36 @@
+package agent
+
+import (
+	"strconv"
+
+	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
+)
+
+// openStore serves torch's store, if rank 0 is here and is told that its agent does.
+func (t *attempt) openStore() error {
+	if len(t.ranks) == 0 || t.ranks[0].number != 0 {
+		return nil
+	}
+	first := t.ranks[0].launch
+	if t.spec.Style == job.StyleMpirun || first.Getenv(plan.VarAgentStore) != "True" {
+		return nil
+	}
+	port, err := strconv.Atoi(first.Getenv("MASTER_PORT"))
+	if err == nil {
+		t.store, err = torchstore.Listen(first.Getenv("MASTER_ADDR"), port, len(t.start.Plan.Nodes) == 1)
+	}
+	if err != nil {
+		return job.Errorf(job.ExitInternal,
+			"cannot serve torch's store on the MASTER_PORT: %w: give another port, or none to get a free one", err)
+	}
+	return nil
+}
+
+// closeStore frees the port for the next attempt, or for the nodes to meet on.
+func (t *attempt) closeStore() {
+	if t.store != nil {
+		t.store.Close()
+	}
+}
