@@ -1,10 +1,13 @@
 package agent
 
 import (
+	"fmt"
+	"net"
 	"strconv"
 
 	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 )
 
@@ -19,13 +22,21 @@ func (t *attempt) openStore() error {
 	}
 	port, err := strconv.Atoi(first.Getenv("MASTER_PORT"))
 	if err == nil {
-		t.store, err = torchstore.Listen(first.Getenv("MASTER_ADDR"), port, len(t.start.Plan.Nodes) == 1)
+		t.store, err = torchstore.Listen(torchstore.Config{
+			Address: first.Getenv("MASTER_ADDR"), Port: port, Nodes: t.start.Sources, Refused: t.noteStranger,
+		})
 	}
 	if err != nil {
 		return job.Errorf(job.ExitInternal,
 			"cannot serve torch's store on the MASTER_PORT: %w: give another port, or none to get a free one", err)
 	}
 	return nil
+}
+
+func (t *attempt) noteStranger(caller net.Addr) {
+	t.agent.peer.Send(relay.TypeNote, fmt.Sprintf(
+		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; if it is a rank, add -x %s=False",
+		caller, plan.VarAgentStore))
 }
 
 // closeStore frees the port for the next attempt, or for the nodes to meet on.

@@ -115,6 +115,9 @@ func (f *hostFleet) receive(conn net.Conn) {
 	}
 	lines.explain = explainLink
 	node := fleet.Node{Host: job.Host{Name: g.Name}, Stream: lines, Independent: true}
+	if seen, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil { // NAT makes it none of the node's own
+		node.Sources = append(node.Sources, seen.Addr())
+	}
 	newcomer := &guest{member: newMember(node, g), conn: conn, lines: lines, since: time.Now()}
 
 	f.mu.Lock()

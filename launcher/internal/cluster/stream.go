@@ -133,6 +133,9 @@ type member struct {
 func newMember(node fleet.Node, g greeting) *member {
 	m := &member{ReadWriteCloser: node.Stream, greeting: g, node: node}
 	m.node.Stream = m
+	for _, a := range g.Network.Addresses {
+		m.node.Sources = append(m.node.Sources, a.Prefix.Addr())
+	}
 	return m
 }
 

@@ -193,6 +193,9 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 	if len(t.nodes) > 1 {
 		start.Secret = make([]byte, 32)
 		_, _ = rand.Read(start.Secret) // never fails
+		for _, n := range t.nodes {
+			start.Sources = append(start.Sources, n.Sources...)
+		}
 	}
 	whileActive := func(event func()) {
 		c.post(func() {
@@ -225,6 +228,7 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 		n.name, n.done = t.plan.Nodes[i].Name, false
 		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
 		n.peer.Send(relay.TypeStart, start)
+		start.Sources = nil
 		if start.Input == relay.InputRelayed {
 			t.input = c.relayInput(n)
 		}

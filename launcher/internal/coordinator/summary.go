@@ -120,7 +120,8 @@ func hint(r *rank) string {
 	case mentions("mca_pml_base_open() failed", "on ompi_pml failed"):
 		return "if this is an Open MPI program behind a script or mpi4py, add --mpi pmix"
 	case mentions("eaddrinuse", "address already in use"):
-		return "another process has the port; without --master-port, gorun picks a free one"
+		return "another process has the port; without --master-port, gorun picks a free one; " +
+			"in torchrun's style, a program that binds MASTER_PORT needs -x TORCHELASTIC_USE_AGENT_STORE=False"
 	}
 	return ""
 }

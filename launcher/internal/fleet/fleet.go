@@ -5,6 +5,7 @@ package fleet
 import (
 	"context"
 	"io"
+	"net/netip"
 
 	"github.com/gorun-hpc/gorun/internal/job"
 )
@@ -32,6 +33,8 @@ type Node struct {
 	// Address is the IP address or name at which the other nodes reach this one.
 	// Empty means loopback in a job of one node, and the node's host name otherwise.
 	Address string
+	// Sources are the addresses from which the node's connections may come.
+	Sources []netip.Addr
 	// Stream leads to the agent. Close must end blocked reads and writes. The
 	// error of a failed Read is shown as the reason why the node was lost.
 	Stream io.ReadWriteCloser

@@ -7,6 +7,7 @@ package relay
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/hub"
@@ -101,6 +102,8 @@ type Start struct {
 	// Address and Secret are for links between ranks, and are empty on one node.
 	Address string
 	Secret  []byte
+	// Sources are the addresses of all nodes, if there are several. Only the first node is told.
+	Sources []netip.Addr `json:",omitempty"`
 	Trace   bool
 	Display output.Display
 	Input   Input

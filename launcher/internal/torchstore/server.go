@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -21,25 +22,46 @@ type Server struct {
 	hangUp    context.CancelFunc
 }
 
-// Listen serves a store to ranks that are told address and port, and on loopback.
-// The protocol has no secret. If all ranks are on this machine, local keeps out
-// all but the processes of this user and of root.
-func Listen(address string, port int, local bool) (*Server, error) {
-	listeners, err := listen(port, hostsFor(address, local)...)
+// Config says where ranks find the store, and who they are: the protocol has no secret.
+type Config struct {
+	// Address and Port are what the ranks are told. The store also listens on loopback.
+	Address string
+	Port    int
+	// Nodes are the addresses of the machines that are let in, besides this one.
+	// Without any, only this machine's processes of this user and of root are.
+	Nodes []netip.Addr
+	// Refused is told of the first caller that is not let in.
+	Refused func(caller net.Addr)
+}
+
+func (c *Config) admits(conn net.Conn, listener net.Listener) bool {
+	if len(c.Nodes) == 0 {
+		return isOurs(conn, listener)
+	}
+	caller := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	return caller.IsLoopback() || slices.Contains(c.Nodes, caller)
+}
+
+// Listen starts a store.
+func Listen(c Config) (*Server, error) {
+	listeners, err := listen(c.Port, hostsFor(c.Address, len(c.Nodes) == 0)...)
 	if err != nil && !errors.Is(err, syscall.EADDRINUSE) { // the address leads here from outside, as through NAT
-		listeners, err = listen(port, "")
+		listeners, err = listen(c.Port, "")
 	}
 	if err != nil {
 		return nil, err
 	}
 	ctx, hangUp := context.WithCancel(context.Background())
 	contents := newTable()
+	var refused sync.Once
 	for _, listener := range listeners {
 		go accept(listener, func(conn net.Conn) {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
-			if !local || isOurs(conn, listener) {
+			if c.admits(conn, listener) {
 				contents.serve(conn)
+			} else {
+				refused.Do(func() { c.Refused(conn.RemoteAddr()) })
 			}
 		})
 	}

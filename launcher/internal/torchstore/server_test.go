@@ -18,7 +18,7 @@ import (
 // start serves a store on a free port of loopback.
 func start(t *testing.T) (*Server, *net.TCPAddr) {
 	t.Helper()
-	s, err := Listen(loopback, 0, true)
+	s, err := Listen(Config{Address: loopback, Refused: func(net.Addr) {}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +101,7 @@ func TestCloseDropsWaitersAndFreesThePort(t *testing.T) {
 	if _, err := conn.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the waiter was kept: %v", err)
 	}
-	next, err := Listen(loopback, address.Port, true)
+	next, err := Listen(Config{Address: loopback, Port: address.Port})
 	if err != nil {
 		t.Fatal(err)
 	}

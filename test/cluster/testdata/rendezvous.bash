@@ -27,6 +27,22 @@ test_torchs_store_listens_on_the_jobs_address_alone() {
 	lines out "127.0.0.1:$PORT"
 }
 
+test_torchs_store_answers_the_jobs_nodes_alone() {
+	# The request counts the keys, and its answer has 8 bytes.
+	local count='exec 3<>/dev/tcp/n1/$PORT; printf "\6" >&3; head -c 8 <&3 | wc -c'
+	local rank=(bash -c 'echo >up.$RANK; until [ -e asked ]; do sleep 0.1; done; '"$count")
+	start a on n1 "${STATIC[@]}" --node-rank 0 "${rank[@]}"
+	start b on n2 "${STATIC[@]}" --node-rank 1 "${rank[@]}"
+	await written up.0 up.1
+	run 0 on n3 bash -c "$count"
+	lines out 0
+	touch asked
+	ends a 0
+	ends b 0
+	lines <(cat out.a out.b) 8 8
+	says err.a 'store refused a caller at 10.61.0.3'
+}
+
 test_node_ranks_decide_the_order() {
 	for node in n1:2 n2:0 n3:1; do
 		start "$node" on "${node%:*}" env PET_NNODES=3 PET_NODE_RANK="${node#*:}" PET_MASTER_ADDR=n2 PET_MASTER_PORT="$PORT" \
