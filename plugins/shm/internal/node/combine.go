@@ -46,6 +46,9 @@ func (c *Call) combineInline(k reduce.Kernel, dst, src []byte, mine Span) error 
 }
 
 func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
+	if !src.shared() {
+		dst.place = 0 // no peer writes it, and this rank may have left with its memory before a peer would map it
+	}
 	if err := c.openStaged(dst, src); err != nil {
 		return err
 	}
