@@ -164,7 +164,7 @@ func (t *attempt) handle(f wire.Frame) error {
 	case relay.TypeKill:
 		return relay.Handle(f, t.kill)
 	case relay.TypeForward:
-		return relay.Handle(f, t.forward)
+		return relay.Handle(f, t.forwardOnce)
 	case relay.TypeSuspend:
 		return relay.Handle(f, t.suspend)
 	case relay.TypeResize:

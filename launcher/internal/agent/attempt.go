@@ -34,6 +34,8 @@ type attempt struct {
 	spec  *job.Spec
 	start *relay.Start
 	ranks []*rank
+	// witness is nil outside a Slurm step.
+	witness *witness
 
 	// hub and collector are nil if they could not be made, and no rank starts then.
 	hub       *hub.Node
@@ -79,6 +81,7 @@ type rank struct {
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *relay.Start) *attempt {
 	t := &attempt{agent: a, spec: a.spec, start: start}
+	t.witness = startWitness()
 	t.exits = queue.New(t.reportExit)
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
 		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})

@@ -16,6 +16,7 @@ const hubPatience = 500 * time.Millisecond
 
 // stop signals each rank's process group, but for its filters. Only the first call counts, and SIGKILL.
 func (t *attempt) stop(signal syscall.Signal) {
+	delivered := signal == syscall.SIGTERM && t.witness.saw(signal, stopPatience)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.stopSignal == 0 {
@@ -40,7 +41,9 @@ func (t *attempt) stop(signal syscall.Signal) {
 		if r.process == nil || !r.process.Signal(0) {
 			continue
 		}
-		if t.signalSparingFilters(procs.Info{PID: r.process.PID}, members[r.process.PID], signal) {
+		if delivered {
+			r.signalled = true
+		} else if t.signalSparingFilters(procs.Info{PID: r.process.PID}, members[r.process.PID], signal) {
 			r.signalled = true
 		} else if r.process.SignalGroup(signal) {
 			r.signalled = true
