@@ -56,6 +56,8 @@ type attempt struct {
 	hurried    atomic.Pointer[time.Time] // when a hurried kill came
 	// notFiltered holds the pipes whose readers are no filters: gorun's own, and those of signalled processes.
 	notFiltered sync.Map
+	// spared holds the pids that were left out of their group's stop signal.
+	spared sync.Map
 
 	mu         sync.Mutex
 	stopSignal syscall.Signal // 0 until the ranks are told to end

@@ -81,20 +81,27 @@ func (t *attempt) signalSparingFilters(leader procs.Info, members []procs.Info, 
 	}
 	// The end of another pipeline may be the real program. It is spared unless it expects the signal.
 	written, doubtful := outputs(members...), map[procs.Pipe]reading{}
-	targets := []procs.Info{leader}
+	targets := map[int]procs.Info{leader.PID: leader}
 	for _, info := range members {
-		switch r, reads := readers[info.PID]; {
+		r, reads := readers[info.PID]
+		_, parentTold := targets[info.Parent]
+		helper := parentTold && readers[info.Parent].pipe == r.pipe // of a program that expects the signal
+		switch {
 		case reads && certain[r.pipe]:
-		case reads && !expects(info, signal) && (written[r.pipe] || r.unread() > 0):
+		case reads && !expects(info, signal) && !helper && (written[r.pipe] || r.unread() > 0):
 			doubtful[r.pipe] = r
 		default:
-			targets = append(targets, info)
+			targets[info.PID] = info
+		}
+	}
+	for _, info := range members {
+		if _, told := targets[info.PID]; !told {
+			t.spared.Store(info.PID, true)
+		} else if r, reads := readers[info.PID]; reads && doubtful[r.pipe].pipe != r.pipe {
+			t.notFiltered.Store(r.pipe, true)
 		}
 	}
 	for _, info := range targets {
-		if r, reads := readers[info.PID]; reads && doubtful[r.pipe].pipe != r.pipe {
-			t.notFiltered.Store(r.pipe, true)
-		}
 		info.Signal(signal)
 	}
 	for _, info := range append(members, leader) {

@@ -101,7 +101,8 @@ func (l *leftovers) tell(all []procs.Info) {
 		orphan, who := info.Parent == os.Getpid(), identity{info.PID, info.Name}
 		wanted := orphan || !l.begun
 		if l.sessions[info.Group] {
-			wanted = orphan && (info.Ignores(l.signal) || info.Age() < time.Since(l.since)+newborn)
+			_, spared := l.spared.Load(info.PID)
+			wanted = orphan && (spared || info.Ignores(l.signal) || info.Age() < time.Since(l.since)+newborn)
 		}
 		if wanted && !l.told[who] {
 			l.told[who] = true

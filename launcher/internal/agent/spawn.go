@@ -22,7 +22,7 @@ func (t *attempt) spawn(r *rank) (*procs.Process, error) {
 		}
 	}
 	var stdin *os.File
-	if r.number == t.spec.Output.Stdin {
+	if t.spec.Output.Reads(r.number) {
 		stdin = t.stdin
 	}
 	var err error

@@ -12,7 +12,7 @@ import (
 // inputFor says how the node that runs ranks gets gorun's input.
 func (c *coordinator) inputFor(n *node, ranks []int) relay.Input {
 	switch {
-	case n.Independent || !slices.Contains(ranks, c.Spec.Output.Stdin) || !output.StdinUsable():
+	case n.Independent || !slices.ContainsFunc(ranks, c.Spec.Output.Reads) || !output.StdinUsable():
 		return relay.InputNone
 	case n.Local:
 		return relay.InputInherited
