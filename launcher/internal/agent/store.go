@@ -35,7 +35,8 @@ func (t *attempt) openStore() error {
 
 func (t *attempt) noteStranger(caller net.Addr) {
 	t.agent.peer.Send(relay.TypeNote, fmt.Sprintf(
-		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; if it is a rank, add -x %s=False",
+		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
+			"if it is a rank, add -x %s=False",
 		caller, plan.VarAgentStore))
 }
 

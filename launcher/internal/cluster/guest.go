@@ -66,7 +66,8 @@ func (m meeting) join(ctx context.Context, key *link.Key, g greeting, log zerolo
 func (m meeting) knock(ctx context.Context, key *link.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
 	conn, err := key.DialAny(ctx, m.addresses())
 	if errors.Is(err, link.ErrWrongSecret) {
-		return nil, refusal{fmt.Errorf("the secret in %s differs from the job's: %s; if it is another job, give each its own port",
+		return nil, refusal{fmt.Errorf(
+			"the secret in %s differs from the job's: %s; if it is another job, give each its own port",
 			m.secret.source, sameSecret)}
 	}
 	if err != nil {

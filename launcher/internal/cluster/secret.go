@@ -36,13 +36,15 @@ func findSecret(getenv func(string) string) (secret, error) {
 	const remedy = "set " + varToken + " to one random value on all nodes"
 	home := getenv("HOME")
 	if !filepath.IsAbs(home) {
-		return secret{}, job.Usagef("the job's nodes need a secret, and HOME=%q names no folder to keep one in: %s", home, remedy)
+		return secret{}, job.Usagef(
+			"the job's nodes need a secret, and HOME=%q names no folder to keep one in: %s", home, remedy)
 	}
 	path := filepath.Join(home, tokenFile)
 	text, err := readSecret(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := makeSecret(path); err != nil {
-			return secret{}, job.Usagef("the job's nodes need a secret, and %s cannot be made (%w): %s", path, err, remedy)
+			return secret{}, job.Usagef(
+				"the job's nodes need a secret, and %s cannot be made (%w): %s", path, err, remedy)
 		}
 		// If another node was first, an NFS client may remember for a moment that the file is missing.
 		for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(100 * time.Millisecond) {

@@ -84,7 +84,8 @@ func TestUnusableSecretIsExplained(t *testing.T) {
 	}
 	for home, cause := range causes {
 		_, err := secretOf("HOME=" + home)
-		if job.ExitCode(err) != job.ExitUsage || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), varToken) {
+		if job.ExitCode(err) != job.ExitUsage || !strings.Contains(err.Error(), cause) ||
+			!strings.Contains(err.Error(), varToken) {
 			t.Errorf("want %q and the remedy, got %v", cause, err)
 		}
 	}

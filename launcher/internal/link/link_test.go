@@ -71,7 +71,8 @@ func TestLabelTellsAnotherJobFromAnotherSecret(t *testing.T) {
 	labelled := fmt.Sprint("127.0.0.1:", l.Port())
 	unlabelled, _ := greeter(t, "right")
 	for _, address := range []string{labelled, unlabelled} {
-		if _, err := mustKey(t, "wrong", "job 2").Dial(t.Context(), address); err == nil || errors.Is(err, ErrWrongSecret) {
+		_, err := mustKey(t, "wrong", "job 2").Dial(t.Context(), address)
+		if err == nil || errors.Is(err, ErrWrongSecret) {
 			t.Errorf("dial another job: %v", err)
 		}
 	}

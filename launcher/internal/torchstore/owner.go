@@ -47,7 +47,8 @@ type socketInfo struct {
 
 // findSocket asks the kernel for the TCP socket with the given ends.
 func findSocket(local, remote *net.TCPAddr) (info socketInfo, found bool) {
-	q := socketQuery{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: ^uint32(0), ID: socketID{Cookie: ^uint64(0)}}
+	q := socketQuery{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: ^uint32(0)}
+	q.ID.Cookie = ^uint64(0) // any
 	q.Header = unix.NlMsghdr{Len: uint32(binary.Size(q)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	localIP, remoteIP := local.IP, remote.IP
 	if localIP.To4() != nil {

@@ -57,7 +57,8 @@ func exchange(t *testing.T, address net.Addr, size int64, parts ...any) string {
 // The script checks the same against torch's own server.
 func TestRealTorch(t *testing.T) {
 	_, address := start(t)
-	cmd := exec.CommandContext(t.Context(), testenv.Peer(t, "torch/bin/python"), "testdata/client.py", strconv.Itoa(address.Port))
+	python := testenv.Peer(t, "torch/bin/python")
+	cmd := exec.CommandContext(t.Context(), python, "testdata/client.py", strconv.Itoa(address.Port))
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
@@ -77,7 +78,8 @@ func TestTorchBeforeValidation(t *testing.T) {
 
 func TestStraysAreDropped(t *testing.T) {
 	_, address := start(t)
-	for _, stray := range [][]any{{[]byte("GET / HTTP/1.0\r\n\r\n")}, {[]byte{0x16, 3, 1}}, {[]byte{2}, -1}, {[]byte{5}, 1 << 40}} {
+	http, tls := []byte("GET / HTTP/1.0\r\n\r\n"), []byte{0x16, 3, 1}
+	for _, stray := range [][]any{{http}, {tls}, {[]byte{2}, -1}, {[]byte{5}, 1 << 40}} {
 		if got := exchange(t, address, 1, stray...); got != "" {
 			t.Errorf("%v was answered with %q", stray, got)
 		}
