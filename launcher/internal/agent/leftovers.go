@@ -30,8 +30,6 @@ type leftovers struct {
 	// begun says that the first round of signals is over.
 	begun bool
 	watch filterWatch
-	// filtersTold is when the filters had had their time.
-	filtersTold time.Time
 }
 
 type identity struct {
@@ -77,9 +75,7 @@ func (t *attempt) awaitLeftovers() {
 			l.watch.restart()
 		}
 		l.tellFilters(filters, readers)
-		overdue := !l.filtersTold.IsZero() && time.Since(l.filtersTold) > lastWords
-		if killed && (len(filters) == 0 && !slices.ContainsFunc(left, unsettled) || overdue) ||
-			hurried != nil && time.Since(*hurried) > lastWords {
+		if killed && len(others) == len(left) || hurried != nil && time.Since(*hurried) > lastWords {
 			for _, info := range left {
 				info.Signal(syscall.SIGKILL)
 			}
@@ -112,24 +108,34 @@ func (l *leftovers) tell(all []procs.Info) {
 	l.begun = true
 }
 
-// tellFilters sends SIGTERM to the filters once they have had their time.
+// tellFilters sends SIGTERM to the filters that have had their time. Those
+// that read from them get more, since their input ends only then.
 func (l *leftovers) tellFilters(filters []procs.Info, readers map[int]reading) {
-	if len(filters) == 0 || !l.filtersTold.IsZero() {
+	if len(filters) == 0 {
 		return
 	}
 	over, busy := l.watch.observe(filters, readers, l.sessions, l.spec.Failure.Grace)
 	if !over {
 		return
 	}
+	written := outputs(filters...)
+	first := slices.DeleteFunc(slices.Clone(filters), func(info procs.Info) bool {
+		return written[readers[info.PID].pipe]
+	})
+	if len(first) == 0 { // they form a ring
+		first = filters
+	}
 	if busy {
 		l.agent.peer.Send(relay.TypeNote, fmt.Sprintf(
 			"on host %s, %s (pid %d) has outlived its rank and is stopped: if it had output to pass on, raise --grace",
-			hostname(), filters[0].Name, filters[0].PID))
+			hostname(), first[0].Name, first[0].PID))
 	}
-	l.filtersTold = time.Now()
-	for _, info := range filters {
+	for _, info := range first {
+		l.notFiltered.Store(readers[info.PID].pipe, true)
+		l.told[identity{info.PID, info.Name}] = true
 		terminate(info)
 	}
+	l.watch.restart()
 }
 
 func terminate(info procs.Info) {
