@@ -45,6 +45,8 @@ func (r *Rank) Broadcast(ctx context.Context, root int, in io.Reader, out io.Wri
 	t, limit := &transfer{Rank: r, in: in, out: out}, 0
 	if r.index == root {
 		limit = pieceSize
+	} else {
+		awaitPipeline(in)
 	}
 	return t.run(ctx, fmt.Sprint("bcast --root ", root), limit, "")
 }
