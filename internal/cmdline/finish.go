@@ -28,7 +28,11 @@ func (p *parser) finish() error {
 	if err := p.finishHosts(); err != nil {
 		return err
 	}
-	return p.finishLayout()
+	if err := p.finishLayout(); err != nil {
+		return err
+	}
+	p.finishDialect()
+	return nil
 }
 
 // finishPrograms gives each program what was said for all, where it has nothing of its own.
@@ -80,7 +84,7 @@ func (p *parser) finishHosts() error {
 		spec.Nodes.HostFile = p.defaultHostFile
 	}
 	spec.Nodes.Hosts = slices.Concat(p.common.hosts, p.finished[0].hosts)
-	if !slices.ContainsFunc(p.finished[1:], func(s *section) bool { return s.hosts != nil }) {
+	if !p.hostsPerProgram() {
 		return nil
 	}
 	// Programs take consecutive ranks and hosts are filled in order, so a host
@@ -119,9 +123,11 @@ func (p *parser) finishLayout() error {
 	if total > job.MaxRanks {
 		return job.Usagef("%d ranks are too many: the limit is %d", total, job.MaxRanks)
 	}
-	if total > 0 && p.decisions[&layout.PerNode].precedence == byPET && spec.Rendezvous.MaxNodes <= 1 {
+	countedByPET := p.decisions[&layout.PerNode].precedence == byPET
+	if total > 0 && countedByPET && spec.Rendezvous.MaxNodes <= 1 {
 		layout.PerNode, layout.PerUnit = 0, ""
 	}
+	layout.PerNodeIsExact = total > 0 && layout.PerNode > 0 && (countedByPET || p.typed[flagNamed("--nproc-per-node")])
 	if total == 0 && spec.Style == job.StyleTorchrun {
 		layout.PerNode = cmp.Or(layout.PerNode, 1)
 	}

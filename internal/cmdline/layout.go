@@ -102,9 +102,11 @@ func (p *parser) modifyLayout(modifier string, boundTo job.Unit) error {
 }
 
 func (p *parser) rankBy(value string) error {
-	switch policy := strings.ToLower(value); policy {
-	case "slot", "core", "hwthread", "fill", "node":
-		return assign(p, &p.spec.Layout.RankByNode, policy == "node")
+	switch policy := job.Unit(strings.ToLower(value)); policy {
+	case job.UnitSlot, job.UnitNode:
+		return assign(p, &p.spec.Layout.RankBy, policy)
+	case job.UnitCore, job.UnitThread, "fill":
+		return assign(p, &p.spec.Layout.RankBy, job.UnitCore)
 	}
-	return errors.New("want slot or node: within a node, ranks are numbered as --map-by deals them")
+	return errors.New("want slot, node, core, hwthread or fill")
 }

@@ -37,7 +37,7 @@ func openMPIFlags() []flag {
 		as(openMPI, "--bind-to-core", "", "--bind-to", "core"),
 		as(openMPI, "--bind-to-socket", "", "--bind-to", "socket"),
 		{peers: openMPI, names: "--rank-by", args: "POLICY",
-			help: "slot numbers ranks node after node, as do core and fill; node numbers them across the nodes in turn",
+			help: "slot numbers ranks node after node; core, hwthread and fill also socket after socket; node numbers them across the nodes in turn",
 			set:  one((*parser).rankBy)},
 		{peers: openMPI, names: "--oversubscribe",
 			help: "allow more ranks than slots, which is the default",

@@ -74,7 +74,7 @@ func ownFlags() []flag {
 			help: "confine each rank, near its device, to a socket, numa, l3cache, core or hwthread, or to an exclusive share of the cores (default none)",
 			set:  one((*parser).bindTo)},
 		{topic: topicBinding, names: "--cpu-set -cpu-list", args: "LIST", peers: openMPI,
-			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them",
+			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them (mpirun style: cores, as Open MPI numbers them)",
 			set: one(func(p *parser, value string) error {
 				cpus, err := devices.ParseCPUList(value)
 				return cmp.Or(err, assign(p, &p.spec.Layout.CPUSet, cpus))

@@ -41,6 +41,7 @@ type parser struct {
 	// named is the style that the command's name gives, if any.
 	named            job.Style
 	placedAsTorchrun bool
+	dialect          dialect
 
 	// source is what is being applied, and decisions holds what each setting was given so far.
 	source    source
@@ -81,7 +82,7 @@ func (p *parser) scope() *section {
 func Parse(in Invocation) (job.Spec, error) {
 	p := parser{
 		spec: job.Defaults(), named: StyleOfName(in.Args[0]), common: &section{}, current: &section{},
-		decisions: map[any]decision{}, typed: map[*flag]bool{},
+		decisions: map[any]decision{}, typed: map[*flag]bool{}, dialect: dialect{byName: dialectOfName(in.Args[0])},
 	}
 	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
 	if err := p.readVariables(); err != nil {
@@ -146,6 +147,10 @@ func (p *parser) namesHosts() bool {
 	return p.spec.Nodes.HostFile != "" || p.typed[flagNamed("-H")]
 }
 
+func (p *parser) hostsPerProgram() bool {
+	return slices.ContainsFunc(p.finished[1:], func(s *section) bool { return s.hosts != nil })
+}
+
 // readFlags applies the flags at the start of words, and returns what follows them.
 func (p *parser) readFlags(words []string) ([]string, error) {
 	for len(words) > 0 && len(words[0]) > 1 && words[0][0] == '-' {
@@ -175,6 +180,7 @@ func (p *parser) readFlags(words []string) ([]string, error) {
 			p.source.text = word
 		}
 		p.typed[f] = true
+		p.dialect.note(f, name)
 		if err := p.applyText(f, values); isRequest(err) {
 			return nil, err
 		} else if err != nil {

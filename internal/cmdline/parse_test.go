@@ -61,7 +61,7 @@ func TestFlagsFillTheSpec(t *testing.T) {
 	want := job.Spec{
 		Style: job.StyleGorun, Environ: []string{"A=1", "PYTHON_EXEC=py"}, Dir: "/work", DryRun: true,
 		Programs:   []job.Program{{Args: []string{"a", "b"}, Ranks: 3, Dir: "d", Env: []string{"A=1", "B=2"}}},
-		Nodes:      job.Nodes{Hosts: []string{"a:2", "b"}, Rsh: "ssh -p 22", SrunArgs: []string{"--comment", "a b"}, Interface: "eth0"},
+		Nodes:      job.Nodes{Hosts: []string{"a:2", "b"}, Dialect: job.DialectOpenMPI, Rsh: "ssh -p 22", SrunArgs: []string{"--comment", "a b"}, Interface: "eth0"},
 		Rendezvous: job.Rendezvous{NodeRank: -1},
 		Layout:     job.Layout{BindTo: job.UnitCore, CPUSet: []int{0, 1, 4}},
 		Collectives: job.Collectives{Backend: "nccl", Options: map[string]string{"k": "v=w"}, Placement: "rank",
@@ -92,7 +92,7 @@ func TestSameMeaning(t *testing.T) {
 		{"torchrun --standalone a", "PET_STANDALONE=1 torchrun --nnodes 1 --rdzv-id x --master-port 5 a"},
 		{"torchrun -m -t3 --grace 5 a", "PET_MODULE=1 PET_TEE=3 TORCH_ELASTIC_SHUTDOWN_TIMEOUT=5 torchrun a"},
 		{"gorun --numa-binding node a", "gorun --bind-to numa a", "gorun --bind-to NUMA:overload-allowed a"},
-		{"mpirun -N 1 a", "mpirun -pernode a", "mpiexec -ppn 1 a", "mpirun --map-by ppr:1:node --allow-run-as-root --oversubscribe a"},
+		{"mpirun -N 1 a", "mpirun -pernode a", "mpirun --map-by ppr:1:node --allow-run-as-root --oversubscribe a"},
 		{"mpirun --map-by ppr:2:socket --bind-to socket a", "mpirun -npersocket 2 a", "mpirun --map-by ppr:2:package a"},
 		{"mpirun --map-by slot:PE=2 a", "mpirun --cpus-per-proc 2 a"},
 		{"mpirun -x OMPI_MCA_btl=self,tcp a", "mpirun -mca btl self,tcp --mca plm_rsh_no_tree_spawn 1 a", "mpiexec -genv OMPI_MCA_btl self,tcp a",

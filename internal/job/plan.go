@@ -15,6 +15,16 @@ type Host struct {
 	// User and Port are for ssh, if the host file gives them.
 	User string
 	Port int
+	// Mentions are its places in a host list or file, if it comes from one.
+	Mentions []Mention
+}
+
+// Mention is an entry of a host list, or several in a row that name one host.
+type Mention struct {
+	// Position orders the entries of the list.
+	Position int
+	// Slots is 0 for a lone name that states none.
+	Slots int
 }
 
 // Survey is what an agent finds on its node.

@@ -102,6 +102,8 @@ type Nodes struct {
 	Hosts []string
 	// HostFile is --hostfile.
 	HostFile string
+	// Dialect says whose rules turn the hosts into places. It is empty until a flag or variable chooses.
+	Dialect Dialect
 	// DefaultSlots is for hosts that name no slots. 0 leaves that to the plan.
 	DefaultSlots int
 	// Rsh is --rsh as typed: a command with its options. Empty means ssh.
@@ -113,6 +115,17 @@ type Nodes struct {
 	// Interface names the network interface for links and collectives.
 	Interface string
 }
+
+// Dialect is one of the two ways to read a host list.
+type Dialect string
+
+// The dialects.
+const (
+	// DialectOpenMPI adds up each host's slots, and fills the hosts in order.
+	DialectOpenMPI Dialect = "openmpi"
+	// DialectHydra follows the list entry by entry, and starts again at its end.
+	DialectHydra Dialect = "hydra"
+)
 
 // Rendezvous holds the flags with which goruns that something else started, one a node, find each other.
 type Rendezvous struct {
@@ -142,10 +155,13 @@ type Layout struct {
 	PerNode int
 	// PerUnit, if set, makes PerNode count for each such part of a node.
 	PerUnit Unit
+	// PerNodeIsExact refuses a number of ranks that leaves a node with fewer.
+	PerNodeIsExact bool
 	// MapBy is the unit over which consecutive ranks are dealt. Empty fills each node in turn.
 	MapBy Unit
-	// RankByNode numbers ranks across the nodes in turn, whatever MapBy is.
-	RankByNode bool
+	// RankBy numbers the ranks that MapBy has dealt: across the nodes in turn ([UnitNode]), node after
+	// node ([UnitSlot]), or also part after part of each node ([UnitCore]). Empty follows MapBy.
+	RankBy Unit
 	// BindTo is the unit to which each rank is confined. Empty leaves the inherited mask.
 	BindTo Unit
 	// CPUsPerRank is how many cores (hardware threads, with HardwareThreads) each rank is bound to, or 0.
@@ -175,6 +191,8 @@ const (
 	UnitL1     Unit = "l1cache"
 	UnitCore   Unit = "core"
 	UnitThread Unit = "hwthread"
+	// UnitSlot, for numbering, is a place for one rank on a node.
+	UnitSlot Unit = "slot"
 	// UnitShare, for binding, is an even share of the cores near the rank's device.
 	UnitShare Unit = "exclusive"
 	// UnitDevice, for counting, is an accelerator.

@@ -70,6 +70,7 @@ func mergeLocal(given []job.Host) []job.Host {
 			merged = append(merged, h)
 		default:
 			merged[local].Slots, merged[local].MaxSlots = max(merged[local].Slots, 1)+max(h.Slots, 1), 0
+			merged[local].Mentions = slices.Concat(merged[local].Mentions, h.Mentions)
 		}
 	}
 	return merged

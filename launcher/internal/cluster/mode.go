@@ -12,6 +12,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -129,8 +130,11 @@ func (c *Choice) useNamedHosts() error {
 			return job.Usagef("-H names %s, which is not in %s: add it there, or give only one of the two", listed[i].Name, c.spec.Nodes.HostFile)
 		}
 		slots, user := cmp.Or(listed[i].Slots, filed[j].Slots), cmp.Or(listed[i].User, filed[j].User)
+		if c.spec.Style == job.StyleMpirun { // there, the file's slots do not count
+			slots = max(listed[i].Slots, 1)
+		}
 		listed[i] = filed[j]
-		listed[i].Slots, listed[i].User = slots, user
+		listed[i].Slots, listed[i].User, listed[i].Mentions = slots, user, nil
 	}
 	return c.useHosts("-H", listed)
 }
@@ -141,6 +145,12 @@ func (c *Choice) useAllocation() error {
 		filed, err := hosts.ReadFile(path)
 		if err != nil {
 			return job.Usagef("%s: %w", name, err)
+		}
+		c.spec.Nodes.HostFile = path
+		if name == "HYDRA_HOST_FILE" {
+			c.spec.Nodes.Dialect = cmp.Or(c.spec.Nodes.Dialect, job.DialectHydra)
+		} else if !strings.HasPrefix(name, "I_MPI_") {
+			c.spec.Nodes.Dialect = cmp.Or(c.spec.Nodes.Dialect, job.DialectOpenMPI)
 		}
 		return c.useHosts(name, filed)
 	}
@@ -166,8 +176,9 @@ func (c *Choice) useAllocation() error {
 func (c *Choice) useHosts(source string, given []job.Host) error {
 	_, text := firstSet(c.spec.Environ.Getenv, slotsVars)
 	slots, _ := strconv.Atoi(text) // Open MPI also takes words, such as "cores", which leave it to the plan
+	c.spec.Nodes.DefaultSlots = cmp.Or(c.spec.Nodes.DefaultSlots, max(slots, 0))
 	for i := range given {
-		given[i].Slots = cmp.Or(given[i].Slots, c.spec.Nodes.DefaultSlots, max(slots, 0))
+		given[i].Slots = cmp.Or(given[i].Slots, c.spec.Nodes.DefaultSlots)
 	}
 	c.Source, c.Hosts = source, mergeLocal(given)
 	switch {

@@ -50,6 +50,8 @@ type set struct {
 	index map[string]int
 	// mentions counts every host added, to bound the work that ranges cause.
 	mentions int
+	// last is the index of the host that was added last.
+	last int
 }
 
 // addEntry adds [user@]pattern[:slots] with the key=value settings that follow it.
@@ -85,6 +87,7 @@ func (s *set) add(h Host) error {
 	}
 	key := strings.ToLower(h.Name)
 	i, seen := s.index[key]
+	mention := job.Mention{Position: s.mentions, Slots: h.Slots}
 	if !seen {
 		if len(s.hosts) == MaxHosts {
 			return errTooMany
@@ -92,13 +95,19 @@ func (s *set) add(h Host) error {
 		if s.index == nil {
 			s.index = map[string]int{}
 		}
-		s.index[key] = len(s.hosts)
+		s.index[key], s.last = len(s.hosts), len(s.hosts)
+		h.Mentions = []job.Mention{mention}
 		s.hosts = append(s.hosts, h)
 		return nil
 	}
 	first := &s.hosts[i]
 	if h.User != "" && first.User != "" && h.User != first.User || h.Port != 0 && first.Port != 0 && h.Port != first.Port {
 		return fmt.Errorf("host %s is repeated with another user or port: give each login its own name in ssh's configuration", h.Name)
+	}
+	if latest := &first.Mentions[len(first.Mentions)-1]; i == s.last {
+		latest.Slots = max(latest.Slots, 1) + max(h.Slots, 1)
+	} else {
+		first.Mentions, s.last = append(first.Mentions, mention), i
 	}
 	first.User, first.Port = max(first.User, h.User), max(first.Port, h.Port)
 	if first.MaxSlots != 0 && h.MaxSlots != 0 {

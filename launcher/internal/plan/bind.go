@@ -47,7 +47,14 @@ func homesOf(layout *job.Layout, s *job.Survey, found job.Devices, count int) []
 	case len(parts) > 0 && layout.PerUnit == layout.MapBy:
 		partOf = func(rank int) job.Part { return parts[rank/layout.PerNode%len(parts)] }
 	case len(parts) > 0 && !withinCore(layout.MapBy):
-		partOf = func(rank int) job.Part { return parts[rank%len(parts)] }
+		dealt := make([]int, count)
+		for rank := range dealt {
+			dealt[rank] = rank % len(parts)
+		}
+		if layout.RankBy == job.UnitCore {
+			slices.Sort(dealt)
+		}
+		partOf = func(rank int) job.Part { return parts[dealt[rank]] }
 	case len(found.List) > 0:
 		near := func(d job.Device) int {
 			return slices.IndexFunc(numa, func(p job.Part) bool { return p.ID == d.NUMANode })

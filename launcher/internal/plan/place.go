@@ -17,19 +17,25 @@ func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
 	for i := range nodes {
 		rooms[i] = roomOf(spec, &nodes[i])
 	}
-	p := job.Plan{ProgramSizes: programSizes(spec, rooms)}
+	turns := turnsOf(spec, nodes)
+	slots := countSlots(rooms, turns)
+	p := job.Plan{ProgramSizes: programSizes(spec, slots, turns != nil || anyStated(rooms))}
 	for _, size := range p.ProgramSizes {
 		p.Size += size
 	}
-	counts, err := share(spec, rooms, p.Size)
+	if spec.Layout.PerNodeIsExact && p.Size != slots {
+		return job.Plan{}, job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
+			"drop one of them", p.Size, slots)
+	}
+	byNode, err := spread(spec, rooms, turns, p.Size)
 	if err != nil {
 		return job.Plan{}, err
 	}
-	if spec.Rendezvous.MaxNodes > 1 && len(counts) < len(nodes) {
+	if spec.Rendezvous.MaxNodes > 1 && len(byNode) < len(nodes) {
 		return job.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: use --nproc-per-node", p.Size, len(nodes))
 	}
-	nodes = nodes[:len(counts)]
-	for i, ranks := range number(counts, spec.Layout.MapBy == job.UnitNode || spec.Layout.RankByNode) {
+	nodes = nodes[:len(byNode)]
+	for i, ranks := range byNode {
 		p.Nodes = append(p.Nodes, job.PlacedNode{Name: rooms[i].name, Ranks: ranks})
 		for _, note := range nodes[i].Survey.Notes {
 			if !slices.Contains(p.Notes, note) {
@@ -63,36 +69,70 @@ func roomOf(spec *job.Spec, node *job.Node) room {
 			r.limit, r.reason = limit, reason
 		}
 	}
+	cpus := len(s.Parts[job.UnitCore])
+	if spec.Layout.HardwareThreads {
+		cpus = len(s.CPUs)
+	}
 	hostSlots := cmp.Or(node.Host.Slots, spec.Nodes.DefaultSlots)
+	mentions := node.Host.Mentions
+	if slotsAreCores(spec) && len(mentions) == 1 && mentions[0].Slots == 0 && len(s.Devices.List) == 0 {
+		hostSlots = cpus
+	}
 	r.slots = cmp.Or(s.PerNode, hostSlots)
 	if r.stated = r.slots > 0; !r.stated {
 		r.slots = max(len(s.Devices.List), 1)
 	}
-	lower(s.PerNode, "the number of ranks a node that was asked for")
+	if spec.Nodes.Dialect != job.DialectHydra { // -ppn counts for each turn
+		lower(s.PerNode, "the number of ranks a node that was asked for")
+	}
 	lower(node.Host.MaxSlots, "its max_slots")
 	if spec.Layout.NoOversubscribe {
-		cpus := len(s.Parts[job.UnitCore])
-		if spec.Layout.HardwareThreads {
-			cpus = len(s.CPUs)
-		}
 		lower(cmp.Or(hostSlots, cpus), "its slots, under --nooversubscribe")
 	}
 	return r
 }
 
-// programSizes gives a lone program without -np every slot, and one of several a single rank.
-func programSizes(spec *job.Spec, rooms []room) []int {
+// slotsAreCores reports whether a host file's bare names stand for a slot a core, as they do to Open MPI.
+func slotsAreCores(spec *job.Spec) bool {
+	nodes := &spec.Nodes
+	return spec.Style == job.StyleMpirun && nodes.Dialect == job.DialectOpenMPI && nodes.HostFile != "" && nodes.DefaultSlots == 0
+}
+
+func anyStated(rooms []room) bool {
+	return slices.ContainsFunc(rooms, func(r room) bool { return r.stated })
+}
+
+// countSlots counts those of Hydra's turns, if there are any, else those of the rooms.
+func countSlots(rooms []room, turns []turn) (slots int) {
+	for _, t := range turns {
+		slots += t.Slots
+	}
+	for i := 0; turns == nil && i < len(rooms); i++ {
+		slots += rooms[i].slots
+	}
+	return slots
+}
+
+// programSizes gives a program without -np every slot. One of several gets a single rank,
+// except that MPI's launchers give each all the slots that were stated.
+func programSizes(spec *job.Spec, slots int, stated bool) []int {
+	if len(spec.Programs) > 1 && (!stated || spec.Style != job.StyleMpirun) {
+		slots = 1
+	}
 	sizes := make([]int, len(spec.Programs))
 	for i, program := range spec.Programs {
-		sizes[i] = max(program.Ranks, 1)
-	}
-	if len(sizes) == 1 && spec.Programs[0].Ranks == 0 {
-		sizes[0] = 0
-		for _, r := range rooms {
-			sizes[0] += r.slots
-		}
+		sizes[i] = cmp.Or(program.Ranks, slots)
 	}
 	return sizes
+}
+
+// spread returns each node's ranks, without the nodes at the end that run none.
+func spread(spec *job.Spec, rooms []room, turns []turn, size int) ([][]int, error) {
+	if turns != nil {
+		return dealTurns(turns, rooms, size)
+	}
+	counts, err := share(spec, rooms, size)
+	return number(counts, cmp.Or(spec.Layout.RankBy, spec.Layout.MapBy) == job.UnitNode), err
 }
 
 // share returns how many ranks each node runs, without the nodes at the end that run none.
@@ -114,13 +154,16 @@ func share(spec *job.Spec, rooms []room, size int) ([]int, error) {
 		}
 	}
 	slots := func(r room) int { return min(r.slots, r.limit) }
-	if spec.Layout.MapBy != job.UnitNode && slices.ContainsFunc(rooms, func(r room) bool { return r.stated }) {
+	byNode := spec.Layout.MapBy == job.UnitNode
+	if !byNode && anyStated(rooms) {
 		for i, r := range rooms {
 			counts[i] = min(slots(r), size)
 			size -= counts[i]
 		}
 	}
-	deal(slots)
+	if !byNode || size <= countSlots(rooms, nil) { // as in Open MPI, slots that are too few do not steer --map-by node
+		deal(slots)
+	}
 	deal(func(r room) int { return r.limit })
 	if end := slices.Index(counts, 0); end >= 0 {
 		counts = counts[:end]

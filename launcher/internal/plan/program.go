@@ -48,7 +48,7 @@ func resolve(spec *job.Spec, program *job.Program, environ variables) (command, 
 	name := program.Args[0]
 	c := command{dir: f.dir, rest: program.Args[1:]}
 	var err error
-	switch kind := cmp.Or(program.Kind, f.guessKind(spec.Style, name)); kind {
+	switch kind := cmp.Or(program.Kind, f.guessKind(spec, name)); kind {
 	case job.KindModule:
 		c.path, err = f.python(spec.Torch.Interpreter)
 		c.head = []string{c.path, "-u", "-m", name}
@@ -62,19 +62,23 @@ func resolve(spec *job.Spec, program *job.Program, environ variables) (command, 
 			c.head = []string{name}
 			err = c.checkFormat(f)
 		}
+		if err == nil && spec.Style == job.StyleGorun && program.Kind == job.KindAuto && strings.HasSuffix(name, ".py") {
+			c.unbuffer()
+		}
 	}
 	return c, err
 }
 
-// guessKind takes a .py file for a script, unless mpirun would execute it. Like
-// torchrun, that style also gives Python whatever cannot run by itself.
-func (f finder) guessKind(style job.Style, name string) job.Kind {
-	path := f.abs(name)
+// guessKind takes a .py file for a script, unless it is executable and names its interpreter. Like torchrun,
+// that style passes over the name, and also gives Python whatever cannot run by itself.
+func (f finder) guessKind(spec *job.Spec, name string) job.Kind {
+	style, path := spec.Style, f.abs(name)
 	line, hasShebang := shebang(firstBytes(path))
-	runs := hasShebang && checkExecutable(path) == nil
 	switch {
-	case strings.HasSuffix(name, ".py") && (style != job.StyleMpirun || !runs):
-		return job.KindScript
+	case strings.HasSuffix(name, ".py"):
+		if style == job.StyleTorchrun || style == job.StyleGorun && spec.Torch.Interpreter != "" || !f.runsByItself(name) {
+			return job.KindScript
+		}
 	case style != job.StyleTorchrun:
 	case hasShebang && strings.Contains(line, "python"), exists(filepath.Join(path, "__main__.py")):
 		return job.KindScript
@@ -82,6 +86,23 @@ func (f finder) guessKind(style job.Style, name string) job.Kind {
 		return job.KindScript
 	}
 	return job.KindDirect
+}
+
+// runsByItself reports whether the file that a name leads to is executable and has a #! line.
+func (f finder) runsByItself(name string) bool {
+	path, err := f.executable(name)
+	_, hasShebang := shebang(firstBytes(path))
+	return err == nil && hasShebang
+}
+
+// unbuffer runs a script as python -u, if its #! line names a Python and no more, by itself or through env.
+func (c *command) unbuffer() {
+	line, _ := shebang(firstBytes(c.path))
+	words := strings.Fields(line)
+	plain := len(words) == 1 || len(words) == 2 && filepath.Base(words[0]) == "env"
+	if plain && filepath.IsAbs(words[0]) && strings.HasPrefix(filepath.Base(words[len(words)-1]), "python") {
+		c.path, c.head = words[0], append(words, "-u", c.path)
+	}
 }
 
 // abs does not clean the path, which would change the meaning of link/..

@@ -78,7 +78,11 @@ func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
 	}
 	layout := &spec.Layout
 	s.CPUs = allowed
-	if layout.CPUSet != nil {
+	if layout.CPUSet != nil && spec.Style == job.StyleMpirun {
+		if s.CPUs, err = logicalCPUs(layout, root, allowed); err != nil {
+			return job.Usagef("on %s, %w", s.Hostname, err)
+		}
+	} else if layout.CPUSet != nil {
 		if s.CPUs = intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
 			return job.Usagef("--cpu-set %s has none of the CPUs that this job may use on %s (%s)",
 				devices.FormatCPUList(layout.CPUSet), s.Hostname, devices.FormatCPUList(allowed))
@@ -87,7 +91,7 @@ func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
 	units := []job.Unit{layout.PerUnit}
 	if binds(layout) {
 		units = append(units, layout.MapBy, layout.BindTo, job.UnitNUMA, job.UnitCore)
-	} else if layout.NoOversubscribe {
+	} else if layout.NoOversubscribe || slotsAreCores(spec) {
 		units = append(units, job.UnitCore)
 	}
 	for _, unit := range units {
@@ -99,6 +103,32 @@ func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
 		}
 	}
 	return nil
+}
+
+// logicalCPUs reads --cpu-set as Open MPI does: it counts the cores, or hardware threads, socket after socket.
+func logicalCPUs(layout *job.Layout, root devices.Sysroot, allowed []int) ([]int, error) {
+	units, name := [][]int{allowed}, "cores"
+	for _, level := range []job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitCore} {
+		var finer [][]int
+		for _, cpus := range units {
+			for _, part := range root.Parts(level, cpus) {
+				finer = append(finer, part.CPUs)
+			}
+		}
+		units = finer
+	}
+	if layout.HardwareThreads {
+		units, name = slices.Collect(slices.Chunk(slices.Concat(units...), 1)), "hardware threads"
+	}
+	var chosen [][]int
+	for _, i := range layout.CPUSet {
+		if i >= len(units) {
+			return nil, fmt.Errorf("--cpu-set %s counts the %d %s that this job may use, from 0: choose among those",
+				devices.FormatCPUList(layout.CPUSet), len(units), name)
+		}
+		chosen = append(chosen, units[i])
+	}
+	return union(chosen), nil
 }
 
 // isPart reports whether a unit divides a node's CPUs.

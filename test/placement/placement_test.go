@@ -1,0 +1,140 @@
+// Package placement compares where gorun puts ranks with where the real Hydra and Open MPI do.
+package placement
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// The hosts are loopback addresses, which need no name server and which no launcher takes for its own machine.
+var addresses = strings.NewReplacer("@a", "127.0.9.1", "@b", "127.0.9.2", "@c", "127.0.9.3")
+
+var files = map[string]string{
+	// rsh runs "[OPTIONS] HOST COMMAND" on this machine, and tells the ranks which host that stands for.
+	"rsh": `#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+export FAKE_HOST=$1 TMPDIR=$TMPDIR/$1
+mkdir -p "$TMPDIR"
+shift
+exec sh -c "$*"
+`,
+	"where":   "#!/bin/sh\necho \"${OMPI_COMM_WORLD_RANK:-$PMI_RANK} $FAKE_HOST\"\n",
+	"bare":    "@a\n@b\n@c\n",
+	"repeats": "@a\n@a\n@b\n@a\n@c\n@b\n",
+	"colons":  "@a:2\n@b\n@a\n",
+	"slots":   "@a slots=2\n@b slots=3\n",
+	"mixed":   "@a slots=1\n@b\n@c slots=1\n",
+}
+
+// In the tables, variables come first, and ./where follows the last flag.
+var (
+	hydraCases = []string{
+		"-f repeats", "-n 9 -f repeats", "-n 2 -f repeats", "-n 7 -ppn 2 -f repeats", "-ppn 1 -f repeats",
+		"-n 5 -f bare", "-n 5 -ppn 1 -f bare", "-n 6 -f colons", "-n 4 -machinefile bare", "-n 4 -host @a,@b",
+		"-n 5 -hosts @a,@b,@a", "-n 7 -hosts @a:2,@b:2", "-hosts @a,@b -n 3 ./where : -n 2", "-f bare ./where :",
+		"HYDRA_HOST_FILE=repeats -n 7",
+	}
+	openMPICases = []string{
+		"-H @a:2,@b", "-np 3 -H @a,@b,@a", "-np 4 --hostfile slots", "-np 2 --hostfile bare", "-np 3 --hostfile mixed",
+		"-H @b,@a --hostfile slots", "-np 3 -N 2 -H @a:4,@b:4", "-np 5 -H @a:3,@b:3 --rank-by node",
+		"-np 4 -H @a:1,@b:4 --map-by node", "-np 9 -H @a:1,@b:4 --map-by node --oversubscribe",
+	}
+	// Where the two releases differ, gorun follows the one whose manual says so.
+	openMPI4Cases = []string{
+		"-np 5 -H @a,@b,@c --oversubscribe", "-np 8 --hostfile slots --oversubscribe", "-H @a:2,@b ./where :  --oversubscribe",
+		"OMPI_MCA_rmaps_base_mapping_policy=node -np 4 --hostfile slots", "OMPI_MCA_orte_default_hostfile=bare -np 2",
+	}
+	openMPI5Cases = []string{
+		"-np 4 -H @a:3,@b:3 --map-by node --rank-by slot", "PRTE_MCA_rmaps_default_mapping_policy=node -np 4 --hostfile slots",
+	}
+)
+
+func TestHydra4(t *testing.T) { compareHydra(t, testenv.Program(t, "mpiexec.hydra")) }
+func TestHydra5(t *testing.T) { compareHydra(t, testenv.Peer(t, "mpich5/bin/mpiexec")) }
+
+func compareHydra(t *testing.T, peer string) {
+	compare(t, peer, "mpiexec", "-localhost 127.0.0.1 -launcher ssh -launcher-exec $PWD/rsh", hydraCases)
+}
+
+func TestOpenMPI4(t *testing.T) {
+	// Daemons that share a machine must not share its topology in memory.
+	const flags = "OMPI_MCA_rtc=^hwloc OMPI_MCA_oob_tcp_if_include=lo --mca plm_rsh_agent $PWD/rsh --mca plm_rsh_no_tree_spawn 1"
+	compare(t, testenv.Program(t, "mpirun.openmpi"), "mpirun", flags, slices.Concat(openMPICases, openMPI4Cases))
+}
+
+func TestOpenMPI5(t *testing.T) {
+	const flags = "PRTE_MCA_prte_if_include=lo --prtemca plm_ssh_agent $PWD/rsh --prtemca plm_ssh_no_tree_spawn 1"
+	compare(t, testenv.Peer(t, "ompi5/bin/mpirun"), "mpirun", flags, slices.Concat(openMPICases, openMPI5Cases))
+}
+
+// compare runs each case under the peer, and has gorun, under the given name, plan the same command.
+func compare(t *testing.T, peer, name, flags string, cases []string) {
+	t.Parallel()
+	dir := t.TempDir()
+	for file, text := range files {
+		if err := os.WriteFile(filepath.Join(dir, file), []byte(addresses.Replace(text)), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	gorun := filepath.Join(dir, name)
+	if err := os.Symlink(testenv.Make(t, "bin/gorun"), gorun); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range cases {
+		command := addresses.Replace(c) + " ./where"
+		want := places(run(t, dir, peer, strings.ReplaceAll(flags, "$PWD", dir)+" "+command), `(?m)^(\d+) (127\S+)$`)
+		got := places(run(t, dir, gorun, "--dry-run "+command), `(?m)^(\d+) +(127\S+) `)
+		if got != want || want == "" {
+			t.Errorf("%s:\ngorun: %s\n peer: %s", c, got, want)
+		}
+	}
+}
+
+// run gives a launcher the words of a line, of which those like NAME=VALUE are variables, and returns its output.
+func run(t *testing.T, dir, launcher, line string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, launcher)
+	cmd.Dir, cmd.WaitDelay = dir, 10*time.Second
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+	}
+	for word := range strings.FieldsSeq(line) {
+		if strings.Contains(word, "=") {
+			cmd.Env = append(cmd.Env, word)
+		} else {
+			cmd.Args = append(cmd.Args, word)
+		}
+	}
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		t.Errorf("%s %s: %v\n%s", launcher, line, err, &stderr)
+	}
+	return string(output)
+}
+
+// places lists the ranks and hosts that pattern finds in a launcher's output, in order of rank.
+func places(output, pattern string) string {
+	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(output, -1)
+	slices.SortFunc(matches, func(a, b []string) int { return cmp.Or(len(a[1])-len(b[1]), strings.Compare(a[1], b[1])) })
+	var list strings.Builder
+	for _, match := range matches {
+		fmt.Fprintf(&list, "%s@%s ", match[1], match[2])
+	}
+	return list.String()
+}
