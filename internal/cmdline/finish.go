@@ -13,6 +13,9 @@ import (
 func (p *parser) finish() error {
 	spec := &p.spec
 	spec.Style = p.style()
+	if spec.Style == job.StyleTorchrun && !p.isGiven(&spec.Output.Stdin) {
+		spec.Output.Stdin = job.StdinShared
+	}
 	if spec.Rendezvous.Standalone {
 		if spec.Rendezvous.MinNodes > 1 {
 			return job.Usagef("--standalone means this node alone, but --nnodes asks for %d: drop one of them", spec.Rendezvous.MinNodes)

@@ -134,7 +134,7 @@ func ownFlags() []flag {
 			help: "also keep each rank's output in files there (torchrun style: only what --tee and --redirects select)",
 			set:  orEmpty(text(func(p *parser) *string { return &p.spec.Output.LogDir }))},
 		{topic: topicOutput, names: "--stdin", args: "RANK|none", peers: openMPI,
-			help: "the rank that reads gorun's input (default 0)",
+			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks)",
 			set:  one((*parser).setStdin)},
 		{topic: topicOutput, names: "--report", args: "FILE",
 			help: "write each rank's outcome, time and peak memory as JSON",
