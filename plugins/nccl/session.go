@@ -25,6 +25,10 @@ const (
 	// blameDelay is how long a broken connection goes unreported. If a peer
 	// died, gorun aborts the session meanwhile, and its cause names the peer.
 	blameDelay = time.Second
+	// Before flushesSince, destroying a communicator drops the sends that its proxy thread has not yet
+	// taken up, although they are done on the device. No call waits for that thread, so it gets proxyDelay.
+	flushesSince = 22400
+	proxyDelay   = 200 * time.Millisecond
 	// pollsPerCheck spaces out the questions for background errors.
 	pollsPerCheck = 32
 )
@@ -208,6 +212,9 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 			if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
 				C.nccl_abort(s.lib.f, handle)
 			} else if handle != 0 {
+				if s.lib.version < flushesSince {
+					time.Sleep(proxyDelay)
+				}
 				C.nccl_destroy(s.lib.f, handle)
 			}
 		})

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "../../../plugins/nccl/api.h"
@@ -28,6 +29,7 @@ typedef struct comm {
 	group delayed;
 	// The slot of the thread that holds its latest background job, or NULL.
 	struct comm **job;
+	double launched_at;
 } comm;
 
 static _Thread_local group open_group;
@@ -86,7 +88,14 @@ int ncclCommInitRankConfig(nccl_handle *handle, int size, nccl_id id, int rank, 
 	return in_progress(c);
 }
 
+static double now(void) {
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec + t.tv_nsec * 1e-9;
+}
+
 static void launch(group *g) {
+	g->comm->launched_at = now();
 	fabric_enqueue(g->comm->fabric, g->stream, g->call, g->ops, g->count, k_ncclInvalidUsage);
 	free(g->ops);
 	*g = (group){0};
@@ -121,6 +130,9 @@ int ncclCommDestroy(nccl_handle comm) {
 	complete_job(__func__, c);
 	if (!c->formed || c->polls_left)
 		return refuse(k_ncclInvalidArgument, __func__, "the previous call is still in progress");
+	// A short send is done on the device before the proxy thread has taken it up, which this one does within 50 ms.
+	if (version() < 22400 && now() - c->launched_at < 0.05)
+		sim_refuse(0, "%s: NCCL %d drops the sends that its proxy thread has yet to see", __func__, version());
 	while (c->fabric->unfinished)
 		usleep(1000);
 	return release(__func__, c->fabric);
