@@ -96,6 +96,9 @@ func hydraFlags() []flag {
 				set: constant(false, func(p *parser) *bool { return &scope.section(p).Bare })})
 	}
 	return append(flags,
+		flag{peers: hydra, names: "-pmi-port",
+			help: "serve PMI on a loopback port, for wrappers that close descriptors",
+			set:  turnOn(func(p *parser) *bool { return &p.spec.Collectives.PMIPort })},
 		flag{peers: hydra, names: "-prepend-pattern", args: "PATTERN",
 			help: "put this before each line, with %r for the rank, %h for the host and %p for the node's number",
 			set:  pattern(func(p *parser) *string { return &p.spec.Output.Tag })},
@@ -132,7 +135,7 @@ func harmlessMPIFlags() []flag {
 		ignored(openMPI, "--disable-recovery --report-child-jobs-separately", "", "a failure ends the job, and jobs spawn no others"),
 		ignored(openMPI, "--personality", "NAME", "the command's name chooses the style"),
 		ignored(hydra, "-print-all-exitcodes", "", "a failure is summed up, and --report has every code"),
-		ignored(hydra, "-disable-x -disable-hostname-propagation -pmi-port -profile", "", daemons),
+		ignored(hydra, "-disable-x -disable-hostname-propagation -profile", "", daemons),
 		ignored(hydra, "-demux -topolib -rmk -localhost", "NAME", daemons),
 	}
 }

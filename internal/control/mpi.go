@@ -14,6 +14,8 @@ const (
 	MPIInit     = "init"
 	MPIFinalize = "finalize"
 	MPIAbort    = "abort"
+	// MPILost says that the program has ended without MPI_Finalize.
+	MPILost = "lost"
 )
 
 // MPIEvent is a step in the life of an MPI program.

@@ -1,10 +1,13 @@
 package hub
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -13,15 +16,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/procs"
 	"github.com/gorun-hpc/gorun/internal/wire"
 )
-
-// singletonGuard stops an Open MPI program that has no PMIx server, and would
-// otherwise run as many worlds of one. No component has this name, so MPI_Init
-// fails and prints it. Other MPIs ignore it.
-var singletonGuard = []string{
-	"OMPI_MCA_pml=gorun needs the flag --mpi pmix to run this program",
-	// Version 4 would start a daemon to print it, and that at times loses the text.
-	"OMPI_MCA_ess_singleton_isolated=1",
-}
 
 // falloutDelay gives the failure of a rank the time to end the job before the
 // barrier that it deserted does.
@@ -32,16 +26,51 @@ var cleanExit = procs.Exit{}.String()
 
 // mpiState is a node's part of MPI's start-up.
 type mpiState struct {
-	pmixOnce sync.Once
-	pmix     *pmixServer
-	pmixErr  error
+	// ctx ends when the node closes.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// The first Prepare sets the next five.
+	wiring    sync.Once
+	wiringErr error
+	// settings are the variables that all ranks share.
+	settings    []string
+	pmixOffered bool
+	pmiAddress  string
+	pmix        pmixServer
+	// admitted holds the sockets that the ports have let in, as /proc names them.
+	admitted sync.Map
 
 	// The node's lock guards the rest.
 	values map[string]string
+	// barriers and finalizes count each rank's requests.
+	barriers, finalizes map[int]int
 	// merged counts the PMI barriers whose puts are in values.
 	merged int
 	// fences counts the PMIx fences of each set of members.
 	fences map[[sha256.Size]byte]int
+}
+
+func (m *mpiState) open() {
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.barriers, m.finalizes, m.pmix.job.CPUs = map[int]int{}, map[int]int{}, map[int][]int{}
+}
+
+func (m *mpiState) close() {
+	m.cancel()
+	m.pmix.stop()
+}
+
+// closeWithNode closes c when the node closes, unless the result is called first.
+func (n *Node) closeWithNode(c io.Closer) (release func() bool) {
+	return context.AfterFunc(n.mpi.ctx, func() { _ = c.Close() }) // its user notices
+}
+
+// RankBound records the CPUs that a rank will be bound to, if any. Calls come before the first of Prepare.
+func (n *Node) RankBound(rank int, cpus []int) {
+	if len(cpus) > 0 {
+		n.mpi.pmix.job.CPUs[rank] = cpus
+	}
 }
 
 // Prepare returns what a rank needs for MPI: NAME=value pairs to set, and files
@@ -50,26 +79,61 @@ func (n *Node) Prepare(rank int) (environ []string, files []*os.File, err error)
 	if !n.config.PMI && !n.config.PMIx {
 		return nil, nil, nil
 	}
-	if n.config.PMIx {
-		n.mpi.pmixOnce.Do(func() { n.mpi.pmix, n.mpi.pmixErr = n.startPMIx() })
-	}
-	switch {
-	case n.mpi.pmix != nil:
-		environ = n.mpi.pmix.environs[rank]
-	case !n.config.PMI: // PMIx was asked for by name
-		return nil, nil, job.Errorf(job.ExitInternal, "--mpi pmix: %w", n.mpi.pmixErr)
-	case n.job.size() > 1:
-		environ = singletonGuard
+	if n.mpi.wiring.Do(func() { n.mpi.wiringErr = n.wireMPI() }); n.mpi.wiringErr != nil {
+		return nil, nil, n.mpi.wiringErr
 	}
 	// PMI comes with PMIx too, or an MPICH program would run as many worlds of one.
-	variables, files, err := n.openPMI(rank)
-	return slices.Concat(environ, variables), files, err
+	environ, files, err = n.openPMI(rank)
+	if n.mpi.pmixOffered {
+		environ = append(environ, "PMIX_RANK="+strconv.Itoa(rank))
+	}
+	return slices.Concat(n.mpi.settings, environ), files, err
+}
+
+// wireMPI opens the ports that the node's ranks share.
+func (n *Node) wireMPI() error {
+	var err error
+	if n.config.PMIPort {
+		if n.mpi.pmiAddress, err = n.listenOnLoopback(n.servePMIPort); err != nil {
+			return job.Errorf(job.ExitInternal, "-pmi-port: %w", err)
+		}
+	}
+	alone, byName := n.job.size() == 1, !n.config.PMI
+	if alone && !byName {
+		if _, err := n.findPMIx(); err != nil {
+			return nil // a world of one needs no server
+		}
+	}
+	why := "needs the flag --mpi pmix to run this program"
+	if n.config.PMIx {
+		n.mpi.settings, err = n.offerPMIx()
+		if err == nil && byName {
+			err = n.needPMIx()
+		}
+		if n.mpi.pmixOffered = err == nil; n.mpi.pmixOffered {
+			return nil
+		}
+		if byName {
+			return job.Errorf(job.ExitInternal, "--mpi pmix: the server cannot start: %w", err)
+		}
+		why = "has no port for PMIx: " + err.Error()
+	}
+	if !alone {
+		n.mpi.settings = singletonGuard(why)
+	}
+	return nil
 }
 
 // mpiEvent needs the lock.
 func (n *Node) mpiEvent(event control.MPIEvent) error {
 	if _, err := n.localRank(event.Rank); err != nil {
 		return err
+	}
+	if event.Kind == control.MPIFinalize {
+		n.mpi.finalizes[event.Rank]++
+	}
+	if event.Kind == control.MPIInit {
+		n.watchPortClient(event.Rank)
 	}
 	if event.Kind != control.MPIAbort {
 		n.tell(linkMPI, event)
@@ -79,7 +143,8 @@ func (n *Node) mpiEvent(event control.MPIEvent) error {
 	if code == 0 && event.Code != 0 {
 		code = 1 // a failure must not turn into success
 	}
-	n.tell(linkFail, Failure{Rank: event.Rank, Code: code, Message: fmt.Sprintf("%s called MPI_Abort with code %d", n.nameRank(event.Rank), event.Code)})
+	n.tell(linkFail, Failure{Rank: event.Rank, Code: code, Message: fmt.Sprintf(
+		"%s called MPI_Abort with code %d", n.nameRank(event.Rank), event.Code)})
 	return nil
 }
 
@@ -97,7 +162,8 @@ func (n *Node) mpiExchange(part exchangePart, data []byte, gathered func(answer,
 			select {
 			case <-n.done:
 			case <-time.After(falloutDelay):
-				n.tell(linkFail, Failure{Rank: a.Error.Culprit, Code: 1, Message: part.Operation + " failed: " + a.Error.Message})
+				n.tell(linkFail, Failure{Rank: a.Error.Culprit, Code: 1, Message: fmt.Sprintf(
+					"%s failed: %s", part.Operation, a.Error.Message)})
 			}
 		})
 	})
@@ -135,48 +201,4 @@ func (n *Node) fence(c *client, f wire.Frame, request control.Fence) error {
 		c.out.post(wire.Frame{Type: control.TypeReply, ID: f.ID, Payload: payload})
 	})
 	return nil
-}
-
-// mpiRoll finds the rank that ends with status 0 and so leaves an MPI program
-// hanging: MPI_Init and MPI_Finalize are collective. A rank that fails ends the job by itself.
-type mpiRoll struct {
-	inits  map[int]int // by rank
-	inside map[int]bool
-	// leader has called MPI_Init most often.
-	leader int
-	// finished holds the ranks that have ended with status 0.
-	finished []int
-}
-
-func (c *Center) mpiEvent(event control.MPIEvent) {
-	roll := &c.mpi
-	if roll.inits == nil {
-		roll.inits, roll.inside, roll.leader = map[int]int{}, map[int]bool{}, event.Rank
-	}
-	if roll.inside[event.Rank] = event.Kind == control.MPIInit; !roll.inside[event.Rank] {
-		return
-	}
-	roll.inits[event.Rank]++
-	if roll.inits[event.Rank] > roll.inits[roll.leader] {
-		roll.leader = event.Rank
-	}
-	if event.Rank == roll.leader {
-		for _, rank := range roll.finished {
-			c.failIfMPIDeserted(rank)
-		}
-	}
-}
-
-func (c *Center) mpiRankFinished(rank int) {
-	c.mpi.finished = append(c.mpi.finished, rank)
-	c.failIfMPIDeserted(rank)
-}
-
-func (c *Center) failIfMPIDeserted(rank int) {
-	switch roll := &c.mpi; {
-	case roll.inside[rank] && c.job.size() > 1:
-		c.fail(Failure{Rank: rank, Code: 1, Message: c.exits[rank] + " without calling MPI_Finalize"})
-	case roll.inits[rank] < roll.inits[roll.leader]:
-		c.fail(Failure{Rank: rank, Code: 1, Message: fmt.Sprintf("%s without calling MPI_Init, where rank %d waits for it", c.exits[rank], roll.leader)})
-	}
 }

@@ -22,6 +22,8 @@ type NodeConfig struct {
 	Secret  []byte
 	// PMI and PMIx say which wiring MPI programs get.
 	PMI, PMIx bool
+	// PMIPort serves PMI on a port, in place of an inherited socket.
+	PMIPort bool
 	// Environ is the job's environment, from which the PMIx server takes its settings.
 	Environ []string
 
@@ -101,6 +103,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 		worlds: map[int]*nodeWorld{}, pending: map[uint32]func(answer, []byte){},
 	}
 	n.out.send = config.Send
+	n.mpi.open()
 	for i, rank := range n.local {
 		n.ranks[rank] = &rankState{localRank: i, ended: make(chan struct{}), inputs: map[*input]bool{}}
 	}
@@ -197,8 +200,7 @@ func (n *Node) Close() {
 		}
 	}
 	n.mu.Unlock()
-	n.mpi.pmixOnce.Do(func() { n.mpi.pmixErr = errClosed }) // waits for a start in progress
-	n.mpi.pmix.stop()
+	n.mpi.close()
 	n.tasks.Wait()
 
 	n.mu.Lock()

@@ -3,102 +3,86 @@ package hub
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"os"
-	"strconv"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/pmi"
 )
 
-// pmiDescriptor is clear of those that shell scripts redirect.
-const pmiDescriptor = 29
-
-// pmiRank is the pmi.Host of one rank.
-type pmiRank struct {
-	node     *Node
-	rank     int
-	input    *input
-	barriers int
+// pmiClient is the pmi.Host of one connection.
+type pmiClient struct {
+	node  *Node
+	rank  int
+	input *input
+	// atEnd, if not nil, is called when the connection ends.
+	atEnd func()
 }
 
 func (n *Node) namespace() string { return fmt.Sprintf("gorun-%s-%d", n.job.ID, n.job.Attempt) }
 
-// openPMI starts to serve a socket, and returns its other end and the variables that name it.
-func (n *Node) openPMI(rank int) ([]string, []*os.File, error) {
-	conn, theirs, err := socketPair()
-	if err != nil {
-		return nil, nil, fmt.Errorf("open rank %d's PMI socket (see ulimit -n): %w", rank, err)
-	}
-	host := &pmiRank{node: n, rank: rank, input: &input{conn, make(chan struct{})}}
+// newPMIClient returns nil if the node has closed.
+func (n *Node) newPMIClient(rank int, conn socket) *pmiClient {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
-		return nil, nil, errors.Join(errClosed, conn.Close(), theirs.Close())
+		return nil
 	}
-	n.ranks[rank].inputs[host.input] = true
-	n.tasks.Go(host.serve)
-
-	files := make([]*os.File, pmiDescriptor-2)
-	files[len(files)-1] = theirs
-	return []string{"PMI_FD=" + strconv.Itoa(pmiDescriptor), "PMI_RANK=" + strconv.Itoa(rank), "PMI_SIZE=" + strconv.Itoa(n.job.size())}, files, nil
+	client := &pmiClient{node: n, rank: rank, input: &input{conn, make(chan struct{})}}
+	n.ranks[rank].inputs[client.input] = true
+	return client
 }
 
-// pmiSocket is the agent's end. A net.UnixConn would cost each rank six more system calls.
-type pmiSocket struct{ *os.File }
-
-func socketPair() (ours pmiSocket, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return pmiSocket{}, nil, err
-	}
-	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new socket
-	return pmiSocket{os.NewFile(uintptr(fds[0]), "pmi")}, os.NewFile(uintptr(fds[1]), "pmi"), nil
-}
-
-func (s pmiSocket) CloseRead() error {
-	raw, err := s.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if closed := raw.Control(func(fd uintptr) { err = unix.Shutdown(int(fd), unix.SHUT_RD) }); closed != nil {
-		return closed
-	}
-	return err
-}
-
-func (p *pmiRank) serve() {
+func (p *pmiClient) serve() {
 	n := p.node
 	defer close(p.input.read)
 	defer p.input.conn.Close()
-	if err := pmi.Serve(p.input.conn, pmi.Rank{Space: n.namespace(), Size: n.job.size(), App: n.job.app(p.rank)}, p); err != nil {
-		n.mu.Lock()
-		defer n.mu.Unlock()
+	err := pmi.Serve(p.input.conn, pmi.Rank{Space: n.namespace(), Size: n.job.size(), App: n.job.app(p.rank)}, p)
+	if p.atEnd != nil {
+		p.atEnd()
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.ranks[p.rank].inputs, p.input)
+	if err != nil {
 		n.tell(linkFail, Failure{Rank: p.rank, Code: 1, Message: fmt.Sprintf(
-			"%s %v (if it is no MPI program and writes to descriptor %d, use --mpi none)", n.nameRank(p.rank), err, pmiDescriptor)})
+			"%s %v (if it is no MPI program and writes to descriptor %d, use --mpi none)",
+			n.nameRank(p.rank), err, pmiDescriptor)})
 	}
 }
 
-func (p *pmiRank) report(kind string, code int) {
+func (p *pmiClient) report(kind string, code int) {
 	p.node.mu.Lock()
 	defer p.node.mu.Unlock()
 	_ = p.node.mpiEvent(control.MPIEvent{Rank: p.rank, Kind: kind, Code: code}) // the rank is this node's
 }
 
-func (p *pmiRank) Init()          { p.report(control.MPIInit, 0) }
-func (p *pmiRank) Finalize()      { p.report(control.MPIFinalize, 0) }
-func (p *pmiRank) Abort(code int) { p.report(control.MPIAbort, code) }
+// Init also starts to watch for the program's end.
+func (p *pmiClient) Init() {
+	n := p.node
+	p.report(control.MPIInit, 0)
+	n.mu.Lock()
+	ended, rankPID := n.programEnd(p.rank), n.ranks[p.rank].pid
+	n.mu.Unlock()
+	if inherited, ok := p.input.conn.(*pmiSocket); !ok {
+		p.atEnd = ended
+	} else if inherited.sender != rankPID {
+		n.whenGone(inherited.sender, ended)
+	}
+}
 
-func (p *pmiRank) Unsupported(command string) {
-	p.node.tell(linkWarn, control.Warning{Text: "the MPI program asks for " + command + ", which gorun does not provide"})
+func (p *pmiClient) Finalize()      { p.report(control.MPIFinalize, 0) }
+func (p *pmiClient) Abort(code int) { p.report(control.MPIAbort, code) }
+
+func (p *pmiClient) Unsupported(command string) {
+	p.node.tell(linkWarn, control.Warning{
+		Text: "the MPI program asks for " + command + ", which gorun does not provide",
+	})
 }
 
 // wait makes a request with the lock held, and reports whether it called done before the rank ended.
-func (p *pmiRank) wait(request func(done func())) bool {
+func (p *pmiClient) wait(request func(done func())) bool {
 	n, answered := p.node, make(chan struct{})
 	n.mu.Lock()
 	ended := n.ranks[p.rank].ended
@@ -113,15 +97,17 @@ func (p *pmiRank) wait(request func(done func())) bool {
 	return false
 }
 
-func (p *pmiRank) Barrier(puts map[string]string) bool {
+func (p *pmiClient) Barrier(puts map[string]string) bool {
 	var data []byte
 	if len(puts) > 0 {
 		data, _ = json.Marshal(puts) // a map of strings always encodes
 	}
-	p.barriers++
-	number, state := p.barriers, &p.node.mpi
-	part := exchangePart{Exchange: control.Exchange{Key: fmt.Sprint("barrier ", number)}, Rank: p.rank, Operation: "an MPI barrier (PMI)"}
 	return p.wait(func(done func()) {
+		state := &p.node.mpi
+		state.barriers[p.rank]++
+		number := state.barriers[p.rank]
+		part := exchangePart{Rank: p.rank, Operation: "an MPI barrier (PMI)"}
+		part.Key = fmt.Sprint("barrier ", number)
 		p.node.mpiExchange(part, data, func(_ answer, everybody []byte) {
 			if values := p.node.pmiValues(); state.merged < number {
 				state.merged = number
@@ -157,7 +143,7 @@ func (n *Node) removeMPICHSegments() {
 	}
 }
 
-func (p *pmiRank) Get(key string) (string, bool) {
+func (p *pmiClient) Get(key string) (string, bool) {
 	p.node.mu.Lock()
 	defer p.node.mu.Unlock()
 	value, found := p.node.pmiValues()[key]
@@ -165,7 +151,7 @@ func (p *pmiRank) Get(key string) (string, bool) {
 }
 
 // useName keeps published names in the job's store, under keys that no command line can hold.
-func (p *pmiRank) useName(action, service, port string) (string, error) {
+func (p *pmiClient) useName(action, service, port string) (string, error) {
 	var value []byte
 	var failure *control.Error
 	request := control.KV{Rank: p.rank, Action: action, Key: []byte("\x00" + service)}
@@ -180,12 +166,12 @@ func (p *pmiRank) useName(action, service, port string) (string, error) {
 	return string(value), nil
 }
 
-func (p *pmiRank) Publish(service, port string) error {
+func (p *pmiClient) Publish(service, port string) error {
 	_, err := p.useName(control.KVPut, service, port)
 	return err
 }
 
-func (p *pmiRank) Lookup(service string) string {
+func (p *pmiClient) Lookup(service string) string {
 	port, _ := p.useName(control.KVGet, service, "") // an unknown name is an empty port
 	return port
 }

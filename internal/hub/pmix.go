@@ -1,13 +1,21 @@
 package hub
 
+// Ranks are told that their PMIx server is on a port of the agent's. The agent
+// starts gorun-plugin-pmix for the first client, and passes each connection on to it.
+
 import (
+	"bufio"
 	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"runtime"
-	"slices"
-	"strings"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/job"
@@ -16,102 +24,142 @@ import (
 	"github.com/gorun-hpc/gorun/internal/pmixrpc"
 )
 
-// pmixServer is a running gorun-plugin-pmix.
+// pmixServer is a node's gorun-plugin-pmix, which may never start.
 type pmixServer struct {
+	job pmixrpc.Job
+
+	once    sync.Once
+	err     error
 	process *pluginproc.Process
-	dir     string
-	// environs holds each rank's variables.
-	environs map[int][]string
+	// address is where the library listens.
+	address string
 }
 
-func (n *Node) startPMIx() (*pmixServer, error) {
-	path, err := pluginhost.Find("pmix", job.Strings(n.config.Environ).Getenv)
-	if err != nil {
-		return nil, fmt.Errorf("%w (make builds it where OpenPMIx's headers are, on Debian in libpmix-dev)", err)
-	}
-	s := &pmixServer{}
-	if s.dir, err = os.MkdirTemp("", "gorun-pmix-"); err != nil {
-		return nil, fmt.Errorf("the PMIx server needs a folder in TMPDIR: %w", err)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), pluginproc.DefaultPatience)
-	defer cancel()
-	if s.process, err = pluginproc.Start(ctx, pluginproc.Command{Protocol: pmixrpc.Protocol, Path: path, Environ: n.pmixEnviron()}); err != nil {
-		return nil, errors.Join(fmt.Errorf("plugin %s %w", path, err), os.RemoveAll(s.dir))
-	}
-	description := pmixrpc.Job{
-		Namespace: n.namespace(), Socket: n.Socket(), Dir: s.dir, Node: n.config.Node, Hosts: n.job.Hosts,
-		Nodes: n.job.Nodes, Oversubscribed: len(n.local) > runtime.NumCPU(),
-	}
+// offerPMIx returns the variables that lead ranks to the server, PMIX_RANK aside.
+func (n *Node) offerPMIx() ([]string, error) {
+	description := &n.mpi.pmix.job
+	description.Namespace, description.Socket, description.Node = n.secretNamespace(), n.Socket(), n.config.Node
+	description.Hosts, description.Nodes = pmixHostNames(n.job.Hosts), n.job.Nodes
+	description.Oversubscribed = len(n.local) > runtime.NumCPU()
 	for rank := range n.job.Nodes {
 		description.Apps = append(description.Apps, n.job.app(rank))
 	}
-	if s.environs, err = pmixrpc.Start(ctx, s.process.Conn, description); err != nil {
-		return nil, errors.Join(fmt.Errorf("plugin %s: %w", path, err), s.process.Stop(), os.RemoveAll(s.dir))
+	address, err := n.listenOnLoopback(n.relayPMIx)
+	if err != nil {
+		return nil, err
 	}
-	settings := openMPISettings(description)
-	// MPICH 5 refuses to choose between PMI and PMIx. A build without PMI takes this to mean PMIx.
-	if job.Strings(n.config.Environ).Getenv("MPIR_CVAR_PMI_VERSION") == "" {
-		settings = append(settings, "MPIR_CVAR_PMI_VERSION=1")
+	return n.pmixClientSettings(description, address), nil
+}
+
+// secretNamespace cannot be guessed. The library has a port of its own, on
+// which it believes the user ID that a client claims, if that knows the namespace.
+func (n *Node) secretNamespace() string {
+	key := n.config.Secret
+	if len(key) == 0 { // no other node has to agree
+		key = []byte(rand.Text())
 	}
-	for rank, environ := range s.environs {
-		s.environs[rank] = append(environ, settings...)
+	digest := hmac.New(sha256.New, key)
+	_, _ = io.WriteString(digest, "PMIx "+n.namespace()) // never fails
+	return fmt.Sprintf("gorun-%x", digest.Sum(nil)[:16])
+}
+
+// relayPMIx connects a client to the server. If that fails, it ends the job and
+// leaves the client waiting: Open MPI 5 takes a refusal as leave to run alone.
+func (n *Node) relayPMIx(client *net.TCPConn) {
+	// Where the kernel does not name the user, the secret namespace keeps strangers out.
+	if errors.Is(n.admit(client), errStranger) {
+		return
 	}
+	requests := bufio.NewReader(client)
+	if _, err := requests.Peek(1); err != nil {
+		return // a port scan
+	}
+	var server net.Conn
+	err := n.needPMIx()
+	if errors.Is(n.admit(client), errHungUp) && err == nil {
+		return // it lost patience during the start, and is dialling again
+	}
+	if err == nil {
+		server, err = net.Dial("tcp", n.mpi.pmix.address)
+	}
+	if err != nil {
+		n.failPMIx("cannot start: " + err.Error())
+		<-n.done
+		return
+	}
+	// The wrappers rule out splice, which would hold four more descriptors.
+	n.tasks.Go(func() {
+		defer client.Close()
+		_, _ = io.Copy(struct{ io.Writer }{client}, struct{ io.Reader }{server})
+	})
+	defer server.Close()
+	_, _ = io.Copy(struct{ io.Writer }{server}, struct{ io.Reader }{requests})
+}
+
+func (n *Node) failPMIx(predicate string) {
+	if n.mpi.ctx.Err() == nil {
+		n.tell(linkFail, Failure{Rank: control.NoRank, Code: job.ExitInternal, Message: fmt.Sprintf(
+			"the PMIx server on host %s %s", n.job.Hosts[n.config.Node], predicate)})
+	}
+}
+
+// needPMIx starts the server at the first call.
+func (n *Node) needPMIx() error {
+	s := &n.mpi.pmix
+	s.once.Do(func() { s.err = n.startPMIx(s) })
+	return s.err
+}
+
+func (n *Node) findPMIx() (string, error) {
+	path, err := pluginhost.Find("pmix", job.Strings(n.config.Environ).Getenv)
+	if err != nil {
+		return "", fmt.Errorf("%w (make builds it where OpenPMIx's headers are, on Debian in libpmix-dev)", err)
+	}
+	return path, nil
+}
+
+func (n *Node) startPMIx(s *pmixServer) error {
+	path, err := n.findPMIx()
+	if err != nil {
+		return err
+	}
+	if err = os.MkdirAll(os.TempDir(), 0o700); err == nil {
+		s.job.Dir, err = os.MkdirTemp("", "gorun-pmix-")
+	}
+	if err != nil {
+		return fmt.Errorf("it needs a folder in TMPDIR: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(n.mpi.ctx, pluginproc.DefaultPatience)
+	defer cancel()
+	process, err := pluginproc.Start(ctx, pluginproc.Command{
+		Protocol: pmixrpc.Protocol, Path: path, Environ: n.pmixEnviron(),
+	})
+	if err != nil {
+		return fmt.Errorf("plugin %s %w", path, err)
+	}
+	if s.address, err = pmixrpc.Start(ctx, process.Conn, s.job); err != nil {
+		return errors.Join(fmt.Errorf("plugin %s: %w", path, err), process.Stop())
+	}
+	s.process = process
 	n.tasks.Go(func() {
 		select {
-		case <-s.process.Done():
-			n.mu.Lock()
-			defer n.mu.Unlock()
-			if !n.closed {
-				n.tell(linkFail, Failure{Rank: control.NoRank, Code: job.ExitInternal, Message: fmt.Sprintf(
-					"the PMIx server on host %s %v", n.job.Hosts[n.config.Node], s.process.Err())})
-			}
+		case <-process.Done():
+			n.failPMIx(process.Err().Error())
 		case <-n.done:
 		}
 	})
-	return s, nil
+	return nil
 }
 
-// pmixEnviron lets the user's PMIX_MCA_* settings win, and drops what an outer job's server has set.
-func (n *Node) pmixEnviron() []string {
-	environ := slices.DeleteFunc(slices.Clone(n.config.Environ), func(pair string) bool {
-		return strings.HasPrefix(pair, "PMIX_") && !strings.HasPrefix(pair, "PMIX_MCA_")
-	})
-	// The other stores are files, which a container may not see and whose format
-	// differs between versions. The other check of identity needs a daemon.
-	for name, value := range map[string]string{"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "native"} {
-		if job.Strings(environ).Getenv(name) == "" {
-			environ = append(environ, name+"="+value)
-		}
-	}
-	return environ
-}
-
-func openMPISettings(j pmixrpc.Job) []string {
-	settings := []string{
-		// Open MPI 4 runs alone unless it recognises its launcher. These leave
-		// it no such check and no way but PMIx. Version 5 ignores them.
-		"OMPI_MCA_schizo=ompi", "OMPI_MCA_ess=pmi", "OMPI_MCA_pmix=^s1,s2,cray,flux,isolated",
-		// Binding is gorun's job.
-		"OMPI_MCA_orte_bound_at_launch=1",
-	}
-	if j.Oversubscribed {
-		settings = append(settings, "OMPI_MCA_mpi_oversubscribe=1")
-	}
-	if len(j.Hosts) > 1 { // addresses travel between nodes in the fence of MPI_Init only
-		settings = append(settings, "OMPI_MCA_pmix_base_async_modex=0", "OMPI_MCA_pmix_base_collect_data=1")
-	}
-	return settings
-}
-
-// stop does nothing on a nil server.
+// stop waits for a start in progress, and prevents a later one.
 func (s *pmixServer) stop() {
-	if s == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), flushLimit)
-	defer cancel()
+	s.once.Do(func() { s.err = errClosed })
 	// The job's result stands however the server ends.
-	_ = pmixrpc.Stop(ctx, s.process.Conn)
-	_ = s.process.Stop()
-	_ = os.RemoveAll(s.dir)
+	if s.process != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), flushLimit)
+		defer cancel()
+		_ = pmixrpc.Stop(ctx, s.process.Conn)
+		_ = s.process.Stop()
+	}
+	_ = os.RemoveAll(s.job.Dir) // does nothing without a name
 }

@@ -44,9 +44,7 @@ type Survey struct {
 	Devices Devices
 	// PerNode is the rank count that this node's own Spec asks for, or 0.
 	PerNode int
-	// OpenMPI says that one of the programs links Open MPI.
-	OpenMPI bool
-	// UnwiredMPI says that one links an MPI library, for which the style has no wiring.
+	// UnwiredMPI says that a program links an MPI library, for which the style has no wiring.
 	UnwiredMPI bool
 	// Port is a free TCP port, new with each survey, or the checked --master-port.
 	Port int

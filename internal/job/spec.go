@@ -214,6 +214,8 @@ type Collectives struct {
 	ShareDevices bool
 	// MPI is what was asked for; [Plan] has the outcome.
 	MPI MPI
+	// PMIPort serves PMI on a loopback port, in place of an inherited socket.
+	PMIPort bool
 }
 
 // MPI is a value of --mpi.

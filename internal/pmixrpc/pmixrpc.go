@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
@@ -15,7 +17,7 @@ import (
 )
 
 // Protocol is what both sides give to package pluginproc.
-var Protocol = pluginproc.Protocol{Kind: "pmix", Version: 1}
+var Protocol = pluginproc.Protocol{Kind: "pmix", Version: 2}
 
 const service = "gorun.pmix.v1.Server"
 
@@ -24,19 +26,44 @@ type Job struct {
 	Namespace string
 	// Socket is the agent's, and Dir an empty folder that the agent removes.
 	Socket, Dir string
-	// Node is this node's number. Hosts holds each node's name.
+	// Node is this node's number. Hosts holds each node's name, no two alike.
 	Node  int
 	Hosts []string
 	// Nodes and Apps hold each rank's node and program number.
 	Nodes, Apps []int
 	// Oversubscribed says that this node has more ranks than CPUs.
 	Oversubscribed bool
+	// CPUs holds the bindings of this node's ranks, by rank. Those that are not bound have none.
+	CPUs map[int][]int
+}
+
+// ServerNamespace names the servers, whose ranks are the nodes' numbers.
+func (j *Job) ServerNamespace() string { return j.Namespace + "-server" }
+
+// Programs returns each program's lowest rank, and how many ranks it has.
+func (j *Job) Programs() (firsts, sizes []int) {
+	for rank, app := range j.Apps {
+		for len(sizes) <= app {
+			firsts, sizes = append(firsts, rank), append(sizes, 0)
+		}
+		sizes[app]++
+	}
+	return firsts, sizes
+}
+
+// List writes numbers with a separator between them.
+func List(numbers []int, separator string) string {
+	texts := make([]string, len(numbers))
+	for i, number := range numbers {
+		texts[i] = strconv.Itoa(number)
+	}
+	return strings.Join(texts, separator)
 }
 
 // Server is the plugin's side.
 type Server interface {
-	// Start returns the NAME=value pairs of each of the node's ranks, by rank.
-	Start(ctx context.Context, job Job) (map[int][]string, error)
+	// Start returns the host and port on which the library listens.
+	Start(ctx context.Context, job Job) (address string, err error)
 	// Stop removes the files that ranks asked to have removed.
 	Stop()
 }
@@ -72,9 +99,9 @@ func method[Request any](name string, serve func(context.Context, Request) (any,
 }
 
 // Start calls [Server.Start].
-func Start(ctx context.Context, conn *grpc.ClientConn, job Job) (environs map[int][]string, err error) {
-	err = call(ctx, conn, "Start", job, &environs)
-	return environs, err
+func Start(ctx context.Context, conn *grpc.ClientConn, job Job) (address string, err error) {
+	err = call(ctx, conn, "Start", job, &address)
+	return address, err
 }
 
 // Stop calls [Server.Stop].

@@ -3,7 +3,7 @@
 //
 // The library serves the node's ranks. This package tells it about the job, and
 // passes to the agent what it cannot do alone: fences between nodes, aborts, and
-// the news that a rank has entered or left MPI.
+// the news that a rank has entered MPI, has left it, or has died in it.
 //
 // It builds with the tag pmix, where the library's headers are installed.
 package pmix

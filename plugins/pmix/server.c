@@ -45,6 +45,15 @@ static void on_log(const pmix_proc_t *proc, const pmix_info_t data[], size_t cou
 	finishLater(done, context);
 }
 
+// A client has gone without PMIx_Finalize. The library lists those that follow within a second in info,
+// but they are likely its victims.
+static void on_lost(size_t handler, pmix_status_t status, const pmix_proc_t *source, pmix_info_t info[],
+                    size_t info_count, pmix_info_t results[], size_t result_count,
+                    pmix_event_notification_cbfunc_fn_t done, void *context) {
+	reportEvent(EVENT_LOST, source->rank, 0, NULL, NULL);
+	done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, context);
+}
+
 pmix_status_t start_server(pmix_data_array_t *info) {
 	static pmix_server_module_t callbacks = {
 		.client_connected = on_connect,
@@ -54,7 +63,12 @@ pmix_status_t start_server(pmix_data_array_t *info) {
 		.log = on_log,
 		.job_control = on_job_control,
 	};
-	return PMIx_server_init(&callbacks, info->array, info->size);
+	pmix_status_t status = PMIx_server_init(&callbacks, info->array, info->size);
+	pmix_status_t lost = PMIX_ERR_LOST_CONNECTION;
+	if (status == PMIX_SUCCESS) {
+		status = PMIx_Register_event_handler(&lost, 1, NULL, 0, on_lost, NULL, NULL);
+	}
+	return status < 0 ? status : PMIX_SUCCESS; // else it is the handler's number
 }
 
 // Without a callback the library's calls block, and succeed with either code.
@@ -66,11 +80,26 @@ pmix_status_t register_job(const char *nspace, int local_ranks, pmix_data_array_
 	return settled(PMIx_server_register_nspace(name, local_ranks, info->array, info->size, NULL, NULL));
 }
 
-pmix_status_t register_rank(const char *nspace, pmix_rank_t rank, char ***variables) {
+static pmix_proc_t process(const char *nspace, pmix_rank_t rank) {
 	pmix_proc_t proc = {.rank = rank};
 	snprintf(proc.nspace, sizeof proc.nspace, "%s", nspace);
-	pmix_status_t status = settled(PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, NULL, NULL));
-	return status == PMIX_SUCCESS ? PMIx_server_setup_fork(&proc, variables) : status;
+	return proc;
+}
+
+pmix_status_t register_rank(const char *nspace, pmix_rank_t rank) {
+	pmix_proc_t proc = process(nspace, rank);
+	return settled(PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, NULL, NULL));
+}
+
+pmix_status_t rank_variables(const char *nspace, pmix_rank_t rank, char ***variables) {
+	pmix_proc_t proc = process(nspace, rank);
+	return PMIx_server_setup_fork(&proc, variables);
+}
+
+pmix_status_t locate_cpus(const char *cpus, char **locality) {
+	pmix_cpuset_t set = {0}; // made once for each rank, and never freed
+	pmix_status_t status = PMIx_Parse_cpuset_string(cpus, &set);
+	return status == PMIX_SUCCESS ? PMIx_server_generate_locality_string(&set, locality) : status;
 }
 
 void finish_event(pmix_op_cbfunc_t done, void *context, pmix_status_t status) {

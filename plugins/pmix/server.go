@@ -11,6 +11,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/signal"
 	"slices"
@@ -34,37 +35,63 @@ var agent *control.Client
 
 type server struct{}
 
-func (server) Start(ctx context.Context, job pmixrpc.Job) (map[int][]string, error) {
+func (server) Start(ctx context.Context, job pmixrpc.Job) (string, error) {
 	var err error
 	if agent, err = control.Dial(ctx, job.Socket, nil); err != nil {
-		return nil, err
+		return "", err
 	}
 	l := newLayout(job)
 	info, err := l.serverInfo().array()
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	if err := check("start the PMIx library", C.start_server(info)); err != nil {
-		return nil, err
+		return "", err
 	}
-	if info, err = l.jobInfo().array(); err != nil {
-		return nil, err
+	attributes, err := l.jobInfo()
+	if err != nil {
+		return "", err
+	}
+	if info, err = attributes.array(); err != nil {
+		return "", err
 	}
 	namespace := C.CString(job.Namespace)
 	defer C.free(unsafe.Pointer(namespace))
 	local := l.ranksOn[job.Node]
 	if err := check("register the job", C.register_job(namespace, C.int(len(local)), info)); err != nil {
-		return nil, err
+		return "", err
 	}
-	environs := map[int][]string{}
 	for _, rank := range local {
-		var variables **C.char
-		if err := check("register a rank", C.register_rank(namespace, C.pmix_rank_t(rank), &variables)); err != nil {
-			return nil, err
+		if err := check("register a rank", C.register_rank(namespace, C.pmix_rank_t(rank))); err != nil {
+			return "", err
 		}
-		environs[rank] = takeStrings(variables)
 	}
-	return environs, nil
+	return listeningAddress(namespace, local[0])
+}
+
+// listeningAddress reads the address from the variables that the library would give a rank.
+func listeningAddress(namespace *C.char, rank int) (string, error) {
+	var variables **C.char
+	status := C.rank_variables(namespace, C.pmix_rank_t(rank), &variables)
+	if err := check("get a rank's variables", status); err != nil {
+		return "", err
+	}
+	for _, pair := range takeStrings(variables) {
+		if _, address, found := strings.Cut(pair, ";tcp4://"); found && strings.HasPrefix(pair, "PMIX_SERVER_URI") {
+			return address, nil
+		}
+	}
+	return "", errors.New("the PMIx library has no IPv4 port: unset the PMIX_MCA_ptl_* variables")
+}
+
+// locality returns the parts of the node that CPUs lie in, as the library writes them.
+func locality(cpus string) (string, error) {
+	text := C.CString("hwloc:" + cpus)
+	defer C.free(unsafe.Pointer(text))
+	var parts *C.char
+	err := check("locate CPUs "+cpus, C.locate_cpus(text, &parts))
+	defer C.free(unsafe.Pointer(parts))
+	return C.GoString(parts), err
 }
 
 func (server) Stop() { C.PMIx_server_finalize() }
@@ -94,7 +121,10 @@ func statusOf(err error) C.pmix_status_t {
 	return C.PMIX_SUCCESS
 }
 
-var eventKinds = map[C.int]string{C.EVENT_INIT: control.MPIInit, C.EVENT_FINALIZE: control.MPIFinalize, C.EVENT_ABORT: control.MPIAbort}
+var eventKinds = map[C.int]string{
+	C.EVENT_INIT: control.MPIInit, C.EVENT_FINALIZE: control.MPIFinalize,
+	C.EVENT_ABORT: control.MPIAbort, C.EVENT_LOST: control.MPILost,
+}
 
 // reportEvent lets the rank go on only once the agent knows, so that the news
 // comes before the rank's exit. Like startFence, it must not block the library's thread.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/testenv"
@@ -30,6 +31,14 @@ func TestMPI4Py(t *testing.T) {
 	script.Run(t, "testdata/mpi4py", append(loopback, "PYTHON="+python)...)
 }
 
+func TestPorts(t *testing.T) {
+	if exec.Command("unshare", "--net", "setpriv", "--reuid", "65534", "true").Run() != nil {
+		testenv.Missing(t, "root, to act as another user and to make a network namespace")
+	}
+	buildPMIx(t)
+	script.Run(t, "testdata/ports")
+}
+
 func buildPMIx(t *testing.T) {
 	if exec.Command("pkg-config", "--exists", "pmix").Run() != nil {
 		testenv.Missing(t, "libpmix-dev")
@@ -37,7 +46,7 @@ func buildPMIx(t *testing.T) {
 	testenv.Make(t, "bin/gorun-plugin-pmix")
 }
 
-// run gives the scripts of each folder the test program in $PROGRAM.
+// run gives the scripts of each folder the test program in $PROGRAM, and the library's mpiexec in $LAUNCHER.
 func run(t *testing.T, compiler string, folders ...string) {
 	buildPMIx(t)
 	program := filepath.Join(t.TempDir(), "program")
@@ -47,7 +56,8 @@ func run(t *testing.T, compiler string, folders ...string) {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %v\n%s", build, err, output)
 	}
+	launcher := strings.Replace(compiler, "mpicc", "mpiexec", 1)
 	for _, folder := range folders {
-		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program)...)
+		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program, "LAUNCHER="+launcher)...)
 	}
 }

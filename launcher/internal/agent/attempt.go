@@ -115,7 +115,7 @@ func (t *attempt) prepare(survey job.Survey) error {
 	var err error
 	t.hub, err = hub.NewNode(hub.NodeConfig{
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
-		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, Environ: t.spec.Environ,
+		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
 		Send:        func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
 		StartPlugin: starter.Starter{Output: t.pluginOutput, Suspended: t.suspended.Load}.Start,
 	})
@@ -129,6 +129,7 @@ func (t *attempt) prepare(survey job.Survey) error {
 	scratch := filepath.Join(os.TempDir(), "gorun-"+rand.Text())
 	for i, r := range t.ranks {
 		r.launch = &launches[i]
+		t.hub.RankBound(r.number, r.launch.CPUs)
 		if r.errorFile = r.launch.ErrorFile; r.errorFile == "" && t.spec.Style != job.StyleMpirun {
 			r.errorFile = fmt.Sprintf("%s-%d.json", scratch, r.number)
 			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)

@@ -118,7 +118,11 @@ func hint(r *rank) string {
 	case mentions("out of memory", "memoryerror", "bad_alloc", "cannot allocate memory"):
 		return "the rank ran out of memory: lower the batch size, or the number of ranks on a node or device"
 	case mentions("mca_pml_base_open() failed", "on ompi_pml failed"):
-		return "if this is an Open MPI program behind a script or mpi4py, add --mpi pmix"
+		return "if Open MPI has no PMIx server, --mpi pmix starts one, or says why it cannot"
+	case mentions("write_line failure : bad file descriptor"):
+		return "a wrapper has closed descriptor 29, by which MPICH finds its peers: add -pmi-port"
+	case mentions("does not support recursive calls"):
+		return "Open MPI 4's mpirun does not start inside an MPI job: add --mpi none"
 	case mentions("eaddrinuse", "address already in use"):
 		return "another process has the port; without --master-port, gorun picks a free one; " +
 			"in torchrun's style, a program that binds MASTER_PORT needs -x TORCHELASTIC_USE_AGENT_STORE=False"

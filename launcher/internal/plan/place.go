@@ -211,8 +211,7 @@ func chooseMPI(spec *job.Spec, nodes []job.Node, p *job.Plan) {
 	asked := spec.Collectives.MPI
 	p.PMI, p.PMIx = asked == job.MPIPMI, asked == job.MPIPMIx
 	if asked == job.MPIAuto && spec.Style != job.StyleTorchrun {
-		p.PMI = true
-		p.PMIx = spec.Style == job.StyleMpirun || slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.OpenMPI })
+		p.PMI, p.PMIx = true, true
 	}
 	if p.Size > 1 && slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.UnwiredMPI }) {
 		p.Notes = append(p.Notes, "the program links MPI, but in torchrun's style each rank is an MPI world of its own: "+

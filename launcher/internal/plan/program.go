@@ -209,23 +209,6 @@ func (c *command) checkFormat(f finder) error {
 	return job.Errorf(job.ExitNotExecutable, "%s needs the interpreter %s, which is not there: correct its first line", c.path, interpreter)
 }
 
-// usesOpenMPI also looks at the first arguments, for commands such as valgrind ./program.
-func (c *command) usesOpenMPI() bool {
-	if linksOpenMPI(c.path) {
-		return true
-	}
-	return slices.ContainsFunc(c.rest[:min(len(c.rest), 16)], func(arg string) bool {
-		path := finder{dir: c.dir}.abs(arg)
-		return checkExecutable(path) == nil && linksOpenMPI(path)
-	})
-}
-
-// linksOpenMPI goes by library versions: Open MPI's are 20 (release 2) and 40 and up, MPICH's 12.
-func linksOpenMPI(path string) bool {
-	version := mpiVersion(path)
-	return len(version) == 2 && version >= "20"
-}
-
 // mpiVersion returns the highest version in the names of the MPI libraries that a program links, or "".
 func mpiVersion(path string) (highest string) {
 	file, err := elf.Open(path)

@@ -58,8 +58,6 @@ func surveyPrograms(spec *job.Spec, s *job.Survey) error {
 		found, err := resolve(spec, program, programEnviron(spec, program, s.Hostname))
 		if err != nil {
 			failures = append(failures, err)
-		} else if spec.Style == job.StyleGorun && spec.Collectives.MPI == job.MPIAuto {
-			s.OpenMPI = s.OpenMPI || found.usesOpenMPI()
 		} else if spec.Style == job.StyleTorchrun && spec.Collectives.MPI == job.MPIAuto {
 			s.UnwiredMPI = s.UnwiredMPI || mpiVersion(found.path) != ""
 		}

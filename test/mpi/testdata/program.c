@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int rank, size;
 
@@ -56,6 +57,31 @@ static void describe(void) {
 	}
 }
 
+#ifdef OPEN_MPI
+static int sharing(int part) {
+	MPI_Comm near;
+	int count;
+	MPI_Comm_split_type(MPI_COMM_WORLD, part, 0, MPI_INFO_NULL, &near);
+	MPI_Comm_size(near, &count);
+	MPI_Comm_free(&near);
+	return count;
+}
+
+// describe_place prints what the PMIx server has told Open MPI.
+static void describe_place(const char *topic) {
+	if (!strcmp(topic, "near")) {
+		int socket = sharing(OMPI_COMM_TYPE_SOCKET), numa = sharing(OMPI_COMM_TYPE_NUMA);
+		printf("socket %d, numa %d, thread %d\n", socket, numa, sharing(OMPI_COMM_TYPE_HWTHREAD));
+	}
+	if (!strcmp(topic, "info")) {
+		const char *keys[] = {"ompi_num_apps", "ompi_first_rank", "ompi_np"};
+		char values[3][64] = {""};
+		for (int i = 0, found; i < 3; i++) MPI_Info_get(MPI_INFO_ENV, keys[i], 63, values[i], &found);
+		printf("programs %s, first ranks %s, sizes %s\n", values[0], values[1], values[2]);
+	}
+}
+#endif
+
 int main(int argc, char **argv) {
 	cpu_set_t before, after;
 	sched_getaffinity(0, sizeof before, &before);
@@ -68,8 +94,12 @@ int main(int argc, char **argv) {
 
 	const char *fault = argc > 1 && rank == size - 1 ? argv[1] : "";
 	if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
+	if (!strcmp(fault, "orphan")) _exit(fork() ? 5 : sleep(60));
 	if (!strcmp(fault, "exit")) exit(atoi(argv[2]));
 	if (!strcmp(fault, "kill") && system("cat /proc/$PPID/maps >maps") == 0) raise(SIGKILL);
+#ifdef OPEN_MPI
+	if (argc > 1) describe_place(argv[1]);
+#endif
 	describe();
 	MPI_Finalize();
 	return 0;
