@@ -22,6 +22,9 @@ func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (fleet.Fleet,
 		return nil, nil, err
 	}
 	log.Debug().Msgf("agents: %v", choice)
+	if warning := choice.Warning(); warning != "" {
+		log.Warn().Msg(warning)
+	}
 	return choice.Open(ctx, log)
 }
 
@@ -42,6 +45,9 @@ func preview(ctx context.Context, spec *job.Spec) error {
 	placed, err := plan.Place(spec, nodes)
 	if err != nil {
 		return err
+	}
+	if warning := choice.Warning(); warning != "" {
+		placed.Notes = append(placed.Notes, warning)
 	}
 	for _, note := range placed.Notes {
 		fmt.Fprintln(os.Stderr, "gorun:", note)

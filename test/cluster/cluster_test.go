@@ -50,6 +50,7 @@ func TestMain(m *testing.M) {
 func TestLogin(t *testing.T)      { runCases(t, "login.bash") }
 func TestSSH(t *testing.T)        { runInBed(t, "ssh.bash") }
 func TestSlurm(t *testing.T)      { runInBed(t, "slurm.bash") }
+func TestSchedulers(t *testing.T) { runInBed(t, "schedulers.bash") }
 func TestRendezvous(t *testing.T) { runInBed(t, "rendezvous.bash") }
 func TestElastic(t *testing.T)    { runInBed(t, "elastic.bash") }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -177,6 +178,13 @@ func stepPorts(id string) []int {
 }
 
 func nodeNumber(getenv func(string) string, name string) (int, error) {
+	// The number of a node in a heterogeneous step need not be its place in the step's list, whose first node hosts.
+	if name == "SLURM_NODEID" && getenv("SLURM_HET_SIZE") != "" {
+		nodes, _ := hosts.SlurmStep(getenv) // the caller has read them
+		if i := slices.IndexFunc(nodes, func(h job.Host) bool { return h.Name == getenv("SLURMD_NODENAME") }); i >= 0 {
+			return i, nil
+		}
+	}
 	n, err := strconv.Atoi(getenv(name))
 	if err != nil || n < 0 {
 		return 0, fmt.Errorf("%s=%q is not a node's number", name, getenv(name))

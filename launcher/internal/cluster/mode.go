@@ -12,7 +12,6 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -48,7 +47,7 @@ type Choice struct {
 
 // Choose picks the first that applies of: -H or --hostfile; a rendezvous that
 // --nnodes asks for; this node, in torchrun's style or inside a rank; the other
-// tasks of an srun step; a host file that a variable names; the allocation; this node.
+// tasks of an srun step; the allocation, or a host file that a variable names; this node.
 // At a rendezvous it leaves in spec the MasterPort that ranks may use, or 0.
 func Choose(spec *job.Spec) (Choice, error) {
 	c := Choice{Mode: ModeLocal, Hosts: []job.Host{{}}, spec: spec}
@@ -139,39 +138,6 @@ func (c *Choice) useNamedHosts() error {
 	return c.useHosts("-H", listed)
 }
 
-func (c *Choice) useAllocation() error {
-	getenv := c.spec.Environ.Getenv
-	if name, path := firstSet(getenv, hostFileVars); path != "" {
-		filed, err := hosts.ReadFile(path)
-		if err != nil {
-			return job.Usagef("%s: %w", name, err)
-		}
-		c.spec.Nodes.HostFile = path
-		if name == "HYDRA_HOST_FILE" {
-			c.spec.Nodes.Dialect = cmp.Or(c.spec.Nodes.Dialect, job.DialectHydra)
-		} else if !strings.HasPrefix(name, "I_MPI_") {
-			c.spec.Nodes.Dialect = cmp.Or(c.spec.Nodes.Dialect, job.DialectOpenMPI)
-		}
-		return c.useHosts(name, filed)
-	}
-	allocated, err := hosts.SlurmJob(getenv)
-	if err != nil {
-		return err
-	}
-	if allocated != nil {
-		if c.spec.Nodes.Rsh != "" {
-			return c.useHosts("SLURM_JOB_NODELIST", allocated)
-		}
-		c.Mode, c.Source, c.Hosts = ModeSrun, "SLURM_JOB_NODELIST", allocated
-		return nil
-	}
-	allocated, name, err := hosts.Batch(getenv)
-	if allocated == nil {
-		return err
-	}
-	return c.useHosts(name, allocated)
-}
-
 // useHosts reaches the given hosts as cheaply as it can.
 func (c *Choice) useHosts(source string, given []job.Host) error {
 	_, text := firstSet(c.spec.Environ.Getenv, slotsVars)
@@ -212,9 +178,6 @@ func isStepTask(getenv func(string) string) bool {
 
 // The variables of Open MPI 4, Open MPI 5, Hydra and Intel MPI.
 var (
-	hostFileVars = []string{
-		"OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE",
-	}
 	slotsVars = []string{"OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots", "I_MPI_PERHOST"}
 	rshVars   = []string{
 		"OMPI_MCA_plm_rsh_agent", "OMPI_MCA_orte_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC", "I_MPI_HYDRA_BOOTSTRAP_EXEC",

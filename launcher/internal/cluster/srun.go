@@ -26,16 +26,20 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/netif"
 )
 
-// srunStarter starts agents as the tasks of one step. They dial back to a port
+// srunStarter starts agents as the tasks of a step. They dial back to a port
 // that is open only until all have come.
 type srunStarter struct {
 	path, self string
 	spec       *job.Spec
-	steps      []*step
+	components []hosts.Component
+	// gres holds further variables for each component's srun.
+	gres  [][]string
+	steps []*step
 }
 
 // step is a running srun.
 type step struct {
+	share   share
 	process *procs.Process
 	silent  chan struct{}
 	// unfinished counts the agents that have yet to close their links.
@@ -55,22 +59,36 @@ func newSrunStarter(spec *job.Spec) (*srunStarter, error) {
 	if err != nil {
 		return nil, job.Errorf(job.ExitInternal, "this is a Slurm allocation, but %w: put it on PATH, or stay on this node with -H localhost", err)
 	}
-	self, err := os.Executable()
-	return &srunStarter{path: path, self: self, spec: spec}, err
+	s := &srunStarter{path: path, spec: spec}
+	if s.components, err = hosts.SlurmComponents(spec.Environ.Getenv); err != nil {
+		return nil, err
+	}
+	for _, component := range s.components {
+		variables, err := wholeNodeGPUs(spec.Environ, component)
+		if err != nil {
+			return nil, err
+		}
+		s.gres = append(s.gres, variables)
+	}
+	s.self, err = os.Executable()
+	return s, err
 }
 
 func (s *srunStarter) start(ctx context.Context, wanted []job.Host, report func(arrival)) {
-	if err := s.startStep(ctx, wanted, report); err != nil {
-		go report(arrival{err: err})
+	for _, part := range sharesOf(s.components, wanted) {
+		if err := s.startStep(ctx, part, wanted, report); err != nil {
+			go report(arrival{err: err})
+			return
+		}
 	}
 }
 
 // taskEnded matches srun's report of a task that failed.
 var taskEnded = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
 
-func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report func(arrival)) error {
-	st := &step{silent: make(chan struct{})}
-	st.unfinished.Store(int64(len(wanted)))
+func (s *srunStarter) startStep(ctx context.Context, part share, wanted []job.Host, report func(arrival)) error {
+	st := &step{silent: make(chan struct{}), share: part}
+	st.unfinished.Store(int64(len(part.wanted)))
 	o, err := s.listen(ctx, st, wanted, report)
 	if err != nil {
 		return err
@@ -97,8 +115,10 @@ func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report f
 		return err
 	}
 	defer messages.Close()
+	args := slices.Concat([]string{"srun"}, part.options(), s.spec.Nodes.SrunArgs, []string{s.self, "agent", "dial"})
 	st.process, err = procs.Start(procs.Command{
-		Path: s.path, Args: s.arguments(wanted), Env: srunEnviron(s.spec.Environ), Files: []*os.File{input, messages, messages},
+		Path: s.path, Args: args, Env: srunEnviron(s.spec.Environ, s.gres[part.number]),
+		Files: []*os.File{input, messages, messages},
 	})
 	if err != nil {
 		return err
@@ -112,7 +132,7 @@ func (s *srunStarter) startStep(ctx context.Context, wanted []job.Host, report f
 	return nil
 }
 
-// listen admits each wanted host once, until ctx ends. It returns the agents' orders.
+// listen admits each of the step's hosts once, until ctx ends. It returns the agents' orders.
 func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, report func(arrival)) (orders, error) {
 	o := orders{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
 	key, err := link.NewKey(o.Secret)
@@ -122,8 +142,8 @@ func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, r
 	// A login node may lack the compute nodes' interface, and then offers all that it has.
 	network, _ := netif.Describe(o.Interfaces)
 	var awaited sync.Map
-	for i, host := range wanted {
-		awaited.Store(host.Name, i)
+	for name, i := range st.share.wanted {
+		awaited.Store(name, i)
 	}
 	listener, err := key.Listen(net.JoinHostPort(network.Pinned, "0"), func(conn net.Conn) {
 		var g greeting
@@ -148,42 +168,6 @@ func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, r
 		}
 	}
 	return o, nil
-}
-
-func (s *srunStarter) arguments(wanted []job.Host) []string {
-	count := strconv.Itoa(len(wanted))
-	args := []string{
-		"srun", "--job-name=gorun", "--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1",
-		// The agent gets all that the job has on its node, and shares it with other steps.
-		"--whole", "--overlap", "--cpu-bind=none", "--mpi=none",
-		// gorun decides what the loss of a node means.
-		"--kill-on-bad-exit=0", "--no-kill", "--wait=0",
-		"--input=all", "--export=ALL",
-	}
-	if allocated, _ := hosts.SlurmJob(s.spec.Environ.Getenv); len(allocated) != len(wanted) {
-		var names []string
-		for _, host := range wanted {
-			names = append(names, host.Name)
-		}
-		args = append(args, "--nodelist="+strings.Join(names, ","))
-	}
-	return append(append(args, s.spec.Nodes.SrunArgs...), s.self, "agent", "dial")
-}
-
-// srunEnviron drops the variables that srun would take as options. They
-// describe the user's tasks, which are the ranks and not the agents. It also
-// drops those of this login, which srun would carry to every node.
-func srunEnviron(environ []string) []string {
-	options := []string{
-		"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_CPUS_PER_TASK=", "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_GPUS_PER_TASK=",
-		"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_GPU_BIND=", "SLURM_TRES_BIND=", "SLURM_HINT=", "SLURM_DISTRIBUTION=", "SLURM_DIST_PLANESIZE=",
-		"SLURM_HOSTFILE=", "SLURM_ARBITRARY_NODELIST=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_LABELIO=",
-		"SLURM_STDINMODE=", "SLURM_STDOUTMODE=", "SLURM_STDERRMODE=", "SRUN_INPUT=", "SRUN_OUTPUT=", "SRUN_ERROR=", "SLURM_PTY_",
-		"HOSTNAME=", "HOST=", "SSH_", "XDG_RUNTIME_DIR=", "XDG_SESSION_", "DBUS_SESSION_BUS_ADDRESS=",
-	}
-	return slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
-		return slices.ContainsFunc(options, func(prefix string) bool { return strings.HasPrefix(pair, prefix) })
-	})
 }
 
 func (s *srunStarter) close() {

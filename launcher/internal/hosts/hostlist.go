@@ -129,3 +129,54 @@ func ExpandCounts(list string) ([]int, error) {
 	}
 	return counts, nil
 }
+
+// Compress is the inverse of [Expand]. It keeps the order of the names.
+func Compress(names []string) string {
+	split := func(name string) (prefix, number string) {
+		prefix = strings.TrimRight(name, digits)
+		return prefix, name[len(prefix):]
+	}
+	var patterns []string
+	for len(names) > 0 {
+		prefix, _ := split(names[0])
+		var ranges []string
+		var first, next string // of the open range
+		taken := 0
+		for ; taken < len(names); taken++ {
+			own, number := split(names[taken])
+			n, err := strconv.ParseUint(number, 10, 63)
+			if own != prefix || err != nil {
+				break
+			}
+			if number == next {
+				ranges[len(ranges)-1] = first + "-" + number
+			} else {
+				first, ranges = number, append(ranges, number)
+			}
+			next = fmt.Sprintf("%0*d", len(first), n+1)
+		}
+		if taken > 1 {
+			patterns = append(patterns, prefix+"["+strings.Join(ranges, ",")+"]")
+		} else {
+			patterns = append(patterns, names[0])
+		}
+		names = names[max(taken, 1):]
+	}
+	return strings.Join(patterns, ",")
+}
+
+// CompressCounts is the inverse of [ExpandCounts].
+func CompressCounts(counts []int) string {
+	var items []string
+	for len(counts) > 0 {
+		item, repeats := strconv.Itoa(counts[0]), 1
+		for repeats < len(counts) && counts[repeats] == counts[0] {
+			repeats++
+		}
+		if repeats > 1 {
+			item += "(x" + strconv.Itoa(repeats) + ")"
+		}
+		items, counts = append(items, item), counts[repeats:]
+	}
+	return strings.Join(items, ",")
+}

@@ -3,7 +3,6 @@ package hosts
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -123,40 +122,6 @@ func TestExpand(t *testing.T) {
 			got = show(nil, err)
 		}
 		expect(t, list, got, want)
-	}
-}
-
-func TestAllocations(t *testing.T) {
-	nodeFile := filepath.Join(t.TempDir(), "nodes")
-	if err := os.WriteFile(nodeFile, []byte("a\na\nb\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	const job = "SLURM_JOB_ID=7;SLURM_JOB_NODELIST=n[1-3];SLURM_TASKS_PER_NODE="
-	for variables, want := range map[string]string{
-		"":                                  "",
-		job + "4(x3)":                       "n1; n2; n3",
-		job + "2(x2),1;SLURM_NTASKS=5":      "n1 slots=2; n2 slots=2; n3 slots=1",
-		job + "2;SLURM_NTASKS=2":            "error: SLURM_TASKS_PER_NODE counts 1 nodes, but SLURM_JOB_NODELIST names 3",
-		job + "2(y3);SLURM_NTASKS=6":        `error: SLURM_TASKS_PER_NODE="2(y3)"`,
-		"SLURM_JOBID=7;SLURM_NODELIST=a":    "a",
-		"PBS_NODEFILE=" + nodeFile:          "a slots=2; b slots=1",
-		"PBS_NODEFILE=" + nodeFile + "-not": "error: PBS_NODEFILE: host file: open",
-		"LSB_MCPU_HOSTS=a 4 b 2 ":           "a slots=4; b slots=2",
-		"LSB_MCPU_HOSTS=a 4 b":              `error: LSB_MCPU_HOSTS: "a 4 b" is not pairs`,
-		"LSB_DJOB_HOSTFILE=" + nodeFile:     "a slots=2; b slots=1",
-		"LSB_HOSTS=a a b":                   "a slots=2; b slots=1",
-	} {
-		values := map[string]string{}
-		for pair := range strings.SplitSeq(variables, ";") {
-			name, value, _ := strings.Cut(pair, "=")
-			values[name] = value
-		}
-		getenv := func(name string) string { return values[name] }
-		found, err := SlurmJob(getenv)
-		if found == nil && err == nil {
-			found, _, err = Batch(getenv)
-		}
-		expect(t, variables, show(found, err), want)
 	}
 }
 

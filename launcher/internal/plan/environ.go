@@ -47,7 +47,8 @@ func (r *rank) setVariables(v, program variables) error {
 		r.setMPIVariables(v)
 	}
 	if v["SLURM_JOB_ID"] != "" {
-		r.setSlurmVariables(v)
+		v.setInt("SLURM_PROCID", r.rank)
+		v.setInt("SLURM_LOCALID", r.local)
 	}
 	return nil
 }
@@ -115,18 +116,6 @@ func (r *rank) setMPIVariables(v variables) {
 	}
 	if r.spec.Style == job.StyleMpirun {
 		v.setDefault("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")
-	}
-}
-
-// setSlurmVariables describes the rank in place of the task that Slurm started.
-func (r *rank) setSlurmVariables(v variables) {
-	v.setInt("SLURM_PROCID", r.rank)
-	v.setInt("SLURM_LOCALID", r.local)
-	v.setInt("SLURM_NTASKS", r.plan.Size)
-	for _, name := range []string{"SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"} {
-		if v[name] != "" {
-			v.setInt(name, r.plan.Size)
-		}
 	}
 }
 

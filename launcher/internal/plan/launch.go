@@ -75,6 +75,7 @@ func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]jo
 			if program.Dir != "" {
 				shared["PWD"] = found.dir
 			}
+			r.setSlurmJob(shared)
 			environ, pairs = maps.Clone(shared), nil
 		}
 		if err := r.setVariables(environ, shared); err != nil {

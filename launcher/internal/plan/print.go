@@ -82,9 +82,14 @@ func previewRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) (*preview, erro
 		if err != nil {
 			return nil, err
 		}
-		for _, r := range ranks {
-			set := maps.Clone(environs[r.program])
-			if err := r.setVariables(set, environs[r.program]); err != nil {
+		var shared variables
+		for i, r := range ranks {
+			if i == 0 || r.program != ranks[i-1].program {
+				shared = maps.Clone(environs[r.program])
+				r.setSlurmJob(shared)
+			}
+			set := maps.Clone(shared)
+			if err := r.setVariables(set, shared); err != nil {
 				return nil, err
 			}
 			maps.DeleteFunc(set, func(name, value string) bool {
