@@ -3,14 +3,15 @@ package placement
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -49,11 +50,12 @@ var (
 	openMPICases = []string{
 		"-H @a:2,@b", "-np 3 -H @a,@b,@a", "-np 4 --hostfile slots", "-np 2 --hostfile bare", "-np 3 --hostfile mixed",
 		"-H @b,@a --hostfile slots", "-np 3 -N 2 -H @a:4,@b:4", "-np 5 -H @a:3,@b:3 --rank-by node",
-		"-np 4 -H @a:1,@b:4 --map-by node", "-np 9 -H @a:1,@b:4 --map-by node --oversubscribe",
+		"-np 4 -H @a:1,@b:2,@c:2 --map-by node", "-np 9 -H @a:1,@b:4 --map-by node --oversubscribe",
 	}
-	// Where the two releases differ, gorun follows the one whose manual says so.
+	// These hold for one release, because the other has other variables or does otherwise.
 	openMPI4Cases = []string{
-		"-np 5 -H @a,@b,@c --oversubscribe", "-np 8 --hostfile slots --oversubscribe", "-H @a:2,@b ./where :  --oversubscribe",
+		"-np 5 -H @a,@b,@c --oversubscribe", "-np 8 --hostfile slots --oversubscribe",
+		"--oversubscribe -H @a:2,@b ./where :", "--oversubscribe -H @a,@b -np 2 ./where : -np 3",
 		"OMPI_MCA_rmaps_base_mapping_policy=node -np 4 --hostfile slots", "OMPI_MCA_orte_default_hostfile=bare -np 2",
 	}
 	openMPI5Cases = []string{
@@ -75,7 +77,8 @@ func TestOpenMPI4(t *testing.T) {
 }
 
 func TestOpenMPI5(t *testing.T) {
-	const flags = "PRTE_MCA_prte_if_include=lo --prtemca plm_ssh_agent $PWD/rsh --prtemca plm_ssh_no_tree_spawn 1"
+	// Its daemons do not talk over loopback, so it only shows its map.
+	const flags = "--do-not-launch --display map --bind-to none"
 	compare(t, testenv.Peer(t, "ompi5/bin/mpirun"), "mpirun", flags, slices.Concat(openMPICases, openMPI5Cases))
 }
 
@@ -94,8 +97,8 @@ func compare(t *testing.T, peer, name, flags string, cases []string) {
 	}
 	for _, c := range cases {
 		command := addresses.Replace(c) + " ./where"
-		want := places(run(t, dir, peer, strings.ReplaceAll(flags, "$PWD", dir)+" "+command), `(?m)^(\d+) (127\S+)$`)
-		got := places(run(t, dir, gorun, "--dry-run "+command), `(?m)^(\d+) +(127\S+) `)
+		want := places(run(t, dir, peer, strings.ReplaceAll(flags, "$PWD", dir)+" "+command))
+		got := places(run(t, dir, gorun, "--dry-run "+command))
 		if got != want || want == "" {
 			t.Errorf("%s:\ngorun: %s\n peer: %s", c, got, want)
 		}
@@ -128,13 +131,24 @@ func run(t *testing.T, dir, launcher, line string) string {
 	return string(output)
 }
 
-// places lists the ranks and hosts that pattern finds in a launcher's output, in order of rank.
-func places(output, pattern string) string {
-	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(output, -1)
-	slices.SortFunc(matches, func(a, b []string) int { return cmp.Or(len(a[1])-len(b[1]), strings.Compare(a[1], b[1])) })
+// placeLine matches a line of ./where or of gorun's table, or a host or a rank in Open MPI's map.
+var placeLine = regexp.MustCompile(`(?m)^(\d+) +(127\S+)|Data for node: (\S+)|Process rank: (\d+)`)
+
+// places lists each rank's host in a launcher's output, in order of rank.
+func places(output string) string {
+	hosts := map[int]string{}
+	var host string
+	for _, match := range placeLine.FindAllStringSubmatch(output, -1) {
+		if named := match[2] + match[3]; named != "" {
+			host = named
+		}
+		if rank, err := strconv.Atoi(match[1] + match[4]); err == nil {
+			hosts[rank] = host
+		}
+	}
 	var list strings.Builder
-	for _, match := range matches {
-		fmt.Fprintf(&list, "%s@%s ", match[1], match[2])
+	for _, rank := range slices.Sorted(maps.Keys(hosts)) {
+		fmt.Fprintf(&list, "%d@%s ", rank, hosts[rank])
 	}
 	return list.String()
 }
