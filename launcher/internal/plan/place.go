@@ -27,7 +27,7 @@ func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
 		return job.Plan{}, job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
 			"drop one of them", p.Size, slots)
 	}
-	byNode, err := spread(spec, rooms, turns, p.Size)
+	byNode, err := spread(spec, rooms, turns, &p)
 	if err != nil {
 		return job.Plan{}, err
 	}
@@ -127,12 +127,30 @@ func programSizes(spec *job.Spec, slots int, stated bool) []int {
 }
 
 // spread returns each node's ranks, without the nodes at the end that run none.
-func spread(spec *job.Spec, rooms []room, turns []turn, size int) ([][]int, error) {
+func spread(spec *job.Spec, rooms []room, turns []turn, p *job.Plan) ([][]int, error) {
 	if turns != nil {
-		return dealTurns(turns, rooms, size)
+		return dealTurns(turns, rooms, p.Size)
 	}
-	counts, err := share(spec, rooms, size)
-	return number(counts, cmp.Or(spec.Layout.RankBy, spec.Layout.MapBy) == job.UnitNode), err
+	counts, err := share(spec, rooms, p.Size)
+	if err != nil {
+		return nil, err
+	}
+	layout := &spec.Layout
+	inTurn := cmp.Or(layout.RankBy, layout.MapBy) == job.UnitNode
+	if inTurn || layout.MapBy == job.UnitNode || spec.Style != job.StyleMpirun {
+		return number(counts, inTurn), nil
+	}
+	// Open MPI places one program after another, so each has a share of the ranks beyond the slots.
+	ranks, next := make([][]int, len(counts)), 0
+	for _, size := range p.ProgramSizes {
+		counts, _ = share(spec, rooms, next+size) // no more than the whole, which fits
+		for i, count := range counts {
+			for ; len(ranks[i]) < count; next++ {
+				ranks[i] = append(ranks[i], next)
+			}
+		}
+	}
+	return ranks, nil
 }
 
 // share returns how many ranks each node runs, without the nodes at the end that run none.
