@@ -104,9 +104,12 @@ cut_off() {
 
 parent_of() { awk '/^PPid:/ { print $2 }' "/proc/$1/status"; }
 
+# gorun_of AGENT prints the pid of the gorun above an agent and its keeper.
+gorun_of() { parent_of "$(parent_of "$1")"; }
+
 # kill_node RANK kills, at once, the agent of a parked rank and the gorun above it.
 kill_node() {
 	local agent
 	agent=$(<"agent.$1")
-	kill -KILL "$(parent_of "$agent")" "$agent"
+	kill -KILL "$(gorun_of "$agent")" "$agent"
 }

@@ -152,6 +152,12 @@ test_input_reaches_its_rank() {
 	lines out 1hello
 }
 
+test_unread_input_stays_with_the_batch_script() {
+	submit --wrap 'seq 4 | while read n; do gorun -np 1 sh -c "read m; echo $n-\$m"; done'
+	job_ends 0
+	lines out.job 1-2 3-4
+}
+
 # The rank notes a warning and goes on, and takes its time over SIGTERM.
 signals_reach_the_ranks() {
 	cat >rank <<-'END'
@@ -247,7 +253,7 @@ test_secret_is_in_no_argument_or_variable() {
 	start job "${SALLOC[@]}" gorun -np 2 sh -c "$PARK"
 	await written pid.0 pid.1
 	local task
-	task=$(parent_of "$(<agent.1)")
+	task=$(gorun_of "$(<agent.1)")
 	[[ $(tr '\0' ' ' <"/proc/$task/cmdline") == *'/gorun agent dial ' ]]
 	diff <(grep -z ^GORUN_ "/proc/$task/environ" | sort -z) <(env -0 | grep -z ^GORUN_ | sort -z)
 	kill -TERM "$(<pid.0)"

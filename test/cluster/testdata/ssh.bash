@@ -119,7 +119,8 @@ test_status_on_any_node() {
 
 test_no_port_is_opened() {
 	for hosts in localhost n3,n2; do
-		run 0 on n3 gorun -H "$hosts" --mpi none sh -c 'ss --no-header -ltunp | grep -e "pid=$PPID," -e "pid=$(ps -o ppid= $PPID | tr -d " ")," || true'
+		run 0 on n3 gorun -H "$hosts" --mpi none sh -c 'above() { ps -o ppid= $1 | tr -d " "; }
+			ss --no-header -ltunp | grep -e "pid=$PPID," -e "pid=$(above $(above $PPID))," || true'
 		lines out
 	done
 }
