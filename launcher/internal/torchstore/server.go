@@ -7,11 +7,14 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/sockdiag"
 )
 
 const loopback = "127.0.0.1"
@@ -40,6 +43,17 @@ func (c *Config) admits(conn net.Conn, listener net.Listener) bool {
 	}
 	caller := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	return caller.IsLoopback() || slices.Contains(c.Nodes, caller)
+}
+
+// isOurs reports whether the other end of conn is on this machine, and belongs to
+// this user or to root. A kernel that cannot find the listener cannot tell, and lets all in.
+func isOurs(conn net.Conn, listener net.Listener) bool {
+	if peer, err := sockdiag.Peer(conn); err == nil {
+		return peer.Inode != 0 && (peer.UID == 0 || int(peer.UID) == os.Geteuid())
+	}
+	own := listener.Addr().(*net.TCPAddr)
+	_, err := sockdiag.Find(own, &net.TCPAddr{IP: own.IP})
+	return err != nil
 }
 
 // Listen starts a store.
