@@ -1,5 +1,6 @@
 # One gorun a node, each started by something else.
 # shellcheck shell=bash disable=SC2016,SC2154
+# ${STATIC[@]/#2/3} makes it a job of three nodes.
 STATIC=(gorun --nnodes 2 --master-addr n1 --master-port "$PORT" --no-python)
 C10D=(gorun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint "n1:$PORT" --no-python)
 
@@ -102,7 +103,7 @@ test_strays_and_strangers_are_dropped() {
 	start token on n3 env GORUN_TOKEN=wrong "${C10D[@]}" true
 	start none on n3 env -u GORUN_TOKEN HOME="$PWD" "${C10D[@]}" true
 	start id on n3 "${C10D[@]}" --rdzv-id other true
-	start size on n3 "${C10D[@]}" --nnodes 3 true
+	start size on n3 "${C10D[@]/#2/3}" true
 	for name in token none id size; do ends $name 2; done
 	says err.token 'GORUN_TOKEN differs'
 	says err.none 'gorun-token differs'
@@ -118,12 +119,12 @@ test_secret_is_required_by_default() {
 	unset GORUN_TOKEN
 	mkdir ours theirs
 	export HOME=$PWD/ours
-	start a on n1 "${C10D[@]}" --nnodes 3 hostname
-	start b on n2 "${C10D[@]}" --nnodes 3 hostname
-	run 2 on n3 env HOME="$PWD/theirs" "${C10D[@]}" --nnodes 3 hostname
+	start a on n1 "${C10D[@]/#2/3}" hostname
+	start b on n2 "${C10D[@]/#2/3}" hostname
+	run 2 on n3 env HOME="$PWD/theirs" "${C10D[@]/#2/3}" hostname
 	says err 'theirs/.gorun-token differs.*GORUN_TOKEN'
 	[[ $(grep -c 'refused a node at 10.61.0.3, whose secret differs.*GORUN_TOKEN' err.a) == 1 ]]
-	run 0 on n3 env GORUN_TOKEN="$(<ours/.gorun-token)"$'\r\n' "${C10D[@]}" --nnodes 3 hostname
+	run 0 on n3 env GORUN_TOKEN="$(<ours/.gorun-token)"$'\r\n' "${C10D[@]/#2/3}" hostname
 	ends a 0
 	ends b 0
 	lines <(cat out.a out.b out) n1 n2 n3
@@ -142,7 +143,7 @@ test_secrets_that_differ_in_a_step_are_named() {
 }
 
 test_missing_and_repeated_nodes_are_named() {
-	local three=("${STATIC[@]}" --nnodes 3 --rdzv-conf join_timeout=8)
+	local three=("${STATIC[@]/#2/3}" --rdzv-conf join_timeout=8)
 	start a on n1 "${three[@]}" --node-rank 0 true
 	start b on n2 "${three[@]}" --node-rank 1 true
 	start c on n3 "${three[@]}" --node-rank 1 true
