@@ -114,6 +114,9 @@ func hydraFlags() []flag {
 				known := onlyValues("gorun starts nodes by ssh or srun: --rsh names another command", "ssh", "slurm", "fork")
 				return cmp.Or(known(p, values), assign(p, &p.launcher, values[0]))
 			}},
+		flag{peers: hydra, names: "-rmk", args: "NAME",
+			help: "take the hosts from this scheduler alone: slurm, pbs, lsf, sge, ll, cobalt or flux; user takes them from none",
+			set:  text(func(p *parser) *string { return &p.spec.Nodes.Scheduler })},
 		flag{peers: hydra, names: "-gpus-per-proc", args: "N",
 			help: "1 is --virtual-local-rank and auto changes nothing; others are refused",
 			set: func(p *parser, values []string) error {
@@ -136,7 +139,7 @@ func harmlessMPIFlags() []flag {
 		ignored(openMPI, "--personality", "NAME", "the command's name chooses the style"),
 		ignored(hydra, "-print-all-exitcodes", "", "a failure is summed up, and --report has every code"),
 		ignored(hydra, "-disable-x -disable-hostname-propagation -profile", "", daemons),
-		ignored(hydra, "-demux -topolib -rmk -localhost", "NAME", daemons),
+		ignored(hydra, "-demux -topolib -localhost", "NAME", daemons),
 	}
 }
 

@@ -104,6 +104,8 @@ type Nodes struct {
 	HostFile string
 	// Dialect says whose rules turn the hosts into places. It is empty until a flag or variable chooses.
 	Dialect Dialect
+	// Scheduler is -rmk: the only one whose allocation counts. Empty means any.
+	Scheduler string
 	// DefaultSlots is for hosts that name no slots. 0 leaves that to the plan.
 	DefaultSlots int
 	// Rsh is --rsh as typed: a command with its options. Empty means ssh.

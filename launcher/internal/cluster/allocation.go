@@ -23,7 +23,7 @@ func (c *Choice) useAllocation() error {
 	if name, path := firstSet(getenv, hostFileVars); path != "" {
 		return c.useHostFile(name, path)
 	}
-	allocated, err := hosts.Allocated(getenv, getenv("HYDRA_RMK"))
+	allocated, err := hosts.Allocated(getenv, cmp.Or(c.spec.Nodes.Scheduler, getenv("HYDRA_RMK")))
 	switch {
 	case err != nil:
 		return err
