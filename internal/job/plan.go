@@ -44,6 +44,8 @@ type Survey struct {
 	Devices Devices
 	// PerNode is the rank count that this node's own Spec asks for, or 0.
 	PerNode int
+	// Role is the --role of this node's own Spec.
+	Role string
 	// UnwiredMPI says that a program links an MPI library, for which the style has no wiring.
 	UnwiredMPI bool
 	// Port is a free TCP port, new with each survey, or the checked --master-port.
@@ -115,6 +117,8 @@ type Plan struct {
 type PlacedNode struct {
 	// Name is the host's name as the user gave it, else its own.
 	Name string
+	// Role is that of its [Survey].
+	Role string
 	// Ranks ascend, indexed by local rank. They need not be consecutive.
 	Ranks []int
 }

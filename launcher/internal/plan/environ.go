@@ -61,8 +61,15 @@ func (r *rank) setTorchVariables(v variables) {
 	v.setInt("GROUP_RANK", r.site.Node)
 	v.setInt("GROUP_WORLD_SIZE", len(r.plan.Nodes))
 	v["ROLE_NAME"] = r.spec.Torch.Role
-	v.setInt("ROLE_RANK", r.rank)
-	v.setInt("ROLE_WORLD_SIZE", r.plan.Size)
+	roleRank, roleSize := r.rank, r.plan.Size
+	for _, node := range r.plan.Nodes {
+		if node.Role != r.spec.Torch.Role {
+			before, _ := slices.BinarySearch(node.Ranks, r.rank)
+			roleRank, roleSize = roleRank-before, roleSize-len(node.Ranks)
+		}
+	}
+	v.setInt("ROLE_RANK", roleRank)
+	v.setInt("ROLE_WORLD_SIZE", roleSize)
 	// Scripts written for mpirun pass these two with -x, and mean them.
 	asked := r.spec.Programs[r.program].Env
 	v["MASTER_ADDR"] = cmp.Or(asked.Getenv("MASTER_ADDR"), r.attempt.MasterAddr)

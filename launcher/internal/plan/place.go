@@ -36,7 +36,7 @@ func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
 	}
 	nodes = nodes[:len(byNode)]
 	for i, ranks := range byNode {
-		p.Nodes = append(p.Nodes, job.PlacedNode{Name: rooms[i].name, Ranks: ranks})
+		p.Nodes = append(p.Nodes, job.PlacedNode{Name: rooms[i].name, Role: nodes[i].Survey.Role, Ranks: ranks})
 		for _, note := range nodes[i].Survey.Notes {
 			if !slices.Contains(p.Notes, note) {
 				p.Notes = append(p.Notes, note)

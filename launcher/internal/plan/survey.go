@@ -17,7 +17,7 @@ import (
 
 // Survey looks at this node, once for each attempt. Errors carry an exit code.
 func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
-	var s job.Survey
+	s := job.Survey{Role: spec.Torch.Role}
 	var err error
 	if s.Hostname, err = os.Hostname(); err != nil {
 		return s, fmt.Errorf("read the host's name: %w", err)
