@@ -90,7 +90,8 @@ func (l *library) check(step string, code C.int) error {
 		text += ": " + warning
 	}
 	remedy := "NCCL_DEBUG=INFO shows more"
-	if strings.Contains(warning, "Duplicate GPU") || strings.Contains(warning, "using the same GPU") { // before and from 2.30
+	// The second wording is that of 2.30 and later.
+	if strings.Contains(warning, "Duplicate GPU") || strings.Contains(warning, "using the same GPU") {
 		remedy = "start one rank a GPU, or pass --share-devices"
 	}
 	return fmt.Errorf("%s %s: %s: %s (%s)", l.info.Name, l.info.Version, step, text, remedy)

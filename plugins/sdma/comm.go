@@ -99,7 +99,8 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 		return routeStaged, nil
 	}
 	// Ranks may see different devices, so each answers for itself.
-	unreachable, err := tellAll(ctx, c, "reach", slices.IndexFunc(all, func(other introduction) bool { return !s.Device.Reaches(other.Identity) }))
+	outOfReach := func(other introduction) bool { return !s.Device.Reaches(other.Identity) }
+	unreachable, err := tellAll(ctx, c, "reach", slices.IndexFunc(all, outOfReach))
 	if err != nil {
 		return "", err
 	}

@@ -102,7 +102,7 @@ func (s *session) Submit(op *backend.Op) error {
 	defer s.Device.Leave(s.Device.Enter())
 	capture, err := s.Device.CaptureID(op.Stream)
 	if capture != 0 && s.Device.Runtime.Platform == gpu.HIP {
-		return fmt.Errorf("%w: HIP leaves stream waits out of a graph, so sdma's ranks could not keep in step in a replay: "+
+		return fmt.Errorf("%w: HIP leaves stream waits out of a graph, so a replay would not wait for the peers: "+
 			"run this operation outside the capture, or use --backend nccl", backend.ErrRefused)
 	}
 	if err == nil && capture == 0 {

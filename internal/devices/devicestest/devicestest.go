@@ -56,7 +56,7 @@ func (m *Machine) Add(vendor string, count int) *Machine {
 			m.Write(fmt.Sprintf("sys/class/drm/renderD%d/device/numa_node", 128+i), numa)
 			m.Write(nodes+"0/properties", "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0\n")
 			m.Write(fmt.Sprintf("%s%d/properties", nodes, i+1), fmt.Sprintf(
-				"simd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\ndomain 0\nlocation_id %d\n",
+				"simd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\nlocation_id %d\n",
 				128+i, uint64(0xa0+i)*0x0101010101010101, (0x10+i)<<8))
 		case devices.Ascend:
 			m.Write("dev/davinci_manager", "")

@@ -106,7 +106,7 @@ int ncclCommGetAsyncError(nccl_handle comm, int *code) {
 	fabric *f = c->fabric;
 	bool one_bus = sim_instances() && f->size > 1 && !getenv("NCCL_HOSTID");
 	if (!c->formed && (c->formed = fabric_complete(f)) && (one_bus || fabric_has_duplicate_device(f))) {
-		strcpy(warning, version() < 23000 ? "Duplicate GPU detected" : "Multiple Ranks are using the same GPU/Partition.");
+		strcpy(warning, version() < 23000 ? "Duplicate GPU detected" : "Multiple Ranks are using the same GPU");
 		f->error = k_ncclInvalidUsage;
 	}
 	if (c->polls_left && !--c->polls_left)

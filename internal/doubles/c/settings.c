@@ -13,7 +13,8 @@ long sim_setting(const char *variable, long unset) {
 	return text && *text ? atol(text) : unset;
 }
 
-// Lists the devices as the runtime numbers them. CUDA puts GORUN_DOUBLE_FASTEST first, unless it is told to follow the bus.
+// Lists the devices as the runtime numbers them.
+// CUDA puts GORUN_DOUBLE_FASTEST first, unless it is told to follow the bus.
 static int installed(int devices[SIM_MAX_DEVICES]) {
 	const char *order = getenv("CUDA_DEVICE_ORDER");
 	int count = 0, first = order && !strcmp(order, "PCI_BUS_ID") ? 0 : sim_setting("GORUN_DOUBLE_FASTEST", 0);
@@ -30,7 +31,8 @@ static int listed(int devices[SIM_MAX_DEVICES]) {
 	if (!list)
 		return installed(devices);
 	int all[SIM_MAX_DEVICES], count = 0;
-	for (unsigned n, total = installed(all); list && count < SIM_MAX_DEVICES; list = strchr(list, ','), list += list != NULL) {
+	unsigned n, total = installed(all);
+	for (; list && count < SIM_MAX_DEVICES; list = strchr(list, ','), list += list != NULL) {
 		bool index = sscanf(list, "%u", &n) == 1;
 		if ((!index && sscanf(list, "%*3[A-Z]-a%1x", &n) != 1) || n >= total)
 			break;
@@ -60,7 +62,9 @@ int sim_node_device(int ordinal) {
 	return ordinal >= 0 && ordinal < visible(devices) ? devices[ordinal] : -1;
 }
 
-bool sim_reaches(int device, int peer) { return device == peer || (!sim_instances() && sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1)); }
+bool sim_reaches(int device, int peer) {
+	return device == peer || (!sim_instances() && sim_setting("GORUN_DOUBLE_PEER_ACCESS", 1));
+}
 
 void sim_log(const char *call, size_t bytes) { sim_log_stream(call, sim_current_device(), 0, 0, bytes); }
 

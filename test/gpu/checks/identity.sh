@@ -16,5 +16,6 @@ cat /proc/self/status >"$root/proc/self/status"
 
 export GORUN_TEST_SYSROOT=$root
 gorun doctor | grep 'Present GPU'
-diff <(gorun --virtual-local-rank printenv CUDA_VISIBLE_DEVICES | sort) <(nvidia-smi --query-gpu=uuid --format=csv,noheader | sort)
+diff <(gorun --virtual-local-rank printenv CUDA_VISIBLE_DEVICES | sort) \
+	<(nvidia-smi --query-gpu=uuid --format=csv,noheader | sort)
 gorun --virtual-local-rank --backend nccl bin/examples/allreduce
