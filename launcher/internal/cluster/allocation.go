@@ -56,14 +56,15 @@ func (c *Choice) useHostFile(variable, path string) error {
 // Warning says so if a command in torchrun's style stays on one node of several, and nothing has asked for that.
 func (c Choice) Warning() string {
 	spec, getenv := *c.spec, c.spec.Environ.Getenv
-	if r := spec.Rendezvous; spec.Style != job.StyleTorchrun || r.Standalone || r.MaxNodes > 0 || getenv(env.VarJobID) != "" {
+	meant := spec.Rendezvous.Standalone || spec.Rendezvous.MaxNodes > 0 || getenv(env.VarJobID) != ""
+	if meant || spec.Style != job.StyleTorchrun {
 		return ""
 	}
 	const quiet = "--standalone says that this is meant"
 	if isStepTask(getenv) {
 		if nodes, _ := hosts.SlurmStep(getenv); len(nodes) > 1 {
-			return fmt.Sprintf("srun started this command on %d nodes, but in torchrun's style each runs a job of its own: "+
-				"add --nnodes %[1]d to join them; %s", len(nodes), quiet)
+			return fmt.Sprintf("srun started this command on %d nodes, but in torchrun's style "+
+				"each runs a job of its own: add --nnodes %[1]d to join them; %s", len(nodes), quiet)
 		}
 		return ""
 	}
@@ -74,5 +75,6 @@ func (c Choice) Warning() string {
 		return ""
 	}
 	return fmt.Sprintf("%s names %d nodes, but in torchrun's style all ranks run on this one: "+
-		"use gorun -np, or start the command on each node with --nnodes %[2]d; %s", offered.Source, len(offered.Hosts), quiet)
+		"use gorun -np, or start the command on each node with --nnodes %[2]d; %s",
+		offered.Source, len(offered.Hosts), quiet)
 }

@@ -29,7 +29,9 @@ func wholeNodeGPUs(environ job.Strings, component hosts.Component) ([]string, er
 	id := cmp.Or(environ.Getenv("SLURM_JOB_ID"+component.Suffix), environ.Getenv("SLURM_JOBID"))
 	squeue := exec.Command("squeue", "--noheader", "--jobs="+id,
 		"--Format=JobID:|,tres-per-job:|,tres-per-task:|,tres-per-node:")
-	squeue.Env = slices.DeleteFunc(slices.Clone(environ), func(pair string) bool { return strings.HasPrefix(pair, "SQUEUE_") })
+	squeue.Env = slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
+		return strings.HasPrefix(pair, "SQUEUE_") // they would filter the answer
+	})
 	output, err := squeue.Output()
 	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
 		err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(failed.Stderr)))

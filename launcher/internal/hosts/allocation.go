@@ -121,8 +121,9 @@ func readGridEngine(path string) ([]Host, error) {
 func fluxInstance(getenv func(string) string) ([]Host, error) {
 	if getenv("FLUX_JOB_ID") != "" {
 		if count, _ := strconv.Atoi(getenv("FLUX_JOB_NNODES")); count > 1 {
-			return nil, fmt.Errorf("this is a task of a Flux job on %d nodes, and each copy of gorun would be a job of its own: "+
-				"call gorun from flux batch or flux alloc, or give it --nnodes (-H localhost keeps the copies apart)", count)
+			return nil, fmt.Errorf("this is a task of a Flux job on %d nodes, "+
+				"and each copy of gorun would be a job of its own: call gorun from flux batch or flux alloc, "+
+				"or give it --nnodes (-H localhost keeps the copies apart)", count)
 		}
 		return []Host{{Name: "localhost"}}, nil
 	}

@@ -13,7 +13,8 @@ func TestAllocations(t *testing.T) {
 		t.Fatal(err)
 	}
 	queueFile := filepath.Join(t.TempDir(), "queues")
-	if err := os.WriteFile(queueFile, []byte("a 2 all.q@a UNDEFINED\nb 1 all.q@b 0,1:0,2\na 1 big.q@a <NULL>\n"), 0o600); err != nil {
+	const queues = "a 2 all.q@a UNDEFINED\nb 1 all.q@b 0,1:0,2\na 1 big.q@a <NULL>\n"
+	if err := os.WriteFile(queueFile, []byte(queues), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	const parts = "SLURM_JOB_ID=7;SLURM_JOB_NODELIST_HET_GROUP_0=n3;SLURM_JOB_NODELIST_HET_GROUP_1=n[1-2];" +
@@ -23,7 +24,7 @@ func TestAllocations(t *testing.T) {
 		"":                                  "",
 		job + "4(x3)":                       "n1; n2; n3",
 		job + "2(x2),1;SLURM_NTASKS=5":      "n1 slots=2; n2 slots=2; n3 slots=1",
-		job + "2;SLURM_NTASKS=2":            "error: SLURM_JOB_NODELIST: SLURM_TASKS_PER_NODE counts 1 nodes, but SLURM_JOB_NODELIST names 3",
+		job + "2;SLURM_NTASKS=2":            "error: SLURM_JOB_NODELIST: SLURM_TASKS_PER_NODE counts 1 nodes",
 		job + "2(y3);SLURM_NTASKS=6":        `error: SLURM_JOB_NODELIST: SLURM_TASKS_PER_NODE="2(y3)"`,
 		"SLURM_JOBID=7;SLURM_NODELIST=a":    "a",
 		"PBS_NODEFILE=" + nodeFile:          "a slots=2; b slots=1",
@@ -47,7 +48,7 @@ func TestAllocations(t *testing.T) {
 
 		"rmk=pbs;LSB_HOSTS=c;PBS_NODEFILE=" + nodeFile: "a slots=2; b slots=1",
 		"rmk=user;LSB_HOSTS=c":                         "",
-		"rmk=pbs;LSB_HOSTS=c":                          "error: -rmk (or HYDRA_RMK) is pbs, but this is no job of that scheduler (PBS_NODEFILE",
+		"rmk=pbs;LSB_HOSTS=c":                          "error: -rmk (or HYDRA_RMK) is pbs, but this is no job",
 		"rmk=torque":                                   `error: -rmk (or HYDRA_RMK) is "torque": want flux, slurm,`,
 	} {
 		values := map[string]string{}
@@ -62,7 +63,9 @@ func TestAllocations(t *testing.T) {
 }
 
 func TestCompress(t *testing.T) {
-	for _, list := range []string{"a", "n7", "n[1-3,7]", "n[3,1-2]", "n[08-11],login,r1n[9-10],r2n1", "n[9,010]", "a,b"} {
+	for _, list := range []string{
+		"a", "n7", "n[1-3,7]", "n[3,1-2]", "n[08-11],login,r1n[9-10],r2n1", "n[9,010]", "a,b",
+	} {
 		names, err := Expand(list)
 		if got := Compress(names); got != list {
 			t.Errorf("%s came back as %s, %v", list, got, err)

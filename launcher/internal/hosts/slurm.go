@@ -68,7 +68,8 @@ func SlurmJob(getenv func(string) string) ([]Host, error) {
 func SlurmStep(getenv func(string) string) ([]Host, error) {
 	nodes, err := slurmHosts(getenv, "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE")
 	// A heterogeneous step lists its nodes by name, but numbers them by component.
-	if components, _ := SlurmComponents(getenv); len(components) > 1 { // if they are unreadable, the list's order remains
+	components, _ := SlurmComponents(getenv) // if they are unreadable, the list's order remains
+	if len(components) > 1 {
 		slices.SortStableFunc(nodes, func(a, b Host) int {
 			return ComponentOf(components, a.Name) - ComponentOf(components, b.Name)
 		})
