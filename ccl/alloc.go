@@ -105,6 +105,13 @@ func (b Buffer) Free() error {
 	return nil
 }
 
+// taint may be called on nil, which stands for the program's own memory.
+func (b *block) taint() {
+	if b != nil {
+		b.tainted.Store(true)
+	}
+}
+
 func (b *block) drop() error {
 	if b.holds.Add(-1) > 0 || b.tainted.Load() && b.world.scratch.retire(b.memory) {
 		return nil

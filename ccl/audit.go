@@ -28,8 +28,7 @@ func (t *task) numberForAudit() {
 	}
 	ch := c.vendorChannel
 	call := auditedCall{Call: audit.Call{Record: t.records[0], Channel: ch.group.ID, Members: c.Size()}}
-	call.Seq, call.Stream, call.number = 0, 0, ch.calls.collectives
-	ch.calls.collectives++
+	call.Seq, call.Stream, call.number = 0, 0, ch.calls.take(nil)
 	if op.Kind == backend.AllToAllV {
 		call.balance = audit.Balance(c.Rank(), op.SrcCounts, op.Counts)
 	} else {
@@ -44,14 +43,10 @@ func (t *task) numberTransfersForAudit() {
 			continue
 		}
 		for _, x := range s.op.Transfers {
-			next := s.channel.calls.of(&x)
-			record := board.Record{
-				Comm: t.comm.group.ID, Kind: backend.Batch, Send: x.Send, Peer: int32(t.comm.group.Members[x.Peer]),
-				Type: x.Type, Count: int64(x.Buffer.Size / x.Type.Size()),
-			}
-			call := audit.Call{Record: record, Channel: s.channel.group.ID, Members: 2, Layout: x.Seq - *next}
-			t.audited = append(t.audited, auditedCall{Call: call, number: *next})
-			*next++
+			number, record := s.channel.calls.take(&x), board.Record{Comm: t.comm.group.ID, Kind: backend.Batch}
+			t.comm.describeTransfer(&record, &x)
+			call := audit.Call{Record: record, Channel: s.channel.group.ID, Members: 2, Layout: x.Seq - number}
+			t.audited = append(t.audited, auditedCall{Call: call, number: number})
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 // AllReduce combines every rank's src into every rank's dst. dst may be src.
 func (c *Comm) AllReduce(ctx context.Context, dst, src Buffer, op Reduction) error {
-	if taken, err := c.directCollective(ctx, backend.AllReduce, &dst, &src, op, 0); taken {
+	if taken, err := c.tryCollective(ctx, backend.AllReduce, &dst, &src, op, 0); taken {
 		return err
 	}
 	return c.run(ctx, c.collective(backend.AllReduce, &dst, &src, op, 0, nil, nil))
@@ -22,7 +22,7 @@ func (c *Comm) Reduce(ctx context.Context, dst, src Buffer, op Reduction, root i
 
 // Broadcast copies root's x to every other rank's.
 func (c *Comm) Broadcast(ctx context.Context, x Buffer, root int) error {
-	if taken, err := c.directCollective(ctx, backend.Broadcast, &x, &Buffer{}, 0, root); taken {
+	if taken, err := c.tryCollective(ctx, backend.Broadcast, &x, &Buffer{}, 0, root); taken {
 		return err
 	}
 	return c.run(ctx, c.collective(backend.Broadcast, &x, nil, 0, root, nil, nil))
@@ -30,7 +30,7 @@ func (c *Comm) Broadcast(ctx context.Context, x Buffer, root int) error {
 
 // AllGather lays every rank's src end to end in dst. src may be this rank's share of dst.
 func (c *Comm) AllGather(ctx context.Context, dst, src Buffer) error {
-	if taken, err := c.directCollective(ctx, backend.AllGather, &dst, &src, 0, 0); taken {
+	if taken, err := c.tryCollective(ctx, backend.AllGather, &dst, &src, 0, 0); taken {
 		return err
 	}
 	return c.run(ctx, c.collective(backend.AllGather, &dst, &src, 0, 0, nil, nil))
@@ -49,7 +49,7 @@ func (c *Comm) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 
 // ReduceScatter combines every rank's src and gives each rank its share. dst may be that share of src.
 func (c *Comm) ReduceScatter(ctx context.Context, dst, src Buffer, op Reduction) error {
-	if taken, err := c.directCollective(ctx, backend.ReduceScatter, &dst, &src, op, 0); taken {
+	if taken, err := c.tryCollective(ctx, backend.ReduceScatter, &dst, &src, op, 0); taken {
 		return err
 	}
 	return c.run(ctx, c.collective(backend.ReduceScatter, &dst, &src, op, 0, nil, nil))
@@ -92,7 +92,7 @@ func (c *Comm) Barrier(ctx context.Context) error { return c.run(ctx, c.barrier(
 // Send sends x to peer's next receive from this rank, of the same type and
 // length. It may block until that receive, so a cycle of sends needs Batch.
 func (c *Comm) Send(ctx context.Context, x Buffer, peer int) error {
-	if taken, err := c.directTransfer(ctx, &x, peer, true); taken {
+	if taken, err := c.tryTransfer(ctx, &x, peer, true); taken {
 		return err
 	}
 	return c.Batch(ctx, SendTo(x, peer))
@@ -100,7 +100,7 @@ func (c *Comm) Send(ctx context.Context, x Buffer, peer int) error {
 
 // Recv fills x from peer's next send to this rank.
 func (c *Comm) Recv(ctx context.Context, x Buffer, peer int) error {
-	if taken, err := c.directTransfer(ctx, &x, peer, false); taken {
+	if taken, err := c.tryTransfer(ctx, &x, peer, false); taken {
 		return err
 	}
 	return c.Batch(ctx, RecvFrom(x, peer))

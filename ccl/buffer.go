@@ -2,6 +2,7 @@ package ccl
 
 import (
 	"fmt"
+	"math/bits"
 	"reflect"
 	"unsafe"
 
@@ -97,6 +98,9 @@ func byteSize(t Type, n int) (int, error) {
 	}
 	return n * t.Size(), nil
 }
+
+// elements converts bytes to elements without dividing.
+func elements(t Type, size int) int { return size >> (bits.TrailingZeros(uint(t.Size())) & 3) }
 
 func broken(err error) Buffer { return Buffer{block: &block{err: err}} }
 

@@ -17,24 +17,31 @@ func newCounters(size int) counters {
 	return counters{sent: make([]uint64, size), received: make([]uint64, size)}
 }
 
+// of returns the counter of a transfer, or for nil that of the collectives.
 func (c *counters) of(transfer *backend.Transfer) *uint64 {
-	if transfer.Send {
+	switch {
+	case transfer == nil:
+		return &c.collectives
+	case transfer.Send:
 		return &c.sent[transfer.Peer]
 	}
 	return &c.received[transfer.Peer]
 }
 
+// take issues the next number of a transfer, or for nil of a collective.
+func (c *counters) take(transfer *backend.Transfer) uint64 {
+	next := c.of(transfer)
+	*next++
+	return *next - 1
+}
+
 // number sets op's sequence numbers.
 func (c *counters) number(op *backend.Op) {
 	if op.Kind != backend.Batch {
-		op.Seq = c.collectives
-		c.collectives++
-		return
+		op.Seq = c.take(nil)
 	}
 	for i := range op.Transfers {
-		next := c.of(&op.Transfers[i])
-		op.Transfers[i].Seq = *next
-		*next++
+		op.Transfers[i].Seq = c.take(&op.Transfers[i])
 	}
 }
 

@@ -2,22 +2,16 @@ package ccl
 
 import (
 	"cmp"
+	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // collective returns the task for a collective, with its err set if the arguments are bad.
 func (c *Comm) collective(kind backend.Kind, dst, src *Buffer, r Reduction, root int, counts, srcCounts []int) *task {
 	t := c.newTask(kind)
-	if t.op.Reduction, t.op.Root = r, root; !t.planPlain(dst, src, r, root) {
-		t.planCollective(dst, src, counts, srcCounts)
-	}
-	return t
-}
-
-func (t *task) planCollective(dst, src *Buffer, counts, srcCounts []int) {
-	c, op, s := t.comm, &t.op, shape.Of(t.op.Kind)
+	op, s := &t.op, kind.Shape()
+	op.Reduction, op.Root = r, root
 	if s.Uneven {
 		t.counts = append(append(t.counts, counts...), srcCounts...)
 		op.Counts = t.counts[:len(counts):len(counts)]
@@ -34,10 +28,11 @@ func (t *task) planCollective(dst, src *Buffer, counts, srcCounts []int) {
 	if t.err = t.checkCollective(s, dst, src); t.err == nil {
 		t.err = t.plan()
 	}
+	return t
 }
 
 // checkCollective fills in the op. A nil buffer is one that this rank does not use.
-func (t *task) checkCollective(s *shape.Shape, dst, src *Buffer) error {
+func (t *task) checkCollective(s backend.Shape, dst, src *Buffer) error {
 	op, size := &t.op, t.comm.Size()
 	if op.Root < 0 || op.Root >= size {
 		return invalidf("root %d is not one of the %d ranks", op.Root, size)
@@ -75,7 +70,7 @@ func (t *task) checkCollective(s *shape.Shape, dst, src *Buffer) error {
 }
 
 // expectedSizes returns, in bytes, what dst and src must hold and where this rank's share starts.
-func (t *task) expectedSizes(s *shape.Shape, hasSrc bool) (dst, src, own int, err error) {
+func (t *task) expectedSizes(s backend.Shape, hasSrc bool) (dst, src, own int, err error) {
 	op, rank, size, width := &t.op, t.comm.Rank(), t.comm.Size(), t.op.Type.Size()
 	var share, all int
 	switch {
@@ -161,29 +156,27 @@ func (t *task) use(raw *backend.Buffer, b *Buffer) error {
 		return err
 	}
 	w := t.comm.world
-	if b.device {
-		if b.foreignTo(w) {
-			return invalidf("the device memory is from another Init")
-		}
-		t.useDevice(raw, b)
-		return nil
+	switch {
+	case b.device && b.block != nil && b.block.world != w:
+		return invalidf("the device memory is from another Init")
+	case b.device:
+		raw.Space, raw.Addr, raw.Size, raw.Caller = backend.DeviceMemory, b.addr, b.size, b.block == nil
+		t.usesDevice, t.usesCallersMemory = true, t.usesCallersMemory || raw.Caller
+	case b.size > 0:
+		w.describeHost(raw, b)
+		t.usesHost = true
 	}
 	if b.block != nil {
 		t.blocks = append(t.blocks, b.block)
-	}
-	if b.size > 0 {
-		w.describeHost(raw, b)
-		t.usesHost = true
 	}
 	return nil
 }
 
-func (t *task) useDevice(raw *backend.Buffer, b *Buffer) {
-	if b.block != nil {
-		t.blocks = append(t.blocks, b.block)
+func (w *world) describeHost(raw *backend.Buffer, b *Buffer) {
+	raw.Host, raw.Size, raw.Space = unsafe.Slice((*byte)(b.host), b.size), b.size, backend.PrivateMemory
+	if addr, shared := w.member.Heap.Find(raw.Host); shared && b.size > 0 {
+		raw.Space, raw.Addr = backend.SharedMemory, addr
 	}
-	raw.Space, raw.Addr, raw.Size, raw.Caller = backend.DeviceMemory, b.addr, b.size, b.block == nil
-	t.usesDevice, t.usesCallersMemory = true, t.usesCallersMemory || raw.Caller
 }
 
 // chooseEngine picks the backend by where the buffers are.
@@ -229,14 +222,23 @@ func (c *Comm) copying(dst, src *Buffer) *task {
 func (c *Comm) batch(transfers []Transfer) *task {
 	t := c.newTask(backend.Batch)
 	if len(transfers) == 1 {
-		if t.name = "recv"; transfers[0].send {
-			t.name = "send"
-		}
+		t.name = callName(backend.Batch, transfers[0].send)
 	}
 	if t.err = t.checkTransfers(transfers); t.err == nil {
 		t.err = t.plan()
 	}
 	return t
+}
+
+// callName is what the program knows a collective or a lone transfer as.
+func callName(kind backend.Kind, send bool) string {
+	switch {
+	case kind != backend.Batch:
+		return kind.String()
+	case send:
+		return "send"
+	}
+	return "recv"
 }
 
 func (t *task) checkTransfers(transfers []Transfer) error {

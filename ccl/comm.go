@@ -11,7 +11,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -21,7 +20,7 @@ type Comm struct {
 	world  *world
 	group  backend.Group
 	serial uint32
-	watch  *member.Watch
+	watch  backend.Watch
 	// hostChannel is on shm. The others are on the job's backend if that is another.
 	// fallbackChannel, if any, keeps the transfers of fallbacks apart from the program's.
 	hostChannel, vendorChannel, fallbackChannel *channel
@@ -34,7 +33,8 @@ type Comm struct {
 	users   atomic.Int32
 	freed   chan struct{}
 	freeErr error
-	direct  direct
+	// shortcut belongs to the call that has raised users from 1 to 2 in enterShortcut.
+	shortcut shortcut
 
 	// Guarded by world.mu:
 	closed bool
@@ -97,7 +97,8 @@ func (c *Comm) joinChannels(ctx context.Context) (err error) {
 	if c.hostChannel, err = w.join(ctx, w.host, c.group); err != nil {
 		return err
 	}
-	if c.openLane(); w.chosen == w.host {
+	c.shortcut.allowed = !w.host.inPlugin && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace
+	if w.chosen == w.host {
 		return nil
 	}
 	if c.vendorChannel == nil {
@@ -186,12 +187,12 @@ func (c *Comm) fail(call string, err error) error {
 }
 
 // explain words err for the other ranks.
-func (w *world) explain(call string, err error) *control.Error {
-	if cause, ok := errors.AsType[*control.Error](err); ok {
+func (w *world) explain(call string, err error) *backend.RankError {
+	if cause, ok := errors.AsType[*backend.RankError](err); ok {
 		return cause
 	}
 	rank := w.member.Env.Rank
-	return &control.Error{Culprit: rank, Message: fmt.Sprintf("rank %d failed in %s: %v", rank, call, err)}
+	return &backend.RankError{Culprit: rank, Message: fmt.Sprintf("rank %d failed in %s: %v", rank, call, err)}
 }
 
 func (c *Comm) markFailed() { c.failOnce.Do(func() { close(c.failed) }) }
@@ -231,7 +232,7 @@ func (c *Comm) shut() bool {
 	if again {
 		return false
 	}
-	if c.holdForDirectCall(); c.users.Add(-1) > 0 {
+	if c.users.Add(-1) > 0 {
 		return false
 	}
 	c.free()
@@ -242,7 +243,7 @@ func (c *Comm) busy() bool {
 	c.world.mu.Lock()
 	defer c.world.mu.Unlock()
 	users := c.users.Load()
-	return users > 1 || users == 1 && c.closed || c.inDirectCall()
+	return users > 1 || users == 1 && c.closed
 }
 
 // acquire keeps the communicator and its world from being freed until release.

@@ -4,7 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -21,9 +20,6 @@ type engine struct {
 	submitMu sync.Mutex
 	// eventOp is reused, under submitMu, for Record and Wait.
 	eventOp backend.Op
-	// fuser is nil unless the session is one. frame is reused for it, under submitMu.
-	fuser shortcut.Fuser
-	frame shortcut.Frame
 	// defaultEnd, under submitMu, is the event that marks the default stream for the policy's streams.
 	defaultEnd    backend.Event
 	hasDefaultEnd bool

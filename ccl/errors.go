@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -22,7 +21,7 @@ var (
 
 // Culprit returns the world rank whose failure, departure or abort caused err.
 func Culprit(err error) (rank int, ok bool) {
-	if cause, ok := errors.AsType[*control.Error](err); ok && cause.Culprit != control.NoRank {
+	if cause, ok := errors.AsType[*backend.RankError](err); ok && cause.Culprit != backend.NoRank {
 		return cause.Culprit, true
 	}
 	return 0, false

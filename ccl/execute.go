@@ -66,9 +66,6 @@ func (k *Work) enqueue() error {
 	if err := e.openStream(k.stream); err != nil {
 		return err
 	}
-	if taken, err := k.enqueueFused(); taken {
-		return err
-	}
 	err := k.enqueueWaits()
 	if failure := k.comm.Err(); err == nil && failure != nil {
 		k.fail(failure)

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
-	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -26,7 +25,7 @@ func (t *task) shares(op *backend.Op, whole backend.Buffer, counts []int) []back
 // moveByTransfers builds a collective that does not reduce from one batch, in
 // which each byte goes straight from its source to each destination.
 func (t *task) moveByTransfers(op *backend.Op) error {
-	self, size, s := t.comm.Rank(), t.comm.Size(), shape.Of(op.Kind)
+	self, size, s := t.comm.Rank(), t.comm.Size(), op.Kind.Shape()
 	from, to := slices.Repeat([]backend.Buffer{op.Dst}, size), slices.Repeat([]backend.Buffer{op.Src}, size)
 	if s.DstAll {
 		from = t.shares(op, op.Dst, op.Counts)
@@ -108,7 +107,7 @@ func (t *task) reduceByAllReduce(op *backend.Op) error {
 	if err := t.lower(all); err != nil {
 		return err
 	}
-	if shape.Of(op.Kind).SrcAll {
+	if op.Kind.Shape().SrcAll {
 		whole = t.shares(op, whole, op.Counts)[t.comm.Rank()]
 	}
 	t.copy(op.Dst, whole)

@@ -14,7 +14,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/internal/remote"
-	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm"
 )
@@ -203,7 +202,7 @@ func (w *world) agree(ctx context.Context, round int, name string, openErr error
 			return nil, fmt.Errorf("rank %d asks for backend %s and this rank for %s: give every rank the same", rank, theirs.Backend, name)
 		}
 		if theirs.Failure != "" && unusable == nil {
-			unusable = &control.Error{Culprit: rank, Message: fmt.Sprintf("backend %s is unusable on rank %d: %s", name, rank, theirs.Failure)}
+			unusable = &backend.RankError{Culprit: rank, Message: fmt.Sprintf("backend %s is unusable on rank %d: %s", name, rank, theirs.Failure)}
 		}
 	}
 	if openErr != nil {
@@ -234,7 +233,6 @@ func (w *world) openEngine(ctx context.Context, name string, placement env.Place
 	if err != nil {
 		return nil, err
 	}
-	e.fuser, _ = e.session.(shortcut.Fuser)
 	e.device = member.Configure(e.Description, config).Device
 	switch {
 	case !e.Supports(backend.Batch, 0, 0):

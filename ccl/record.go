@@ -7,7 +7,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
-	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -24,23 +23,16 @@ func (t *task) record(stream int32) {
 		return
 	}
 	c, op := t.comm, &t.op
+	add := func(transfer *backend.Transfer) {
+		t.records = append(t.records, board.Record{Device: t.engine != c.world.host})
+		c.issue(&t.records[len(t.records)-1], op, transfer, stream)
+	}
 	if op.Kind != backend.Batch {
-		r := t.addRecord(stream)
-		r.Seq, r.Count, r.Type, r.Reduction, r.Peer = c.issued.collectives, int64(op.Count), op.Type, op.Reduction, -1
-		c.issued.collectives++
-		if op.Kind != backend.AllToAllV {
-			r.Count += int64(sum(op.Counts))
-		}
-		if shape.Of(op.Kind).Rooted {
-			r.Peer = int32(c.group.Members[op.Root])
-		}
+		add(nil)
 	}
 	for i := range op.Transfers {
-		if x := &op.Transfers[i]; x.Peer != c.Rank() {
-			r, next := t.addRecord(stream), c.issued.of(x)
-			r.Seq, r.Count, r.Type = *next, int64(x.Buffer.Size/x.Type.Size()), x.Type
-			r.Peer, r.Send = int32(c.group.Members[x.Peer]), x.Send
-			*next++
+		if op.Transfers[i].Peer != c.Rank() {
+			add(&op.Transfers[i])
 		}
 	}
 	for i := range min(len(t.records), publishedTransfers) {
@@ -48,11 +40,25 @@ func (t *task) record(stream int32) {
 	}
 }
 
-func (t *task) addRecord(stream int32) *board.Record {
-	t.records = append(t.records, board.Record{})
-	r := &t.records[len(t.records)-1]
-	r.Comm, r.Stream, r.Kind, r.Device = t.comm.group.ID, stream, t.op.Kind, t.engine != t.comm.world.host
-	return r
+// issue describes in r the communicator's next collective or, unless that is nil, transfer. The caller holds world.mu.
+func (c *Comm) issue(r *board.Record, op *backend.Op, transfer *backend.Transfer, stream int32) {
+	r.Comm, r.Stream, r.Kind, r.Seq = c.group.ID, stream, op.Kind, c.issued.take(transfer)
+	if transfer != nil {
+		c.describeTransfer(r, transfer)
+		return
+	}
+	r.Count, r.Type, r.Reduction, r.Peer = int64(op.Count), op.Type, op.Reduction, -1
+	if op.Kind != backend.AllToAllV {
+		r.Count += int64(sum(op.Counts))
+	}
+	if op.Kind.Shape().Rooted {
+		r.Peer = int32(c.group.Members[op.Root])
+	}
+}
+
+func (c *Comm) describeTransfer(r *board.Record, x *backend.Transfer) {
+	r.Count, r.Type = int64(elements(x.Type, x.Buffer.Size)), x.Type
+	r.Peer, r.Send = int32(c.group.Members[x.Peer]), x.Send
 }
 
 const spansPerMessage = 4096

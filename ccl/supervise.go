@@ -9,8 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/board"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -33,7 +31,7 @@ const (
 // waits of a vendor's backend, which unlike shm does not hear of aborts and departures.
 type supervisor struct {
 	news, stop, stopped chan struct{}
-	watch               *member.Watch
+	watch               backend.Watch
 	// polling is guarded by world.mu.
 	polling bool
 	// suspects holds since when each work has waited for a rank that has left.
@@ -180,7 +178,7 @@ func (w *world) failDevice(call string, err error) error {
 	if w.chosen.err() != nil {
 		return w.chosen.err()
 	}
-	if _, named := errors.AsType[*control.Error](err); !named {
+	if _, named := errors.AsType[*backend.RankError](err); !named {
 		err = w.withCulprit(err)
 	}
 	cause := w.explain(call, err)

@@ -135,7 +135,7 @@ func (t *task) finish(quiet bool) {
 	}
 	for _, b := range t.blocks {
 		if !quiet && c.Err() != nil {
-			b.tainted.Store(true)
+			b.taint()
 		}
 		if t.holdsBlocks {
 			_ = b.drop() // Free has returned, and a broken device shows in the next operation

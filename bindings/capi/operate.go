@@ -11,7 +11,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/internal/operation"
-	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -87,7 +86,7 @@ func describeCall(call *operation.Call, r *request, c *comm, flags C.uint) (err 
 		recvOnDevice = flags != 0
 	}
 
-	s := shape.Of(call.Kind)
+	s := call.Kind.Shape()
 	share := min(uint64(r.count), maxCount+1)
 	sendAll, recvAll := share*uint64(c.Size()), share*uint64(c.Size())
 	if s.Uneven {

@@ -16,7 +16,6 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -168,9 +167,9 @@ func (w *Writer) Begin(record *Record) uint64 {
 		ticket := w.tickets
 		s := w.slot(ticket)
 		if s.state.Load()&1 == 0 {
-			release.Store(&s.state, beingWritten)
+			s.state.Store(beingWritten)
 			s.record = *record
-			release.Store(&s.state, ticket<<1|1)
+			s.state.Store(ticket<<1 | 1)
 			return ticket
 		}
 	}
@@ -181,7 +180,7 @@ func (w *Writer) Begin(record *Record) uint64 {
 // End marks the record with that ticket as done.
 func (w *Writer) End(ticket uint64) {
 	if ticket != 0 {
-		release.Store(&w.slot(ticket).state, ticket<<1)
+		w.slot(ticket).state.Store(ticket << 1)
 	}
 	if w.full.Load() { // also for ticket 0, whose Begin may have set it after the last other End
 		w.full.Store(false)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // outcome is what one rank says of a check.
@@ -71,14 +71,14 @@ func (r *run) guard(ctx context.Context, alarm uint64, body func(*run) error) er
 	defer cancel(nil)
 	r.watchdog = time.AfterFunc(r.timeout, func() { cancel(fmt.Errorf("%w: no progress for %v", errHang, r.timeout)) })
 	defer r.watchdog.Stop()
-	var watch atomic.Pointer[member.Watch]
+	var watch atomic.Pointer[backend.Watch]
 	heed := func() {
-		if w := watch.Load(); w != nil && w.Aborted() != nil {
+		if w := watch.Load(); w != nil && (*w).Aborted() != nil {
 			cancel(errCalledOff)
 		}
 	}
-	watch.Store(r.referee.Watch(alarm, heed))
-	defer watch.Load().Stop()
+	watch.Store(new(r.referee.Watch(alarm, heed)))
+	defer (*watch.Load()).Stop()
 	heed()
 
 	finished := make(chan error, 1)

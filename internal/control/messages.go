@@ -55,7 +55,7 @@ const (
 const WorldComm = 1
 
 // NoRank stands where no rank is to blame.
-const NoRank = -1
+const NoRank = backend.NoRank
 
 // Error is the body of a failure.
 type Error struct {
@@ -67,6 +67,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Unwrap returns the error in the form that backends know.
+func (e *Error) Unwrap() error { return &backend.RankError{Culprit: e.Culprit, Message: e.Message} }
 
 // Join asks for membership.
 type Join struct {

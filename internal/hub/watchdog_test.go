@@ -135,7 +135,7 @@ func TestDisagreementOnADeviceIsNamed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			j := hubtest.Start(t, hubtest.Options{Nodes: nodes})
-			var watches []*member.Watch
+			var watches []backend.Watch
 			for rank, count := range []int64{8, 9, 8} {
 				m, record := join(t, j, rank), allReduce(0, count)
 				record.Device = true

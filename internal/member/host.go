@@ -10,6 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/board"
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/ipc"
+	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 const maxExchange = 1 << 20
@@ -28,6 +29,11 @@ func (m *Member) Exchange(ctx context.Context, key string, members []int, data [
 		return nil, err
 	}
 	return control.SplitParts(reply.Payload, result.Sizes)
+}
+
+// Node implements backend.Host.
+func (m *Member) Node() backend.Node {
+	return backend.Node{Heap: m.Heap, Cores: m.Cores, Patience: m.Patience, Address: m.Address, Secret: m.Secret}
 }
 
 // Segment implements backend.Host.

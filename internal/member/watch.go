@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // stoppedMemory is how many closed communicators are remembered, so that late
@@ -16,7 +17,7 @@ const stoppedMemory = 256
 type news struct {
 	mu      sync.Mutex
 	notices map[uint64][]control.Notice // by communicator; 0 holds those for all
-	watches []*Watch
+	watches []*watch
 	stopped []uint64
 }
 
@@ -37,22 +38,19 @@ func (n *news) deliver(notice control.Notice) {
 	}
 }
 
-// Watch follows what can end the waits on one communicator. Its errors are
-// [*control.Error] values that name the culprit. Reading it takes no lock.
-type Watch struct {
+// watch implements backend.Watch.
+type watch struct {
 	news     *news
 	comm     uint64
 	onChange func()
-	aborted  atomic.Pointer[control.Error]
-	left     []atomic.Pointer[control.Error] // by world rank
+	aborted  atomic.Pointer[backend.RankError]
+	left     []atomic.Pointer[backend.RankError] // by world rank
 	anyLeft  atomic.Bool
 }
 
-// Watch starts to follow a communicator, earlier notices included; with comm 0,
-// only what befalls the whole world. onChange, if not nil, is called after each
-// later change, never after Stop. It must not block, or call Watch, Stop or Abort.
-func (m *Member) Watch(comm uint64, onChange func()) *Watch {
-	w := &Watch{news: &m.news, comm: comm, onChange: onChange, left: make([]atomic.Pointer[control.Error], m.Env.Size)}
+// Watch implements backend.Host.
+func (m *Member) Watch(comm uint64, onChange func()) backend.Watch {
+	w := &watch{news: &m.news, comm: comm, onChange: onChange, left: make([]atomic.Pointer[backend.RankError], m.Env.Size)}
 	m.news.mu.Lock()
 	defer m.news.mu.Unlock()
 	for _, notice := range slices.Concat(m.news.notices[comm], m.news.notices[0]) {
@@ -63,8 +61,8 @@ func (m *Member) Watch(comm uint64, onChange func()) *Watch {
 }
 
 // apply keeps the first abort and each rank's first departure, and reports whether notice was one.
-func (w *Watch) apply(notice control.Notice) bool {
-	cause := &control.Error{Message: notice.Message, Culprit: notice.Rank}
+func (w *watch) apply(notice control.Notice) bool {
+	cause := &backend.RankError{Message: notice.Message, Culprit: notice.Rank}
 	switch {
 	case notice.Kind == control.NoticeAbort:
 		return w.aborted.CompareAndSwap(nil, cause)
@@ -75,30 +73,25 @@ func (w *Watch) apply(notice control.Notice) bool {
 	return false
 }
 
-// Aborted returns why the communicator has failed, or nil.
-func (w *Watch) Aborted() error { return orNil(w.aborted.Load()) }
+func (w *watch) Aborted() error { return orNil(w.aborted.Load()) }
 
-// AnyLeft reports whether Left returns an error for some rank of the world.
-func (w *Watch) AnyLeft() bool { return w.anyLeft.Load() }
+func (w *watch) AnyLeft() bool { return w.anyLeft.Load() }
 
-// Left returns why a world rank will do nothing more on the communicator, or
-// nil. What it did before stands, so look once more before failing a wait for it.
-func (w *Watch) Left(rank int) error { return orNil(w.left[rank].Load()) }
+func (w *watch) Left(rank int) error { return orNil(w.left[rank].Load()) }
 
-func orNil(err *control.Error) error {
+func orNil(err *backend.RankError) error {
 	if err == nil {
 		return nil
 	}
 	return err
 }
 
-// Stop ends the watch. Once all watches of a communicator have stopped, it cannot be watched again.
-func (w *Watch) Stop() {
+func (w *watch) Stop() {
 	n := w.news
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.watches = slices.DeleteFunc(n.watches, func(other *Watch) bool { return other == w })
-	if w.comm > control.WorldComm && !slices.ContainsFunc(n.watches, func(other *Watch) bool { return other.comm == w.comm }) {
+	n.watches = slices.DeleteFunc(n.watches, func(other *watch) bool { return other == w })
+	if w.comm > control.WorldComm && !slices.ContainsFunc(n.watches, func(other *watch) bool { return other.comm == w.comm }) {
 		delete(n.notices, w.comm)
 		n.stopped = append(n.stopped[max(len(n.stopped)-stoppedMemory+1, 0):], w.comm)
 	}

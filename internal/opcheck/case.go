@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/internal/serial"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -133,7 +134,7 @@ func (c Case) expected(rank, ranks int) []byte {
 		}
 	}
 	if c.Kind.Reduces() && parts != nil {
-		return combine(c.Type, c.Reduction, parts)
+		return serial.Reduce(c.Type, c.Reduction, parts)
 	}
 	return slices.Concat(parts...)
 }

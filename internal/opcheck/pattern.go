@@ -1,6 +1,10 @@
 package opcheck
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/gorun-hpc/gorun/internal/serial"
+)
 
 // period is a prime, so that a misplaced share or chunk does not match by chance.
 const period = 1021
@@ -23,7 +27,7 @@ func NewPattern(c Case, ranks int) Pattern {
 		p.periods = append(p.periods, c.input(rank, ranks, period))
 	}
 	if c.Kind.Reduces() {
-		p.reduced = combine(c.Type, c.Reduction, p.periods)
+		p.reduced = serial.Reduce(c.Type, c.Reduction, p.periods)
 	}
 	return p
 }

@@ -70,20 +70,19 @@ func newKernel(in, out backend.Type, r backend.Reduction, ranks int) Kernel {
 // each. All hold as many elements as srcs[0] and are aligned to their element
 // size. An output may be the same memory as an input of the same type, but must
 // not overlap one otherwise. Run does not allocate.
-func (k Kernel) Run(dsts, srcs [][]byte) { k.RunUnchecked(dsts, srcs, k.Check(dsts, srcs)) }
-
-// Check returns the number of elements in srcs[0], and panics unless all the others hold as many.
-func (k *Kernel) Check(dsts, srcs [][]byte) (count int) {
-	inSize, outSize := k.in.Size(), k.out.Size()
-	count = len(srcs[0]) >> bits.TrailingZeros(uint(inSize))
+func (k Kernel) Run(dsts, srcs [][]byte) {
+	count, inSize, outSize := k.Elements(len(srcs[0])), k.in.Size(), k.out.Size()
 	for _, src := range srcs {
 		_ = src[: count*inSize : len(src)]
 	}
 	for _, dst := range dsts {
 		_ = dst[: count*outSize : len(dst)]
 	}
-	return count
+	k.RunUnchecked(dsts, srcs, count)
 }
+
+// Elements returns the number of elements in that many bytes of input.
+func (k *Kernel) Elements(size int) int { return size >> bits.TrailingZeros(uint(k.in.Size())) }
 
 // RunUnchecked is Run on count elements, for a caller that knows them to fit.
 func (k *Kernel) RunUnchecked(dsts, srcs [][]byte, count int) {

@@ -9,7 +9,6 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -77,7 +76,7 @@ func (s *echoSession) Submit(op *backend.Op) error {
 			}
 		}
 	case blame:
-		return fmt.Errorf("reduce: %w", &control.Error{Message: "a peer has left", Culprit: op.Root})
+		return fmt.Errorf("reduce: %w", &backend.RankError{Message: "a peer has left", Culprit: op.Root})
 	case refuse:
 		return fmt.Errorf("%w: not today", backend.ErrRefused)
 	case crash:

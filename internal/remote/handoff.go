@@ -15,12 +15,8 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-const (
-	// releaseInterval is how often a failure is looked for on behalf of the program's streams.
-	releaseInterval = 20 * time.Millisecond
-	// passingLimit ends the wait for a stream that the program's own kernels keep from the gate.
-	passingLimit = time.Second
-)
+// releaseInterval is how often a failure is looked for on behalf of the program's streams.
+const releaseInterval = 20 * time.Millisecond
 
 // handOff lets the plugin work on the program's own device memory and streams.
 //
@@ -51,9 +47,6 @@ type proxy struct {
 	own, stream backend.Stream
 	gate        int
 	count       uint32
-	// passed is an event of the local session. It follows the program's stream's
-	// wait at the gate, which the proxy's events may be a moment ahead of.
-	passed backend.Event
 }
 
 // gateWord returns the word at an offset among the gates.
@@ -63,8 +56,7 @@ func (c *channel) gateWord(offset uint64) backend.Buffer {
 	return backend.Buffer{Space: backend.SharedMemory, Host: gates[offset:][:4], Addr: offset, Size: 4}
 }
 
-// submit records end, unless it is nil, after an operation on the program's stream.
-func (h *handOff) submit(original *backend.Op, end *backend.Event) error {
+func (h *handOff) submit(original *backend.Op) error {
 	op, err := h.prepare(original)
 	if err != nil {
 		return err
@@ -103,15 +95,7 @@ func (h *handOff) submit(original *backend.Op, end *backend.Event) error {
 	if err := there(backend.Signal, left); err != nil {
 		return err
 	}
-	if end != nil {
-		if err := h.session.forward(&backend.Op{Kind: backend.Record, Stream: p.stream, Event: *end}); err != nil {
-			return err
-		}
-	}
-	if err := here(backend.Await, left); err != nil || end == nil {
-		return err
-	}
-	return h.local.Submit(&backend.Op{Kind: backend.Record, Stream: own, CallerStream: true, Event: p.passed})
+	return here(backend.Await, left)
 }
 
 func (h *handOff) isDefault(stream backend.Stream) bool {
@@ -207,9 +191,6 @@ func (h *handOff) proxyFor(own backend.Stream) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.passed, err = h.local.NewEvent(); err != nil {
-		return nil, err
-	}
 	h.proxies[own] = p
 	return p, nil
 }
@@ -240,26 +221,12 @@ func (h *handOff) openGates() {
 	}
 }
 
-// awaitPassing keeps the gates mapped until the program's streams have seen them open.
-func (h *handOff) awaitPassing() {
-	deadline := time.Now().Add(passingLimit)
-	for _, p := range h.proxies {
-		for time.Now().Before(deadline) {
-			if passed, err := h.local.Poll(p.passed); passed || err != nil {
-				break
-			}
-			time.Sleep(100 * time.Microsecond)
-		}
-	}
-}
-
 // close runs after the last submit, while the channel is still mapped.
 func (h *handOff) close() error {
 	if h.local == nil {
 		return nil
 	}
 	h.openGates()
-	h.awaitPassing()
 	err := h.local.Close()
 	close(h.stop)
 	h.stopped.Wait()

@@ -14,7 +14,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/devices"
 	"github.com/gorun-hpc/gorun/internal/doubles"
 	"github.com/gorun-hpc/gorun/internal/gpu"
-	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -129,29 +128,6 @@ func TestThePluginWorksInTheOrderOfTheProgramsStream(t *testing.T) {
 		}
 		if imports := p.calls("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle"); imports != 1 {
 			t.Errorf("one allocation was imported %d times", imports)
-		}
-	})
-}
-
-func TestAFusedEventFollowsItsOperationWithOneCrossingOfTheGate(t *testing.T) {
-	onBothVendors(t, func(t *testing.T, p *program) {
-		whole, hold := p.allocOwn(4096), p.shared(4)
-		src, dst := whole.Slice(100, 50), whole.Slice(1000, 50)
-		p.onOwnStream(backend.Op{Kind: backend.Await, Dst: hold, Value: 1})
-		p.fill(src, 7)
-		frame := shortcut.Frame{End: must(p.NewEvent())}
-		if !must(p.Session.(shortcut.Fuser).SubmitFused(p.copyOp(dst, src), &frame)) {
-			t.Fatal("the operation was declined")
-		}
-		if err := p.finish(must(p.NewStream(backend.StreamConfig{}))); err != nil || must(p.Poll(frame.End)) {
-			t.Errorf("the event did not wait for the program's stream (%v)", err)
-		}
-		word(hold, 0).Add(1)
-		if got := p.read(dst); !bytes.Equal(got, bytes.Repeat([]byte{7}, 50)) || p.await(frame.End) != nil {
-			t.Errorf("got %v", got)
-		}
-		if stores := p.calls("cuStreamWriteValue32_v2", "hipStreamWriteValue32"); stores != 2 {
-			t.Errorf("the streams made %d stores, want one for each direction", stores)
 		}
 	})
 }

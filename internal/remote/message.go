@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -178,7 +177,7 @@ func (w *writer) error(err error) {
 		w.uint(noError)
 		return
 	}
-	var blamed *control.Error
+	var blamed *backend.RankError
 	switch {
 	case errors.Is(err, backend.ErrRefused):
 		w.uint(refusedError)
@@ -204,7 +203,7 @@ func (r *reader) error() error {
 	case capturingError:
 		cause = backend.ErrCapturing
 	case culpritError:
-		return &control.Error{Culprit: r.int(), Message: string(r.bytes())}
+		return &backend.RankError{Culprit: r.int(), Message: string(r.bytes())}
 	}
 	return &relayedError{text: string(r.bytes()), cause: cause}
 }

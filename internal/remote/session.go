@@ -15,7 +15,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
-	"github.com/gorun-hpc/gorun/internal/shortcut"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -36,7 +35,7 @@ type session struct {
 	description backend.Description
 	channel     *channel
 	patience    ipc.Patience
-	watch       *member.Watch
+	watch       backend.Watch
 	release     func()
 
 	// users counts the calls in progress, which Close waits for before it unmaps the channel.
@@ -87,14 +86,14 @@ func newSession(m *member.Member, c *channel, d backend.Description, config back
 	s := &session{description: d, channel: c, patience: patience(m), queue: newPipe(c.queue[:])}
 	s.handOff.session, s.handOff.config = s, config
 	// The agent aborts the world if the plugin dies or freezes.
-	var watch atomic.Pointer[member.Watch]
+	var watching atomic.Bool
 	heed := func() {
-		if w := watch.Load(); w != nil && w.Aborted() != nil {
-			s.Abort(w.Aborted())
+		if watching.Load() && s.watch.Aborted() != nil {
+			s.Abort(s.watch.Aborted())
 		}
 	}
 	s.watch = m.Watch(0, heed)
-	watch.Store(s.watch)
+	watching.Store(true)
 	heed()
 	return s
 }
@@ -292,21 +291,7 @@ func (s *session) Leave(comm backend.Comm) error {
 }
 
 // Submit implements backend.Session.
-func (s *session) Submit(op *backend.Op) error { return s.submit(op, nil) }
-
-// SubmitFused implements shortcut.Fuser for the program's own streams, where a Record by itself would cross the gate again.
-func (s *session) SubmitFused(op *backend.Op, frame *shortcut.Frame) (taken bool, err error) {
-	if !op.CallerStream || frame.FollowsDefault || frame.WaitCount > 0 {
-		return false, nil
-	}
-	if err = s.submit(op, &frame.End); errors.Is(err, backend.ErrRefused) {
-		return false, nil
-	}
-	return true, err
-}
-
-// submit takes end as handOff.submit does.
-func (s *session) submit(op *backend.Op, end *backend.Event) error {
+func (s *session) Submit(op *backend.Op) error {
 	if err := s.enter(); err != nil {
 		return err
 	}
@@ -322,7 +307,7 @@ func (s *session) submit(op *backend.Op, end *backend.Event) error {
 		foreign = foreign || b.Caller
 	}
 	if foreign {
-		return s.handOff.submit(op, end)
+		return s.handOff.submit(op)
 	}
 	return s.forward(op)
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/pluginhost"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -115,7 +114,7 @@ func TestErrorsKeepTheirCause(t *testing.T) {
 			t.Errorf("private memory gave %v", err)
 		}
 		err = errors.Join(r.Submit(&backend.Op{Kind: blame, Root: 3}), settle())
-		if blamed, ok := errors.AsType[*control.Error](err); !ok || blamed.Culprit != 3 {
+		if blamed, ok := errors.AsType[*backend.RankError](err); !ok || blamed.Culprit != 3 {
 			t.Errorf("got %v, want rank 3 blamed", err)
 		}
 		wantError(t, err, "reduce: a peer has left")

@@ -14,20 +14,19 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/opcheck"
 	"github.com/gorun-hpc/gorun/internal/operation"
-	"github.com/gorun-hpc/gorun/internal/shape"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // traffic is one --op.
 type traffic struct {
-	*shape.Shape
+	backend.Shape
 	kind backend.Kind
 }
 
 var operations = func() map[string]traffic {
-	byName := map[string]traffic{"sendrecv": {shape.Of(backend.Batch), backend.Batch}}
+	byName := map[string]traffic{"sendrecv": {backend.Batch.Shape(), backend.Batch}}
 	for kind := backend.AllReduce; kind <= backend.Barrier; kind++ {
-		byName[kind.String()] = traffic{shape.Of(kind), kind}
+		byName[kind.String()] = traffic{kind.Shape(), kind}
 	}
 	return byName
 }()

@@ -109,18 +109,6 @@ type Config struct {
 	Host Host `json:"-"`
 }
 
-// Host is what gorun offers a backend. Only gorun implements it, so it may gain methods.
-type Host interface {
-	// Exchange is a slow allgather for set-up data, up to 1 MiB a member. Every
-	// member passes the same key, used once, and the same world ranks. The result
-	// is in members' order. It fails, naming the rank, if a member has left.
-	Exchange(ctx context.Context, key string, members []int, data []byte) ([][]byte, error)
-	// Segment maps size bytes of zeroed, page-aligned memory, shared with the
-	// ranks of this node that ask for the same name. release unmaps it. The
-	// memory and the name are freed when no rank holds them.
-	Segment(ctx context.Context, name string, size int) (memory []byte, release func(), err error)
-}
-
 var (
 	// ErrCapturing is Submit's answer to a Record on a stream that is being
 	// captured into a graph. Nothing was enqueued, and the session goes on.

@@ -41,8 +41,6 @@ type session struct {
 	mu       sync.RWMutex
 	comms    map[backend.Comm]*communicator
 	lastComm backend.Comm
-	// recent is the last of comms that was looked up, or nil.
-	recent atomic.Pointer[communicator]
 
 	retiring atomic.Int32
 	polls    atomic.Uint32
@@ -51,12 +49,10 @@ type session struct {
 
 // communicator is non-blocking: no thread stays inside NCCL, so it can always be aborted.
 type communicator struct {
-	// mu is held from a call until NCCL has finished it. It guards fused, and handle, which is 0 once retired.
+	// mu is held from a call until NCCL has finished it. It guards handle, which is 0 once retired.
 	mu     sync.Mutex
 	handle C.nccl_handle
-	fused  fusedCall
 	thread thread
-	name   backend.Comm
 	rank   int
 	// token is the byte that a barrier reduces.
 	token uint64
@@ -88,7 +84,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.mu.Lock()
 	s.lastComm++
 	name := s.lastComm
-	c.name, s.comms[name] = name, c
+	s.comms[name] = c
 	s.mu.Unlock()
 
 	c.thread.run(func() {
@@ -105,14 +101,9 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 
 // find returns an open communicator, or nil.
 func (s *session) find(name backend.Comm) *communicator {
-	if c := s.recent.Load(); c != nil && c.name == name {
-		return c
-	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	c := s.comms[name]
-	s.recent.Store(c)
-	return c
+	return s.comms[name]
 }
 
 // settle waits until NCCL has finished the call that returned code. Only then is its work on the stream.
@@ -199,7 +190,6 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 		return nil
 	}
 	delete(s.comms, name)
-	s.recent.Store(nil)
 	s.retiring.Add(1)
 	go func() {
 		defer s.retiring.Add(-1)

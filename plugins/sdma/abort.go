@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -54,7 +53,7 @@ func (a *alarm) raise(ranks []int, cause error) {
 	a.explain.Do(func() {
 		own := &a.records[a.rank]
 		own.culprit = int32(a.rank)
-		if blamed, ok := errors.AsType[*control.Error](cause); ok && blamed.Culprit != control.NoRank {
+		if blamed, ok := errors.AsType[*backend.RankError](cause); ok && blamed.Culprit != backend.NoRank {
 			own.culprit = int32(blamed.Culprit)
 		}
 		copy(own.cause[:], cause.Error())
@@ -81,7 +80,7 @@ func (a *alarm) heard() error {
 		return nil
 	}
 	record := &a.records[rank]
-	return &control.Error{
+	return &backend.RankError{
 		Message: fmt.Sprintf("rank %d left an operation unfinished: %s", rank, bytes.TrimRight(record.cause[:], "\x00")),
 		Culprit: int(record.culprit),
 	}

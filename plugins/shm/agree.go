@@ -35,20 +35,15 @@ func argumentsOf(op *backend.Op) arguments {
 	if op.Kind.Reduces() {
 		a.Reduction = op.Reduction
 	}
-	if rooted(op.Kind) {
+	if op.Kind.Shape().Rooted {
 		a.Root = op.Root
 	}
-	if uneven(op.Kind) {
+	if op.Kind.Shape().Uneven {
 		a.Counts, a.SrcCounts = op.Counts, op.SrcCounts
 	} else {
 		a.Count = op.Count
 	}
 	return a
-}
-
-func rooted(kind backend.Kind) bool {
-	const kinds = 1<<backend.Reduce | 1<<backend.Broadcast | 1<<backend.Gather | 1<<backend.Scatter | 1<<backend.GatherV | 1<<backend.ScatterV
-	return uint32(kinds)>>kind&1 == 1
 }
 
 // signature returns a hash of argumentsOf(op), but for the counts of an AllToAllV.
@@ -61,10 +56,10 @@ func signature(op *backend.Op) uint64 {
 	if !kind.Reduces() {
 		reduction = 0
 	}
-	if !rooted(kind) {
+	if !kind.Shape().Rooted {
 		root = 0
 	}
-	if !uneven(kind) {
+	if !kind.Shape().Uneven {
 		return evenSignature(kind, op.Type, reduction, root, op.Count)
 	}
 	h := evenSignature(kind, op.Type, reduction, root, 0)
@@ -115,7 +110,7 @@ func (k *call) explainDisagreement() error {
 	go k.peers.Await(ctx, k.op.Cancel, cancel)
 
 	own, _ := json.Marshal(argumentsOf(k.op)) // plain data
-	replies, err := k.member.Exchange(ctx, fmt.Sprintf("shm/disagree/%d/%d", k.peers.ID, k.op.Seq), k.peers.Members, own)
+	replies, err := k.host.Exchange(ctx, fmt.Sprintf("shm/disagree/%d/%d", k.peers.ID, k.op.Seq), k.peers.Members, own)
 	all := make([]arguments, len(replies))
 	for rank := 0; rank < len(all) && err == nil; rank++ {
 		err = json.Unmarshal(replies[rank], &all[rank])
@@ -179,13 +174,13 @@ func (a arguments) describe() string {
 		return a.Kind.String()
 	}
 	parts := []string{fmt.Sprintf("%d %v", a.Count, a.Type)}
-	if uneven(a.Kind) {
+	if a.Kind.Shape().Uneven {
 		parts[0] = a.Type.String()
 	}
 	if a.Kind.Reduces() {
 		parts = append(parts, a.Reduction.String())
 	}
-	if rooted(a.Kind) {
+	if a.Kind.Shape().Rooted {
 		parts = append(parts, fmt.Sprintf("root %d", a.Root))
 	}
 	return fmt.Sprintf("%v(%s)", a.Kind, strings.Join(parts, ", "))

@@ -22,12 +22,9 @@ type call struct {
 	across
 }
 
-func (c *comm) newLocalCall() call {
-	return call{comm: c, steps: c.local.NewCall(), shares: make([]node.Span, len(c.seats)), sends: make([]node.Span, len(c.seats))}
-}
-
 func (c *comm) newCall() *call {
-	k := new(c.newLocalCall())
+	k := &call{comm: c, steps: c.local.NewCall()}
+	k.shares, k.sends = make([]node.Span, len(c.seats)), make([]node.Span, len(c.seats))
 	if c.mesh != nil {
 		k.remote = c.mesh.NewExchange()
 		k.localShares, k.localSends = make([]node.Span, len(c.neighbours)), make([]node.Span, len(c.neighbours))
@@ -63,11 +60,6 @@ func (k *call) run() (err error) {
 	} else if err == nil {
 		err = k.acrossNodes()
 	}
-	return k.explain(err)
-}
-
-// explain passes on a step's result, and says in what way ranks disagree.
-func (k *call) explain(err error) error {
 	if err != nil && errors.Is(err, node.ErrDisagree) {
 		return k.explainDisagreement()
 	}
@@ -117,7 +109,7 @@ func (k *call) onlyFrom(index, size int) []node.Span {
 
 // layOut sets spans to the ranks' shares, end to end. The even kinds ignore counts.
 func (k *call) layOut(spans []node.Span, counts []int) []node.Span {
-	offset, element, even := 0, k.op.Type.Size(), !uneven(k.op.Kind)
+	offset, element, even := 0, k.op.Type.Size(), !k.op.Kind.Shape().Uneven
 	for rank := range spans {
 		count := k.op.Count
 		if !even {
@@ -128,8 +120,6 @@ func (k *call) layOut(spans []node.Span, counts []int) []node.Span {
 	}
 	return spans
 }
-
-func uneven(kind backend.Kind) bool { return kind >= backend.AllGatherV && kind <= backend.AllToAllV }
 
 // layOutDeal sets k.sends to what each rank gets from this one, and k.shares to the reverse, for a scatter or an all-to-all.
 func (k *call) layOutDeal() {

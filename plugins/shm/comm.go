@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
@@ -21,10 +20,10 @@ const protocol = "2"
 // comm is one rank's side of a communicator.
 type comm struct {
 	topology
-	member *member.Member
-	peers  *peers.Group
-	local  *node.Group
-	unmap  func()
+	host  backend.Host
+	peers *peers.Group
+	local *node.Group
+	unmap func()
 	// mesh is nil if all members are on one node.
 	mesh *mesh.Mesh
 
@@ -37,7 +36,7 @@ type comm struct {
 }
 
 func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err error) {
-	c := &comm{topology: newTopology(group, s.member.Nodes), member: s.member}
+	c := &comm{topology: newTopology(group, s.config.Nodes), host: s.config.Host}
 	var listener *mesh.Listener
 	if len(c.nodes) > 1 {
 		if listener, err = s.listen(); err != nil {
@@ -45,18 +44,18 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 		}
 	}
 	name := fmt.Sprintf("shm/%s/%d", protocol, group.ID)
-	segment, unmap, err := s.member.Segment(ctx, name, node.SegmentSize(len(c.neighbours)))
+	segment, unmap, err := c.host.Segment(ctx, name, node.SegmentSize(len(c.neighbours)))
 	if err != nil {
 		return nil, fmt.Errorf("shm: %w", err)
 	}
-	c.unmap, c.peers = unmap, peers.Watch(s.member, group, c.wake)
+	c.unmap, c.peers = unmap, peers.Watch(c.host, group, c.wake)
 	c.local = node.New(node.Config{
 		Peers: c.peers, Ranks: c.neighbours, Index: c.seats[c.rank].index,
-		Segment: segment, Heap: s.member.Heap, Patience: patience(s.member),
+		Segment: segment, Heap: c.host.Node().Heap, Patience: s.patience(),
 	})
 	address := ""
 	if listener != nil {
-		c.mesh, address = listener.Open(c.peers, patience(s.member)), listener.Address()
+		c.mesh, address = listener.Open(c.peers, s.patience()), listener.Address()
 	}
 	c.calls.init(c.newCall, node.MaxCalls)
 	c.batches.init(c.newBatch, math.MaxInt)
@@ -68,19 +67,20 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 	return c, nil
 }
 
-// patience is the member's, but for a crowded node. There a yield seldom reaches
+// patience is the node's, but for a crowded node. There a yield seldom reaches
 // the rank that is waited for, and sleeping at once is faster.
-func patience(m *member.Member) ipc.Patience {
+func (s *session) patience() ipc.Patience {
 	const crowded = 8 // ranks a core
-	if m.Env.LocalSize > crowded*m.Cores {
+	machine := s.config.Host.Node()
+	if s.config.LocalSize > crowded*machine.Cores {
 		return ipc.Patience{}
 	}
-	return m.Patience
+	return machine.Patience
 }
 
 // greet waits for all members. After that the segment outlives any one of them, and links can be dialled.
 func (c *comm) greet(ctx context.Context, address string) error {
-	greetings, err := c.member.Exchange(ctx, fmt.Sprintf("shm/join/%d", c.peers.ID), c.peers.Members, []byte(protocol+" "+address))
+	greetings, err := c.host.Exchange(ctx, fmt.Sprintf("shm/join/%d", c.peers.ID), c.peers.Members, []byte(protocol+" "+address))
 	if err != nil {
 		return err
 	}

@@ -70,10 +70,10 @@ func (r *testRank) submit(op *backend.Op) error {
 }
 
 func culprit(err error) int {
-	if cause, ok := errors.AsType[*control.Error](err); ok {
+	if cause, ok := errors.AsType[*backend.RankError](err); ok {
 		return cause.Culprit
 	}
-	return control.NoRank
+	return backend.NoRank
 }
 
 // buffer returns a copy of data in the heap or in private memory, that many bytes into its block.

@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/gorun-hpc/gorun/internal/release"
 )
 
 // pool keeps the scratch state of operations for reuse, so that they do not
@@ -49,7 +47,7 @@ func (p *pool[T]) takeOther() (item *T) {
 
 func (p *pool[T]) give(item *T) {
 	if item == p.first {
-		release.Store(&p.firstBusy, 0)
+		p.firstBusy.Store(0)
 		return
 	}
 	p.mu.Lock()

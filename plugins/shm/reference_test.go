@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/internal/serial"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -41,7 +41,7 @@ func newTrial(random *rand.Rand, seq uint64, nodes []int, largest int) *trial {
 	op.Count = min(awkwardSizes[random.IntN(len(awkwardSizes))], largest) / op.Type.Size()
 	for range n {
 		row := slices.Repeat([]int{op.Count}, n)
-		for r := 0; r < n && uneven(op.Kind); r++ {
+		for r := 0; r < n && op.Kind.Shape().Uneven; r++ {
 			row[r] = min(random.IntN(4), 1) * random.IntN(op.Count+1)
 		}
 		t.counts = append(t.counts, row)
@@ -77,7 +77,7 @@ func (t *trial) share(data []byte, counts []int, rank int) []byte {
 
 // even returns the kind, with each uneven one replaced by its even counterpart.
 func (t *trial) even() backend.Kind {
-	if uneven(t.op.Kind) {
+	if t.op.Kind.Shape().Uneven {
 		return t.op.Kind - backend.AllGatherV + backend.AllGather
 	}
 	return t.op.Kind
@@ -122,8 +122,7 @@ func (t *trial) solve(random *rand.Rand, nodes []int) {
 
 // reduced combines the inputs in rank order within each node, then in node order.
 func (t *trial) reduced(nodes []int) []byte {
-	op, size := &t.op, len(t.inputs[0])
-	var partials [][]byte
+	var byNode [][][]byte
 	for _, node := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
 		var inputs [][]byte
 		for q, input := range t.inputs {
@@ -131,13 +130,9 @@ func (t *trial) reduced(nodes []int) []byte {
 				inputs = append(inputs, input)
 			}
 		}
-		partial := make([]byte, size/op.Type.Size()*reduce.Accumulator(op.Type).Size())
-		reduce.Partial(op.Type, op.Reduction).Run([][]byte{partial}, inputs)
-		partials = append(partials, partial)
+		byNode = append(byNode, inputs)
 	}
-	result := make([]byte, size)
-	reduce.Final(op.Type, op.Reduction, len(nodes)).Run([][]byte{result}, partials)
-	return result
+	return serial.Reduce(t.op.Type, t.op.Reduction, byNode...)
 }
 
 // run does a rank's part, and checks its buffers.

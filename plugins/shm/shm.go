@@ -14,7 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
 )
@@ -41,18 +40,14 @@ func (shm) Probe(context.Context, map[string]string) backend.Status {
 }
 
 func (shm) Open(_ context.Context, config backend.Config) (backend.Session, error) {
-	m, ok := config.Host.(*member.Member)
-	if !ok {
-		return nil, errors.New("shm: Config.Host must be the one that gorun provides")
-	}
-	s := &session{member: m}
+	s := &session{config: config}
 	s.comms.Store(new([]*comm))
 	s.alive, s.end = context.WithCancelCause(context.Background())
 	return s, nil
 }
 
 type session struct {
-	member *member.Member
+	config backend.Config
 	alive  context.Context
 	end    context.CancelCauseFunc
 
@@ -105,7 +100,8 @@ func (s *session) listen() (l *mesh.Listener, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err = context.Cause(s.alive); err == nil && s.listener == nil {
-		s.listener, err = mesh.Listen(s.member.Address, s.member.Secret)
+		machine := s.config.Host.Node()
+		s.listener, err = mesh.Listen(machine.Address, machine.Secret)
 	}
 	return s.listener, err
 }

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm/internal/peers"
 )
@@ -253,7 +252,7 @@ func (e *Exchange) watch(m *message) error {
 	case left != nil && (m.send || s.fd == noSocket || s.err != nil || time.Since(e.troubled) > drainDelay):
 		return left
 	case s.err != nil && time.Since(e.troubled) > noticeDelay:
-		return &control.Error{
+		return &backend.RankError{
 			Message: fmt.Sprintf("the link with %s failed: %v", e.mesh.peers.Name(m.peer), s.err),
 			Culprit: e.mesh.peers.Members[m.peer],
 		}

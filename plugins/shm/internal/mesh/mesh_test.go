@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/control"
 	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -112,7 +111,7 @@ func TestBrokenLinkNamesThePeer(t *testing.T) {
 	}
 	pair[0].Close()
 	err := run(pair[1], func(e *Exchange) { e.Receive(0, 1, make([]byte, 8)) })
-	if cause, ok := errors.AsType[*control.Error](err); !ok || cause.Culprit != 0 || !strings.Contains(err.Error(), "link with rank 0") {
+	if cause, ok := errors.AsType[*backend.RankError](err); !ok || cause.Culprit != 0 || !strings.Contains(err.Error(), "link with rank 0") {
 		t.Errorf("got %v", err)
 	}
 }

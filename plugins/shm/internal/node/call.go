@@ -34,9 +34,7 @@ type Call struct {
 	arrived       int   // the ranks below this index have reached round
 	anyFlags      flags // the union of the ranks' flags
 	retires       bool  // every rank has finished with the other post
-	// fence is changed only for the memory barrier that this makes.
-	fence atomic.Uint64
-	views []view
+	views         []view
 
 	inputs, outputs [][]byte
 	output          [1][]byte

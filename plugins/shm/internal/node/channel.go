@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/release"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -107,7 +106,7 @@ func (l *briefLock) Lock() {
 	}
 }
 
-func (l *briefLock) Unlock() { release.Store(&l.held, 0) }
+func (l *briefLock) Unlock() { l.held.Store(0) }
 
 // push queues a note and data for a peer, unless the channel is full.
 func (g *Group) push(peer int, n *note, data []byte) bool {

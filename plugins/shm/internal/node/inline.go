@@ -1,44 +1,32 @@
 package node
 
 // The time of a step whose data fits in the posts is mostly instructions, so it
-// has a short wait of its own for the usual case. It comes in two halves, and a
-// caller can do other work while its post travels.
+// has a short wait of its own for the usual case.
 
 import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
-	"github.com/gorun-hpc/gorun/internal/release"
 )
 
-// Announce starts such a step, unless it would have to wait. ReduceAnnounced or
-// ShareAnnounced must follow, and before that a full memory barrier, as in
-// unlocking a mutex: else a peer that is going to sleep could miss the post and not be woken.
-func (c *Call) Announce(data []byte) bool {
-	if !c.retires && c.firstUser(c.other(), 0) < c.size {
-		return false
+// announce starts such a step. reduceAnnounced or shareAnnounced must follow.
+func (c *Call) announce(data []byte) error {
+	if !c.retires {
+		if err := c.awaitVacancy(); err != nil {
+			return err
+		}
 	}
 	c.switchPosts()
 	c.staged, c.flags, c.inlineSize = false, 0, len(data)
 	own := c.own()
 	fill(own.body[:], data)
 	c.head(own)
-	release.Store(&own.tag, c.tag)
+	own.tag.Store(c.tag)
 	for q := 0; q < c.size && c.eagerChecks > 0; q++ {
 		if q != c.me {
 			fetch(unsafe.Pointer(c.postOf(q)), headerSize)
 		}
 	}
-	return true
-}
-
-// announce is Announce that waits, with the barrier.
-func (c *Call) announce(data []byte) error {
-	if err := c.awaitVacancy(); err != nil {
-		return err
-	}
-	c.Announce(data) // the post is vacant now
-	c.fence.Add(1)
 	return nil
 }
 
@@ -66,12 +54,12 @@ func (c *Call) Meet() error {
 	if err := c.announce(nil); err != nil {
 		return err
 	}
-	return c.ShareAnnounced(nil, nil, nil)
+	return c.shareAnnounced(nil, nil, nil)
 }
 
-// ReduceAnnounced sets dst to the reduction of count elements of what the ranks
+// reduceAnnounced sets dst to the reduction of count elements of what the ranks
 // have announced, from a byte offset on. src is this rank's. Nothing checks that they fit.
-func (c *Call) ReduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count int) error {
+func (c *Call) reduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count int) error {
 	if err := c.awaitInline(len(src)); err != nil {
 		return err
 	}
@@ -91,8 +79,8 @@ func (c *Call) ReduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count 
 	return nil
 }
 
-// ShareAnnounced copies what each rank q has announced to spans[q] of dst. src is this rank's.
-func (c *Call) ShareAnnounced(dst, src []byte, spans []Span) error {
+// shareAnnounced copies what each rank q has announced to spans[q] of dst. src is this rank's.
+func (c *Call) shareAnnounced(dst, src []byte, spans []Span) error {
 	expected := 0
 	for q, span := range spans {
 		if q != c.me {
@@ -119,4 +107,4 @@ func (c *Call) ShareAnnounced(dst, src []byte, spans []Span) error {
 }
 
 // finish tells the peers that this rank no longer needs their posts.
-func (c *Call) finish() { release.Store(c.own().finishedWord(), c.tag) }
+func (c *Call) finish() { c.own().finishedWord().Store(c.tag) }

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/member"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -23,15 +22,15 @@ var ErrCancelled = errors.New("gave up")
 // Group is a communicator's members and their fate. Its methods may be called concurrently.
 type Group struct {
 	backend.Group
-	watch  *member.Watch
+	watch  backend.Watch
 	wake   func()
 	failed atomic.Pointer[error]
 }
 
 // Watch follows a group until Stop. wake is called after every event that may
 // end a wait, and must not block.
-func Watch(m *member.Member, group backend.Group, wake func()) *Group {
-	return &Group{Group: group, watch: m.Watch(group.ID, wake), wake: wake}
+func Watch(host backend.Host, group backend.Group, wake func()) *Group {
+	return &Group{Group: group, watch: host.Watch(group.ID, wake), wake: wake}
 }
 
 // Stop ends the calls of wake that come from other ranks' events.

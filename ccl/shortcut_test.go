@@ -11,8 +11,8 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// The direct path has checks of its own, which must accept exactly what a task's do.
-func TestDirectPathTakesWhatTasksTake(t *testing.T) {
+// The shortcut has checks of its own, which must accept exactly what a task's do.
+func TestTheShortcutTakesWhatTasksTake(t *testing.T) {
 	hubtest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
 		c, err := Init(t.Context(), WithEnv(getenv))
 		if err != nil {
@@ -39,15 +39,15 @@ func TestDirectPathTakesWhatTasksTake(t *testing.T) {
 				for _, r := range []Reduction{0, Sum, Avg, Avg + 1} {
 					for _, kind := range []backend.Kind{backend.AllReduce, backend.AllGather, backend.ReduceScatter} {
 						task := c.collective(kind, &dst, &src, r, 0, nil, nil)
-						if taken, _ := c.directCollective(t.Context(), kind, &dst, &src, r, 0); taken != (task.err == nil) {
+						if taken, _ := c.tryCollective(t.Context(), kind, &dst, &src, r, 0); taken != (task.err == nil) {
 							return fmt.Errorf("%v of buffers %d and %d with %v: taken is %v, but a task says %w", kind, i, j, r, taken, task.err)
 						}
 					}
 				}
 			}
 			for _, rank := range []int{-1, 1 - c.Rank(), 2} {
-				broadcast, _ := c.directCollective(t.Context(), backend.Broadcast, &dst, &Buffer{}, 0, rank)
-				send, _ := c.directTransfer(t.Context(), &dst, rank, true)
+				broadcast, _ := c.tryCollective(t.Context(), backend.Broadcast, &dst, &Buffer{}, 0, rank)
+				send, _ := c.tryTransfer(t.Context(), &dst, rank, true)
 				if valid := c.collective(backend.Broadcast, &dst, nil, 0, rank, nil, nil).err == nil; broadcast != valid || send != valid {
 					return fmt.Errorf("buffer %d and rank %d: broadcast %v, send %v, want %v", i, rank, broadcast, send, valid)
 				}
@@ -57,7 +57,7 @@ func TestDirectPathTakesWhatTasksTake(t *testing.T) {
 	})
 }
 
-func TestCloseDuringADirectCall(t *testing.T) {
+func TestCloseDuringACallThatTookTheShortcut(t *testing.T) {
 	closed := make(chan struct{})
 	hubtest.Local(t, 2).Run(func(rank int, getenv func(string) string) error {
 		world, err := Init(t.Context(), WithEnv(getenv))
@@ -75,7 +75,7 @@ func TestCloseDuringADirectCall(t *testing.T) {
 			return c.Send(t.Context(), Slice(x), 0)
 		}
 		go func() {
-			for !c.inDirectCall() {
+			for !c.busy() {
 				runtime.Gosched()
 			}
 			if err := c.Close(); err != nil {
