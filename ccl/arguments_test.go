@@ -10,7 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 func second[T any](_ T, err error) error { return err }
@@ -88,7 +88,7 @@ func TestInitRefusesWhatItCannotServe(t *testing.T) {
 }
 
 func TestAutoFallsBackOnEveryRankAndSaysWhy(t *testing.T) {
-	job := hubtest.Start(t, hubtest.Options{Nodes: []int{0, 0}, Configure: func(r *env.Rank) {
+	job := launchertest.Start(t, launchertest.Options{Nodes: []int{0, 0}, Configure: func(r *env.Rank) {
 		r.Backend, r.BackendFallbacks = "minimal", []string{"shm"}
 		if r.Rank == 1 {
 			r.BackendOptions = map[string]string{"broken": "no driver"}

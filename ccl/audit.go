@@ -1,8 +1,8 @@
 package ccl
 
 import (
-	"github.com/gorun-hpc/gorun/internal/audit"
-	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/agentapi/audit"
+	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -43,7 +43,7 @@ func (t *task) numberTransfersForAudit() {
 			continue
 		}
 		for _, x := range s.op.Transfers {
-			number, record := s.channel.calls.take(&x), board.Record{Comm: t.comm.group.ID, Kind: backend.Batch}
+			number, record := s.channel.calls.take(&x), oplog.Record{Comm: t.comm.group.ID, Kind: backend.Batch}
 			t.comm.describeTransfer(&record, &x)
 			call := audit.Call{Record: record, Channel: s.channel.group.ID, Members: 2, Layout: x.Seq - number}
 			t.audited = append(t.audited, auditedCall{Call: call, number: number})

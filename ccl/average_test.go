@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/opcheck"
+	"github.com/gorun-hpc/gorun/ccl/ccltest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -25,8 +25,8 @@ func TestAvgOfFloat16WhoseSumOverflows(t *testing.T) {
 			return fmt.Errorf("the average of 40960 and 49152 has the bits %#x", got)
 		}
 		for _, kind := range []backend.Kind{backend.Reduce, backend.ReduceScatter, backend.ReduceScatterV} {
-			c := opcheck.Case{Kind: kind, Type: ccl.Float16, Reduction: ccl.Avg, Count: 131, Root: 1}
-			err = errors.Join(err, opcheck.Check(ctx, world, c))
+			c := ccltest.Case{Kind: kind, Type: ccl.Float16, Reduction: ccl.Avg, Count: 131, Root: 1}
+			err = errors.Join(err, ccltest.Check(ctx, world, c))
 		}
 		return err
 	}, ccl.WithBackend("ordered"))

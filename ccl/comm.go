@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/control"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -63,8 +63,8 @@ func (w *world) newComm(ctx context.Context, group backend.Group, shared *channe
 		c.watch.Stop()
 		return nil, errors.Join(ErrClosed, w.leave(shared))
 	}
-	if group.ID != control.WorldComm {
-		w.member.Tell(control.TypeOpenComm, control.Comm{ID: group.ID, Members: group.Members})
+	if group.ID != agentapi.WorldComm {
+		w.member.Tell(agentapi.TypeOpenComm, agentapi.Comm{ID: group.ID, Members: group.Members})
 	}
 	w.supervisor.wake() // for an abort that came before the watch
 	if err := c.joinChannels(ctx); err != nil {
@@ -206,14 +206,14 @@ func (c *Comm) Close() error {
 	w := c.world
 	w.mu.Lock()
 	again := c.closed || w.closed
-	if c.group.ID == control.WorldComm {
+	if c.group.ID == agentapi.WorldComm {
 		w.closed = true
 	}
 	w.mu.Unlock()
 	switch {
 	case again:
 		return nil
-	case c.group.ID == control.WorldComm:
+	case c.group.ID == agentapi.WorldComm:
 		return w.describe("close", w.close())
 	}
 	w.reapAll()
@@ -271,8 +271,8 @@ func (c *Comm) free() {
 	w := c.world
 	w.audit.Flush()
 	c.freeErr = errors.Join(w.leave(c.fallbackChannel), w.leave(c.vendorChannel), w.leave(c.hostChannel))
-	if c.group.ID != control.WorldComm {
-		w.member.Tell(control.TypeCloseComm, control.Comm{ID: c.group.ID})
+	if c.group.ID != agentapi.WorldComm {
+		w.member.Tell(agentapi.TypeCloseComm, agentapi.Comm{ID: c.group.ID})
 	}
 	c.watch.Stop()
 	w.mu.Lock()

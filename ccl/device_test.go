@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/ccl/ccltest"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/opcheck"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -19,7 +19,7 @@ func TestFallbacksGiveEveryOperation(t *testing.T) {
 		for _, ranks := range []int{1, 2, 5} {
 			for seed, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
 				t.Run(fmt.Sprint(name, " ", ranks, " ", policy), func(t *testing.T) {
-					suite := opcheck.Suite{Seed: uint64(10*ranks + seed), Rounds: 4, Steps: 40, MaxCount: 2000, RankOrder: name == "minimal"}
+					suite := ccltest.Suite{Seed: uint64(10*ranks + seed), Rounds: 4, Steps: 40, MaxCount: 2000, RankOrder: name == "minimal"}
 					onRanks(t, ranks, running(suite), ccl.WithBackend(name), ccl.WithStreamPolicy(policy))
 				})
 			}
@@ -29,7 +29,7 @@ func TestFallbacksGiveEveryOperation(t *testing.T) {
 
 func TestAvgComesFromTheBackendsSum(t *testing.T) {
 	onFake(t, 3, "ordered", func(ctx context.Context, world *ccl.Comm, device *fakeSession) error {
-		err := opcheck.Check(ctx, world, opcheck.Case{Kind: backend.ReduceScatter, Type: ccl.Int32, Reduction: ccl.Avg, Count: 50})
+		err := ccltest.Check(ctx, world, ccltest.Case{Kind: backend.ReduceScatter, Type: ccl.Int32, Reduction: ccl.Avg, Count: 50})
 		if streams := device.streamsOf(backend.AllReduce); len(streams) != 1 || len(device.streamsOf(backend.Batch)) > 0 {
 			return fmt.Errorf("allreduce ran on %v, and transfers on %v", streams, device.streamsOf(backend.Batch))
 		}

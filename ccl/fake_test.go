@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -48,7 +48,7 @@ func (f fake) Open(_ context.Context, config backend.Config) (backend.Session, e
 	if reason := config.Options["broken"]; reason != "" {
 		return nil, errors.New(reason)
 	}
-	socket := config.Host.(*member.Member).Env.Socket
+	socket := config.Host.(*rankconn.Member).Env.Socket
 	s := &fakeSession{
 		socket: socket, ordered: f.Ordered, aborted: make(chan struct{}), memory: map[uint64][]byte{},
 		streams: []*fakeStream{{name: "default"}}, groups: map[backend.Comm]backend.Group{}, used: map[backend.Kind][]string{},
@@ -59,7 +59,7 @@ func (f fake) Open(_ context.Context, config backend.Config) (backend.Session, e
 
 func onFake(t *testing.T, ranks int, name string, body func(context.Context, *ccl.Comm, *fakeSession) error, options ...ccl.Option) {
 	t.Helper()
-	job := hubtest.Local(t, ranks)
+	job := launchertest.Local(t, ranks)
 	onJob(t, job, func(ctx context.Context, world *ccl.Comm) error {
 		device, _ := fakeSessions.Load(fmt.Sprint(job.Place(0).Socket, world.Rank()))
 		return body(ctx, world, device.(*fakeSession))

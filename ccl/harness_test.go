@@ -11,9 +11,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/pluginhost/starter"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 // patience ends a test that hangs. It is no measure of speed.
@@ -24,10 +23,10 @@ type rankBody func(ctx context.Context, world *ccl.Comm) error
 // onRanks runs body on a world of goroutines.
 func onRanks(t *testing.T, ranks int, body rankBody, options ...ccl.Option) {
 	t.Helper()
-	onJob(t, hubtest.Local(t, ranks), body, options...)
+	onJob(t, launchertest.Local(t, ranks), body, options...)
 }
 
-func onJob(t *testing.T, job *hubtest.Job, body rankBody, options ...ccl.Option) {
+func onJob(t *testing.T, job *launchertest.Job, body rankBody, options ...ccl.Option) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -41,12 +40,12 @@ func onJob(t *testing.T, job *hubtest.Job, body rankBody, options ...ccl.Option)
 }
 
 // pluginJob starts a job whose ranks reach shm through its plugin.
-func pluginJob(t *testing.T, ranks int) *hubtest.Job {
-	t.Setenv(env.VarPluginPath, filepath.Dir(testenv.Make(t, "bin/gorun-plugin-shm")))
-	return hubtest.Start(t, hubtest.Options{
+func pluginJob(t *testing.T, ranks int) *launchertest.Job {
+	t.Setenv(env.VarPluginPath, filepath.Dir(testutil.Make(t, "bin/gorun-plugin-shm")))
+	return launchertest.Start(t, launchertest.Options{
 		Nodes:       make([]int, ranks),
 		Configure:   func(r *env.Rank) { r.Placement = env.PlacementPlugin },
-		StartPlugin: starter.Starter{}.Start,
+		StartPlugin: launchertest.StartPlugin,
 	})
 }
 

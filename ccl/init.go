@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
-	"github.com/gorun-hpc/gorun/internal/remote"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/shm"
 )
@@ -75,7 +75,7 @@ func Init(ctx context.Context, options ...Option) (*Comm, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ccl: init: %w", err)
 	}
-	m, err := member.Join(ctx, place)
+	m, err := rankconn.Join(ctx, place)
 	if err != nil {
 		return nil, fmt.Errorf("ccl: init on rank %d: %w", place.Rank, err)
 	}
@@ -117,7 +117,7 @@ func (w *world) open(ctx context.Context) (*Comm, error) {
 		return nil, err
 	}
 	if place := &w.member.Env; place.BackendNote != "" && place.LocalRank == 0 {
-		w.member.Tell(control.TypeWarn, control.Warning{Text: place.BackendNote})
+		w.member.Tell(agentapi.TypeWarn, agentapi.Warning{Text: place.BackendNote})
 	}
 	w.policy = w.member.Env.StreamPolicy
 	if w.policy == env.PolicyAuto {
@@ -128,7 +128,7 @@ func (w *world) open(ctx context.Context) (*Comm, error) {
 	for rank := range members {
 		members[rank] = rank
 	}
-	return w.newComm(ctx, backend.Group{ID: control.WorldComm, Members: members, Rank: w.member.Env.Rank}, nil)
+	return w.newComm(ctx, backend.Group{ID: agentapi.WorldComm, Members: members, Rank: w.member.Env.Rank}, nil)
 }
 
 // candidates lists the backends to try. Without a launcher's choice, these are
@@ -169,7 +169,7 @@ func (w *world) chooseBackend(ctx context.Context) (err error) {
 		if err != nil || round == len(names)-1 {
 			return cmp.Or(err, unusable)
 		}
-		w.member.Tell(control.TypeWarn, control.Warning{Text: fmt.Sprintf("trying backend %s, as %v", names[round+1], unusable)})
+		w.member.Tell(agentapi.TypeWarn, agentapi.Warning{Text: fmt.Sprintf("trying backend %s, as %v", names[round+1], unusable)})
 	}
 	w.host = w.chosen
 	if w.chosen.Name != hostBackend {
@@ -225,15 +225,15 @@ func (w *world) openEngine(ctx context.Context, name string, placement env.Place
 	case e.inPlugin && w.member.Client == nil:
 		return nil, refusedf("a plugin needs gorun's agent: start the program with gorun, or import the backend's package")
 	case e.inPlugin:
-		e.session, e.Description, err = remote.Open(ctx, w.member, name, config)
+		e.session, e.Description, err = proxy.Open(ctx, w.member, name, config)
 	default:
-		e.session, err = linked.Open(ctx, member.Configure(linked.Describe(), config))
+		e.session, err = linked.Open(ctx, rankconn.Configure(linked.Describe(), config))
 		e.Description = linked.Describe()
 	}
 	if err != nil {
 		return nil, err
 	}
-	e.device = member.Configure(e.Description, config).Device
+	e.device = rankconn.Configure(e.Description, config).Device
 	switch {
 	case !e.Supports(backend.Batch, 0, 0):
 		err = errors.New("it does not declare send and recv (Batch), which every backend needs")

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 // holdings is what the process, and so the ranks and their agent, has in use.
@@ -78,7 +78,7 @@ func TestCommunicatorsLeaveNothingBehind(t *testing.T) {
 func TestWorldsLeaveNothingBehind(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	hubtest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
+	launchertest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
 		first, err := ccl.Init(ctx, ccl.WithEnv(getenv))
 		if err != nil {
 			return err

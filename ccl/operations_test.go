@@ -7,13 +7,13 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/ccl/ccltest"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/opcheck"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-func running(suite opcheck.Suite) rankBody {
+func running(suite ccltest.Suite) rankBody {
 	return func(ctx context.Context, world *ccl.Comm) error {
 		_, err := suite.Run(ctx, world)
 		return err
@@ -22,7 +22,7 @@ func running(suite opcheck.Suite) rankBody {
 
 func TestEveryOperationMatchesTheSerialReference(t *testing.T) {
 	for ranks := 1; ranks <= 9; ranks++ {
-		suite := opcheck.Suite{Seed: uint64(ranks), Rounds: 10, Steps: 60, MaxCount: 200_000 / (ranks * ranks), RankOrder: true}
+		suite := ccltest.Suite{Seed: uint64(ranks), Rounds: 10, Steps: 60, MaxCount: 200_000 / (ranks * ranks), RankOrder: true}
 		t.Run(fmt.Sprint(ranks, " ranks in the rank"), func(t *testing.T) { onRanks(t, ranks, running(suite)) })
 		t.Run(fmt.Sprint(ranks, " ranks in plugins"), func(t *testing.T) { onJob(t, pluginJob(t, ranks), running(suite)) })
 	}
@@ -33,8 +33,8 @@ func TestEveryTypeAndReduction(t *testing.T) {
 		for _, kind := range []backend.Kind{backend.AllReduce, backend.Reduce, backend.ReduceScatter, backend.ReduceScatterV} {
 			for typ := ccl.Int8; typ <= ccl.Float64; typ++ {
 				for r := ccl.Sum; r <= ccl.Avg; r++ {
-					c := opcheck.Case{Kind: kind, Type: typ, Reduction: r, Count: 131, Root: 1, Memory: opcheck.MixedHost, RankOrder: true, Seed: uint64(typ)}
-					if err := opcheck.Check(ctx, world, c); err != nil {
+					c := ccltest.Case{Kind: kind, Type: typ, Reduction: r, Count: 131, Root: 1, Memory: ccltest.MixedHost, RankOrder: true, Seed: uint64(typ)}
+					if err := ccltest.Check(ctx, world, c); err != nil {
 						return err
 					}
 				}
@@ -45,14 +45,14 @@ func TestEveryTypeAndReduction(t *testing.T) {
 }
 
 func TestEveryOperationAcrossNodes(t *testing.T) {
-	job := hubtest.Start(t, hubtest.Options{Nodes: []int{0, 0, 0, 1, 2}})
-	onJob(t, job, running(opcheck.Suite{Seed: 7, Rounds: 6, Steps: 60, MaxCount: 20_000}))
+	job := launchertest.Start(t, launchertest.Options{Nodes: []int{0, 0, 0, 1, 2}})
+	onJob(t, job, running(ccltest.Suite{Seed: 7, Rounds: 6, Steps: 60, MaxCount: 20_000}))
 }
 
 func TestEveryPolicyOnTheHost(t *testing.T) {
 	for _, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
 		t.Run(string(policy), func(t *testing.T) {
-			onRanks(t, 3, running(opcheck.Suite{Seed: 3, Rounds: 6, MaxCount: 5000, RankOrder: true}), ccl.WithStreamPolicy(policy))
+			onRanks(t, 3, running(ccltest.Suite{Seed: 3, Rounds: 6, MaxCount: 5000, RankOrder: true}), ccl.WithStreamPolicy(policy))
 		})
 	}
 }
@@ -60,7 +60,7 @@ func TestEveryPolicyOnTheHost(t *testing.T) {
 func TestRandomProgramsGiveTheSerialResult(t *testing.T) {
 	onRanks(t, 5, func(ctx context.Context, world *ccl.Comm) error {
 		for seed := range uint64(20) {
-			if err := opcheck.Program(ctx, world, seed, 100, 3000); err != nil {
+			if err := ccltest.Program(ctx, world, seed, 100, 3000); err != nil {
 				return err
 			}
 		}
@@ -100,7 +100,7 @@ func TestOnlyASubgroupsMembersTakePart(t *testing.T) {
 				if err != nil || pair.Rank() != 1-world.Rank()/2 {
 					return fmt.Errorf("got %v, %w", pair, err)
 				}
-				if err := running(opcheck.Suite{Rounds: 1, MaxCount: 100})(ctx, pair); err != nil {
+				if err := running(ccltest.Suite{Rounds: 1, MaxCount: 100})(ctx, pair); err != nil {
 					return err
 				}
 			}
@@ -110,9 +110,9 @@ func TestOnlyASubgroupsMembersTakePart(t *testing.T) {
 }
 
 func TestEachInitJoinsAFreshWorld(t *testing.T) {
-	job := hubtest.Local(t, 3)
+	job := launchertest.Local(t, 3)
 	for seed := range uint64(3) {
-		onJob(t, job, running(opcheck.Suite{Seed: seed, Rounds: 1, MaxCount: 100}))
+		onJob(t, job, running(ccltest.Suite{Seed: seed, Rounds: 1, MaxCount: 100}))
 	}
 }
 
@@ -125,7 +125,7 @@ func TestAWorldOfOneOutsideAnyLauncher(t *testing.T) {
 	if world.Size() != 1 {
 		t.Fatalf("size %d", world.Size())
 	}
-	if err := running(opcheck.Suite{Rounds: 2, Steps: 10, MaxCount: 100})(t.Context(), world); err != nil {
+	if err := running(ccltest.Suite{Rounds: 2, Steps: 10, MaxCount: 100})(t.Context(), world); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -4,14 +4,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/board"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 const (
-	// policyRecordStream is board.Record.Stream for a stream without a number.
+	// policyRecordStream is oplog.Record.Stream for a stream without a number.
 	policyRecordStream = -1
 	// publishedTransfers is how many transfers of one batch go on the board.
 	publishedTransfers = 16
@@ -24,7 +24,7 @@ func (t *task) record(stream int32) {
 	}
 	c, op := t.comm, &t.op
 	add := func(transfer *backend.Transfer) {
-		t.records = append(t.records, board.Record{Device: t.engine != c.world.host})
+		t.records = append(t.records, oplog.Record{Device: t.engine != c.world.host})
 		c.issue(&t.records[len(t.records)-1], op, transfer, stream)
 	}
 	if op.Kind != backend.Batch {
@@ -41,7 +41,7 @@ func (t *task) record(stream int32) {
 }
 
 // issue describes in r the communicator's next collective or, unless that is nil, transfer. The caller holds world.mu.
-func (c *Comm) issue(r *board.Record, op *backend.Op, transfer *backend.Transfer, stream int32) {
+func (c *Comm) issue(r *oplog.Record, op *backend.Op, transfer *backend.Transfer, stream int32) {
 	r.Comm, r.Stream, r.Kind, r.Seq = c.group.ID, stream, op.Kind, c.issued.take(transfer)
 	if transfer != nil {
 		c.describeTransfer(r, transfer)
@@ -56,7 +56,7 @@ func (c *Comm) issue(r *board.Record, op *backend.Op, transfer *backend.Transfer
 	}
 }
 
-func (c *Comm) describeTransfer(r *board.Record, x *backend.Transfer) {
+func (c *Comm) describeTransfer(r *oplog.Record, x *backend.Transfer) {
 	r.Count, r.Type = int64(elements(x.Type, x.Buffer.Size)), x.Type
 	r.Peer, r.Send = int32(c.group.Members[x.Peer]), x.Send
 }
@@ -65,10 +65,10 @@ const spansPerMessage = 4096
 
 // timeline collects the spans for --trace.
 type timeline struct {
-	member *member.Member
+	member *rankconn.Member
 
 	mu    sync.Mutex
-	spans []control.Span
+	spans []agentapi.Span
 }
 
 // now reads the clock only if there is a trace.
@@ -84,7 +84,7 @@ func (l *timeline) add(t *task, stream string, began, ended int64) {
 	if !l.member.Trace || t.name == "" || t.op.Kind == 0 && len(t.steps) == 0 {
 		return
 	}
-	span := control.Span{Name: t.name, Stream: stream, Start: began, End: ended, Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
+	span := agentapi.Span{Name: t.name, Stream: stream, Start: began, End: ended, Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
 	for _, x := range t.op.Transfers {
 		span.Bytes += x.Buffer.Size
 	}
@@ -103,6 +103,6 @@ func (l *timeline) flush() {
 	l.spans = nil
 	l.mu.Unlock()
 	if len(spans) > 0 {
-		l.member.Tell(control.TypeTrace, spans)
+		l.member.Tell(agentapi.TypeTrace, spans)
 	}
 }

@@ -7,7 +7,7 @@ package ccl
 import (
 	"context"
 
-	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -90,7 +90,7 @@ func (c *Comm) enterShortcut() bool {
 // runShortcut performs the shortcut's op. transfer is nil for a collective.
 func (c *Comm) runShortcut(ctx context.Context, transfer *backend.Transfer, dst, src *Buffer) error {
 	w, op := c.world, &c.shortcut.op
-	var record board.Record
+	var record oplog.Record
 	c.issue(&record, op, transfer, policyRecordStream)
 	c.hostChannel.number(op)
 	ticket := w.member.Board.Begin(&record)

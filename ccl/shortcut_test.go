@@ -7,13 +7,13 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // The shortcut has checks of its own, which must accept exactly what a task's do.
 func TestTheShortcutTakesWhatTasksTake(t *testing.T) {
-	hubtest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
+	launchertest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
 		c, err := Init(t.Context(), WithEnv(getenv))
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ func TestTheShortcutTakesWhatTasksTake(t *testing.T) {
 
 func TestCloseDuringACallThatTookTheShortcut(t *testing.T) {
 	closed := make(chan struct{})
-	hubtest.Local(t, 2).Run(func(rank int, getenv func(string) string) error {
+	launchertest.Local(t, 2).Run(func(rank int, getenv func(string) string) error {
 		world, err := Init(t.Context(), WithEnv(getenv))
 		if err != nil {
 			return err

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -209,7 +209,7 @@ func (w *world) checkDepartures() {
 		return
 	}
 	s := &w.supervisor
-	suspects, recent := map[*Work]time.Time{}, map[int][]board.Entry{}
+	suspects, recent := map[*Work]time.Time{}, map[int][]oplog.Entry{}
 	var failure error
 	w.mu.Lock()
 	for _, k := range w.supervised {
@@ -232,7 +232,7 @@ func (w *world) checkDepartures() {
 
 // deserter returns the departure of a rank that k needs and that is not known to
 // have done its part, and whether it is known not to have. The caller holds world.mu.
-func (k *Work) deserter(recent map[int][]board.Entry) (cause error, certain bool) {
+func (k *Work) deserter(recent map[int][]oplog.Entry) (cause error, certain bool) {
 	c := k.comm
 	if !c.watch.AnyLeft() || !k.started.Load() || k.Err() != nil {
 		return nil, false
@@ -263,7 +263,7 @@ func (k *Work) deserter(recent map[int][]board.Entry) (cause error, certain bool
 }
 
 // didItsPart looks in a departed rank's records, nil if it was on another node, for the counterpart of mine.
-func didItsPart(theirs []board.Entry, mine board.Record, self int) (did, known bool) {
+func didItsPart(theirs []oplog.Entry, mine oplog.Record, self int) (did, known bool) {
 	for _, e := range slices.Backward(theirs) {
 		transfer := e.Kind == backend.Batch
 		if e.Comm == mine.Comm && transfer == (mine.Kind == backend.Batch) && (!transfer || e.Send != mine.Send && int(e.Peer) == self) {

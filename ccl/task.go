@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/board"
+	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -42,7 +42,7 @@ type reused struct {
 	transfers []backend.Transfer
 	counts    []int
 	ranges    []extent
-	records   []board.Record
+	records   []oplog.Record
 	tickets   []uint64
 	audited   []auditedCall
 }

@@ -8,14 +8,14 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/audit"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/audit"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 )
 
 // world is what the communicators of one Init share.
 type world struct {
-	member *member.Member
+	member *rankconn.Member
 	// host is shm. chosen is the job's backend, which may be the same.
 	host, chosen *engine
 	policy       env.StreamPolicy
@@ -49,10 +49,10 @@ type world struct {
 	hazards []*Work
 }
 
-func newWorld(m *member.Member) *world {
+func newWorld(m *rankconn.Member) *world {
 	w := &world{member: m, comms: map[*Comm]struct{}{}, streams: map[streamKey]*stream{}}
 	w.scratch.world, w.timeline.member = w, m
-	w.audit.Send = func(entries []*audit.Entry) { m.Tell(control.TypeAudit, entries) }
+	w.audit.Send = func(entries []*audit.Entry) { m.Tell(agentapi.TypeAudit, entries) }
 	w.compute = w.stream(streamKey{})
 	return w
 }
@@ -70,7 +70,7 @@ func (w *world) openComms() []*Comm {
 // blame tells the launcher if err is another rank's doing, so that it reports that rank.
 func (w *world) blame(err error) {
 	if culprit, ok := Culprit(err); ok && culprit != w.member.Env.Rank {
-		w.member.Tell(control.TypeBlame, control.Blame{Culprit: culprit})
+		w.member.Tell(agentapi.TypeBlame, agentapi.Blame{Culprit: culprit})
 	}
 }
 
@@ -83,7 +83,7 @@ func (w *world) close() (err error) {
 	comms := w.openComms()
 	for _, c := range comms {
 		// Peers may be stuck in the backend, and their failure is no news for Close to report.
-		if cause := c.watch.Aborted(); cause != nil && c.group.ID == control.WorldComm {
+		if cause := c.watch.Aborted(); cause != nil && c.group.ID == agentapi.WorldComm {
 			w.chosen.abort(cause)
 		}
 	}

@@ -12,13 +12,13 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/coordinator"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // NodeAgentCommand is the first argument of the process that runs a node's ranks.
@@ -45,7 +45,7 @@ func Run(ctx context.Context, spec job.Spec) error {
 	restoreTerminal := console.SaveTerminal()
 	log := newLogger(console, spec.Output)
 
-	var nodes fleet.Fleet
+	var nodes nodeset.Fleet
 	var upstream io.ReadWriteCloser
 	opening, cancel := context.WithCancel(ctx)
 	defer cancel()

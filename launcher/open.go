@@ -8,15 +8,15 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // open finds this gorun's part in the job. It returns the fleet to coordinate
 // or, if another gorun coordinates, the stream that leads there.
-func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (fleet.Fleet, io.ReadWriteCloser, error) {
+func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	choice, err := cluster.Choose(spec)
 	if err != nil {
 		return nil, nil, err

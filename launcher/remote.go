@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // AgentCommand is the first argument of the gorun that ssh or srun starts on

@@ -1,8 +1,8 @@
 # The vendor libraries' test doubles, and the checks for a machine with a GPU.
 
 DOUBLES = build/doubles
-DOUBLES_SRC = internal/doubles/c
-DOUBLES_HEADERS = $(wildcard $(DOUBLES_SRC)/*.h $(DOUBLES_SRC)/cann/*/*.h) internal/dl/table.h internal/gpu/api.h plugins/nccl/api.h
+DOUBLES_SRC = internal/testutil/fakevendor/c
+DOUBLES_HEADERS = $(wildcard $(DOUBLES_SRC)/*.h $(DOUBLES_SRC)/cann/*/*.h) internal/device/dlopen/table.h internal/device/cudahip/api.h plugins/nccl/api.h
 DOUBLES_DEVICE = $(addprefix $(DOUBLES_SRC)/,settings.c memory.c stream.c)
 DOUBLES_FABRIC = $(addprefix $(DOUBLES_SRC)/,fabric.c arithmetic.c)
 DOUBLES_LINK = mkdir -p $(@D) && $(CC) $(STRICT_CFLAGS) -g -D_GNU_SOURCE -shared -fPIC -pthread \

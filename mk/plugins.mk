@@ -2,7 +2,7 @@
 # protoc, protoc-gen-go and protoc-gen-go-grpc.
 .PHONY: proto
 proto:
-	protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. internal/pluginpb/backend.proto
+	protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. internal/plugin/pb/backend.proto
 
 # The example is a module of its own. It stays out of bin/, where its
 # imaginary devices would win --backend auto.

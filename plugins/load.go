@@ -3,18 +3,18 @@ package plugins
 import (
 	"context"
 
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // Plugin is a plugin process that serves no rank. Sessions exist only inside a job.
 type Plugin struct {
-	client *pluginhost.Client
+	client *loader.Client
 }
 
 // Load starts the plugin at path in this process's environment. The caller must call Close.
 func Load(ctx context.Context, path string) (*Plugin, error) {
-	client, err := pluginhost.Load(ctx, path, nil)
+	client, err := loader.Load(ctx, path, nil)
 	if err != nil {
 		return nil, err
 	}

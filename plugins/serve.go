@@ -15,11 +15,11 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
-	"github.com/gorun-hpc/gorun/internal/pluginpb"
-	"github.com/gorun-hpc/gorun/internal/pluginproc"
-	"github.com/gorun-hpc/gorun/internal/remote"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/internal/plugin/pb"
+	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
+	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -27,30 +27,30 @@ import (
 // the process ends when gorun stops it, or dies. What the process prints goes
 // to the job's standard error.
 func Serve(b backend.Backend) {
-	pluginproc.Serve(pluginproc.Protocol{Kind: pluginpb.Kind, Version: pluginpb.Version}, func(server *grpc.Server) {
-		pluginpb.RegisterBackendServer(server, &service{backend: b})
+	subprocess.Serve(subprocess.Protocol{Kind: pb.Kind, Version: pb.Version}, func(server *grpc.Server) {
+		pb.RegisterBackendServer(server, &service{backend: b})
 	})
 }
 
 type service struct {
-	pluginpb.UnimplementedBackendServer
+	pb.UnimplementedBackendServer
 	backend backend.Backend
 
 	mu     sync.Mutex
-	server *remote.Server
+	server *proxy.Server
 }
 
-func (s *service) Describe(context.Context, *pluginpb.DescribeRequest) (*pluginpb.DescribeReply, error) {
+func (s *service) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeReply, error) {
 	text, err := json.Marshal(s.backend.Describe())
-	return &pluginpb.DescribeReply{DescriptionJson: text}, err
+	return &pb.DescribeReply{DescriptionJson: text}, err
 }
 
-func (s *service) Probe(ctx context.Context, request *pluginpb.ProbeRequest) (*pluginpb.ProbeReply, error) {
+func (s *service) Probe(ctx context.Context, request *pb.ProbeRequest) (*pb.ProbeReply, error) {
 	text, err := json.Marshal(s.backend.Probe(ctx, request.GetOptions()))
-	return &pluginpb.ProbeReply{StatusJson: text}, err
+	return &pb.ProbeReply{StatusJson: text}, err
 }
 
-func (s *service) Attach(ctx context.Context, request *pluginpb.AttachRequest) (*pluginpb.DescribeReply, error) {
+func (s *service) Attach(ctx context.Context, request *pb.AttachRequest) (*pb.DescribeReply, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.server != nil {
@@ -65,22 +65,22 @@ func (s *service) Attach(ctx context.Context, request *pluginpb.AttachRequest) (
 		return nil, err
 	}
 	place.Socket = request.GetSocket()
-	m, err := member.JoinAsPlugin(ctx, place, int(request.GetWorld()))
+	m, err := rankconn.JoinAsPlugin(ctx, place, int(request.GetWorld()))
 	if err != nil {
 		return nil, err
 	}
-	channel := control.Segment{Name: request.GetChannelName(), Size: int(request.GetChannelSize())}
-	if s.server, err = remote.Serve(ctx, m, s.backend, config, channel); err != nil {
+	channel := agentapi.Segment{Name: request.GetChannelName(), Size: int(request.GetChannelSize())}
+	if s.server, err = proxy.Serve(ctx, m, s.backend, config, channel); err != nil {
 		return nil, err
 	}
 	return s.Describe(ctx, nil)
 }
 
-func (s *service) Detach(context.Context, *pluginpb.DetachRequest) (*pluginpb.DetachReply, error) {
+func (s *service) Detach(context.Context, *pb.DetachRequest) (*pb.DetachReply, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.server == nil {
-		return &pluginpb.DetachReply{}, nil
+		return &pb.DetachReply{}, nil
 	}
-	return &pluginpb.DetachReply{}, s.server.Abandon()
+	return &pb.DetachReply{}, s.server.Abandon()
 }

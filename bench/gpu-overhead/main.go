@@ -21,7 +21,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/nccl"
 )
 
@@ -127,7 +127,7 @@ func measureWorld(ctx context.Context, placement env.Placement, policy env.Strea
 	if err := on("number 1", world.Stream(1)); err != nil {
 		return err
 	}
-	runtime, err := gpu.LoadDetected()
+	runtime, err := cudahip.LoadDetected()
 	if err != nil {
 		return err
 	}

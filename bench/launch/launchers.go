@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -92,7 +92,7 @@ func (l launcher) run(j job) (outcome, error) {
 		return outcome{}, err
 	}
 	defer os.RemoveAll(dir)
-	defer procs.Sweep(10 * time.Second)
+	defer process.Sweep(10 * time.Second)
 
 	// The buffers are touched now, so that the reader costs little while the clock runs.
 	buffers := make([]*bytes.Buffer, len(commands))
@@ -101,7 +101,7 @@ func (l launcher) run(j job) (outcome, error) {
 	}
 	var o outcome
 	var running sync.WaitGroup
-	var started []*procs.Process
+	var started []*process.Process
 	o.began = time.Now()
 	for i, args := range commands {
 		reader, writer, err := os.Pipe()
@@ -109,7 +109,7 @@ func (l launcher) run(j job) (outcome, error) {
 			return o, err
 		}
 		defer reader.Close()
-		process, err := procs.Start(procs.Command{
+		process, err := process.Start(process.Command{
 			Path: args[0], Args: args, Dir: dir, Env: append(os.Environ(), "TMPDIR="+dir), Files: []*os.File{1: writer},
 		})
 		if _ = writer.Close(); err != nil {
@@ -146,8 +146,8 @@ func (l launcher) run(j job) (outcome, error) {
 
 // launcherMemory sums the peak resident sizes of the descendants that are not ranks.
 func launcherMemory() (total int64) {
-	self, _ := procs.Inspect(os.Getpid())
-	for _, info := range procs.Descendants() {
+	self, _ := process.Inspect(os.Getpid())
+	for _, info := range process.Descendants() {
 		// A rank that has yet to exec bears its parent's name, and shares its memory.
 		if info.Name == self.Name || info.Forked {
 			continue

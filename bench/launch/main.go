@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 func main() {
@@ -43,7 +43,7 @@ func compare() error {
 	flag.Parse()
 	launcherFilter, launcherErr := regexp.Compile(*only)
 	caseFilter, caseErr := regexp.Compile(*picked)
-	if err := errors.Join(launcherErr, caseErr, procs.ReapAll()); err != nil {
+	if err := errors.Join(launcherErr, caseErr, process.ReapAll()); err != nil {
 		return err
 	}
 	if *rounds < 1 || *lines < outputRanks {

@@ -4,11 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func TestMeasure(t *testing.T) {
-	o := options{gorun: testenv.Make(t, "bin/gorun"), rsh: localLogin, ranks: 2}
+	o := options{gorun: testutil.Make(t, "bin/gorun"), rsh: localLogin, ranks: 2}
 	if s, err := measure(o, 3); err != nil || s.cpuSeconds <= 0 || s.mebibytes < 1 {
 		t.Errorf("got %+v, %v", s, err)
 	}

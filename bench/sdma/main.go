@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	_ "github.com/gorun-hpc/gorun/plugins/sdma"
 )
 
@@ -23,7 +23,7 @@ const rounds = 5
 type bench struct {
 	*ccl.Comm
 	ctx    context.Context
-	device *gpu.Device
+	device *cudahip.Device
 }
 
 var missed bool
@@ -40,7 +40,7 @@ func main() {
 		}
 		b := &bench{ctx: context.Background()}
 		b.Comm = must(ccl.Init(b.ctx, ccl.WithBackend("sdma"), ccl.WithBackendOption("route", route)))
-		b.device = must(must(gpu.LoadDetected()).Open(b.Setup().Device))
+		b.device = must(must(cudahip.LoadDetected()).Open(b.Setup().Device))
 		b.printf("%s route, %d ranks, %s placement, %s\n", route, b.Size(), b.Setup().Placement, b.Setup().Backend.Devices[b.Setup().Device].Model)
 		measurements[route](b)
 		check(b.Close())

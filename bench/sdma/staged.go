@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/gemm"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cublas"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
@@ -70,7 +70,7 @@ func (b *bench) pinned(size int) []byte {
 // bareCopies moves the bytes of an allgather with no synchronisation: a shard out on one stream, and the peers' in on another.
 func (b *bench) bareCopies() func(count int) {
 	d, size := b.device, b.Size()*stagedShard
-	host, device := gpu.HostAddress(b.pinned(size)), must(d.Alloc(size))
+	host, device := cudahip.HostAddress(b.pinned(size)), must(d.Alloc(size))
 	out, in := must(d.NewStream(false)), must(d.NewStream(false))
 	return func(count int) {
 		for range count {
@@ -82,10 +82,10 @@ func (b *bench) bareCopies() func(count int) {
 
 // gemmLoop squares a random bfloat16 matrix.
 type gemmLoop struct {
-	*gemm.Multiplier
-	product gemm.Product
-	stream  gpu.Stream
-	events  [3]gpu.Event
+	*cublas.Multiplier
+	product cublas.Product
+	stream  cudahip.Stream
+	events  [3]cudahip.Event
 }
 
 // newGEMMLoop returns nil except on rank 0. Loops of several ranks on one GPU would slow each other.
@@ -100,14 +100,14 @@ func (b *bench) newGEMMLoop() *gemmLoop {
 	}
 	a, c := must(d.Alloc(size)), must(d.Alloc(size))
 	g := &gemmLoop{
-		Multiplier: must(gemm.Open(d.Ordinal)), stream: must(d.NewStream(false)),
-		product: gemm.Product{Type: ccl.BFloat16, M: gemmSide, N: gemmSide, K: gemmSide, C: c, A: a, B: a},
+		Multiplier: must(cublas.Open(d.Ordinal)), stream: must(d.NewStream(false)),
+		product: cublas.Product{Type: ccl.BFloat16, M: gemmSide, N: gemmSide, K: gemmSide, C: c, A: a, B: a},
 	}
 	for i := range g.events {
 		g.events[i] = must(d.NewEvent())
 	}
-	check(errors.Join(d.Copy(g.stream, a, gpu.HostAddress(host), size), g.Multiply(g.stream, g.product),
-		d.Copy(g.stream, gpu.HostAddress(host[size:]), c, size), d.Synchronize(g.stream)))
+	check(errors.Join(d.Copy(g.stream, a, cudahip.HostAddress(host), size), g.Multiply(g.stream, g.product),
+		d.Copy(g.stream, cudahip.HostAddress(host[size:]), c, size), d.Synchronize(g.stream)))
 	checkSquare(host[:size], host[size:])
 	return g
 }

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/operation"
+	"github.com/gorun-hpc/gorun/ccl/operation"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 

@@ -12,13 +12,13 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/schedule"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 func onRanks(t testing.TB, ranks int, body func(ctx context.Context, world *ccl.Comm) error) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	hubtest.Local(t, ranks).Run(func(_ int, getenv func(string) string) error {
+	launchertest.Local(t, ranks).Run(func(_ int, getenv func(string) string) error {
 		world, err := ccl.Init(ctx, ccl.WithEnv(getenv))
 		if err != nil {
 			return err

@@ -6,8 +6,8 @@ import (
 	"log"
 	"os"
 
-	"github.com/gorun-hpc/gorun/internal/sweep"
-	"github.com/gorun-hpc/gorun/internal/sweep/overlap"
+	"github.com/gorun-hpc/gorun/cmd/internal/bench"
+	"github.com/gorun-hpc/gorun/cmd/internal/bench/overlap"
 	_ "github.com/gorun-hpc/gorun/plugins/hccl"
 	_ "github.com/gorun-hpc/gorun/plugins/nccl"
 	_ "github.com/gorun-hpc/gorun/plugins/sdma"
@@ -15,14 +15,14 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	options, _, others, err := sweep.Parse(os.Args[1:])
+	options, _, others, err := bench.Parse(os.Args[1:])
 	switch {
 	case err != nil || len(others) > 0:
 		log.Fatal("gorun-bench is started by gorun bench: see gorun bench --help")
 	case options.Overlap:
 		err = overlap.Run(context.Background(), options)
 	default:
-		err = sweep.Run(context.Background(), options)
+		err = bench.Run(context.Background(), options)
 	}
 	if err != nil {
 		log.Fatal("gorun bench: ", err)

@@ -9,10 +9,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/gorun-hpc/gorun/cmd/internal/bench"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
-	"github.com/gorun-hpc/gorun/internal/sweep"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (
@@ -22,11 +22,11 @@ const (
 )
 
 func init() {
-	register(&cli.Command{Name: "bench", Usage: "time and check a collective over a range of sizes", SkipFlagParsing: true, HideHelp: true, Action: bench})
+	register(&cli.Command{Name: "bench", Usage: "time and check a collective over a range of sizes", SkipFlagParsing: true, HideHelp: true, Action: runBench})
 	register(&cli.Command{Name: benchRankCommand, Hidden: true, SkipFlagParsing: true, Action: func(c *cli.Context) error {
-		options, _, _, err := sweep.Parse(c.Args().Slice())
+		options, _, _, err := bench.Parse(c.Args().Slice())
 		if err == nil {
-			err = sweep.Run(c.Context, options)
+			err = bench.Run(c.Context, options)
 		}
 		if err != nil {
 			return job.Errorf(1, "bench: %w", err)
@@ -35,10 +35,10 @@ func init() {
 	}})
 }
 
-func bench(c *cli.Context) error {
-	options, own, others, err := sweep.Parse(c.Args().Slice())
+func runBench(c *cli.Context) error {
+	options, own, others, err := bench.Parse(c.Args().Slice())
 	if errors.Is(err, flag.ErrHelp) {
-		return show(sweep.Help)
+		return show(bench.Help)
 	} else if err != nil {
 		return job.Usagef("bench: %w (see gorun bench --help)", err)
 	}
@@ -66,7 +66,7 @@ func bench(c *cli.Context) error {
 	case !options.Overlap && (spec.Collectives.Placement != env.PlacementRank || spec.Collectives.Backend == "shm"):
 		return launch(slices.Concat(flags, []string{self, benchRankCommand}, own))
 	}
-	for _, dir := range pluginhost.Dirs(os.Getenv) {
+	for _, dir := range loader.Dirs(os.Getenv) {
 		path := filepath.Join(dir, linkedBench)
 		if _, err := os.Stat(path); err == nil {
 			return launch(slices.Concat(flags, []string{path}, own))

@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/internal/doctor"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/doctor"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 func init() {

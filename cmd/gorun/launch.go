@@ -8,10 +8,10 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/gorun-hpc/gorun/internal/cmdline"
-	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/internal/version"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // launch runs the job that args describe.

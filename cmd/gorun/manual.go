@@ -6,9 +6,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/internal/cmdline"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/internal/version"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
 )
 
 func init() {
@@ -20,7 +20,7 @@ func init() {
 		SkipFlagParsing: true, HideHelp: true,
 		Action: func(c *cli.Context) error {
 			var backends []string
-			for _, plugin := range pluginhost.List(os.Getenv) {
+			for _, plugin := range loader.List(os.Getenv) {
 				backends = append(backends, plugin.Name)
 			}
 			var lines strings.Builder

@@ -8,9 +8,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/monitor"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 func init() {
@@ -23,11 +23,11 @@ func init() {
 			if c.NArg() > 0 {
 				return job.Usagef("ps takes no arguments (to run the program ps in every rank, put a flag such as -np first)")
 			}
-			jobs, err := monitor.List(c.Context)
+			jobs, err := status.List(c.Context)
 			if err != nil {
 				return err
 			}
-			return printTableOrJSON(c, jobs, monitor.PrintJobs)
+			return printTableOrJSON(c, jobs, status.PrintJobs)
 		},
 	}, &cli.Command{
 		Name: "status", Usage: "show each rank's state and current operation", ArgsUsage: "[JOB]", Flags: asJSON(),
@@ -36,11 +36,11 @@ func init() {
 			if c.NArg() > 1 {
 				return job.Usagef("usage: gorun status [--json] [JOB]")
 			}
-			status, err := monitor.Status(c.Context, cmp.Or(c.Args().First(), os.Getenv(env.VarJobID)))
+			state, err := status.Status(c.Context, cmp.Or(c.Args().First(), os.Getenv(env.VarJobID)))
 			if err != nil {
 				return err
 			}
-			return printTableOrJSON(c, status, monitor.PrintStatus)
+			return printTableOrJSON(c, state, status.PrintStatus)
 		},
 	})
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/internal/doctor"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/doctor"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 func init() {
@@ -44,13 +44,13 @@ func pluginArgument(c *cli.Context) (string, error) {
 	if c.NArg() != 1 {
 		return "", job.Usagef("%s takes one plugin, after its flags (see %[1]s --help)", c.Command.HelpName)
 	}
-	if strings.Contains(word, "/") || strings.HasPrefix(word, pluginhost.Prefix) {
+	if strings.Contains(word, "/") || strings.HasPrefix(word, loader.Prefix) {
 		if _, err := os.Stat(word); err != nil {
 			return "", job.Errorf(job.ExitNotFound, "%w: give the path of a plugin, or a name from gorun plugin list", err)
 		}
 		return filepath.Abs(word)
 	}
-	path, err := pluginhost.Find(word, os.Getenv)
+	path, err := loader.Find(word, os.Getenv)
 	if err != nil {
 		return "", job.Errorf(job.ExitNotFound, "%w", err)
 	}

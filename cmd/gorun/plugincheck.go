@@ -13,10 +13,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/conformance"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
+	"github.com/gorun-hpc/gorun/plugins/backendtest/conformance"
 )
 
 // checkRankCommand is what the ranks of plugin check run.
@@ -52,7 +52,7 @@ func checkPlugin(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	timeout, err := job.ParseDuration(c.String("timeout"))
+	timeout, err := env.ParseDuration(c.String("timeout"))
 	if err != nil || timeout == 0 {
 		return job.Usagef("--timeout %q: want a duration above 0, such as 30s", c.String("timeout"))
 	}
@@ -62,7 +62,7 @@ func checkPlugin(c *cli.Context) error {
 	if c.IsSet("np") && (c.Int("np") < 1 || c.Int("np") > job.MaxRanksPerNode) {
 		return job.Usagef("-np %d: want 1 to %d ranks", c.Int("np"), job.MaxRanksPerNode)
 	}
-	report, _ := pluginhost.Inspect(c.Context, path, pluginhost.Query{Probe: true, Options: options}) // Unusable returns the error
+	report, _ := loader.Inspect(c.Context, path, loader.Query{Probe: true, Options: options}) // Unusable returns the error
 	if err := report.Unusable(); err != nil {
 		return job.Errorf(1, "%w", err)
 	}
@@ -109,7 +109,7 @@ func checkRanks(c *cli.Context, d backend.Description) int {
 	return min(max(len(d.Devices), 2), 4)
 }
 
-func checkHeading(path, ranks string, report pluginhost.Report) string {
+func checkHeading(path, ranks string, report loader.Report) string {
 	heading := fmt.Sprintf("%s, -np %s", path, ranks)
 	if devices := report.Description.Devices; len(devices) > 0 {
 		heading += fmt.Sprintf(", %d x %s", len(devices), devices[0].Model)
@@ -123,8 +123,8 @@ func checkHeading(path, ranks string, report pluginhost.Report) string {
 // putFirstOnPluginPath makes the job find this file under name, if need be through a link in scratch.
 func putFirstOnPluginPath(path, name, scratch string) error {
 	dir, file := filepath.Split(path)
-	if file != pluginhost.Prefix+name || strings.ContainsRune(dir, os.PathListSeparator) {
-		if err := os.Symlink(path, filepath.Join(scratch, pluginhost.Prefix+name)); err != nil {
+	if file != loader.Prefix+name || strings.ContainsRune(dir, os.PathListSeparator) {
+		if err := os.Symlink(path, filepath.Join(scratch, loader.Prefix+name)); err != nil {
 			return err
 		}
 		dir = scratch

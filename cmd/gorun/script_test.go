@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
-	"github.com/gorun-hpc/gorun/internal/testenv"
-	"github.com/gorun-hpc/gorun/internal/testenv/script"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
+	"github.com/gorun-hpc/gorun/internal/testutil/script"
 )
 
 // TestScripts runs the scripts on a machine without devices, with gorun installed under all its names.
@@ -18,7 +18,7 @@ import (
 func TestScripts(t *testing.T) {
 	links := t.TempDir()
 	for _, name := range []string{"torchrun", "mpirun", "mpiexec"} {
-		if err := os.Symlink(testenv.Make(t, "bin/gorun"), filepath.Join(links, name)); err != nil {
+		if err := os.Symlink(testutil.Make(t, "bin/gorun"), filepath.Join(links, name)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -29,6 +29,6 @@ func TestScripts(t *testing.T) {
 	t.Cleanup(func() { _ = listener.Close() })
 	script.Run(t, "testdata/script",
 		"PATH="+links+":"+os.Getenv("PATH"), "PORT="+strconv.Itoa(listener.Addr().(*net.TCPAddr).Port),
-		"TOY="+testenv.Make(t, "bin/examples/gorun-plugin-toy"),
-		devicestest.New(t).Variable(), "GPUS="+devicestest.New(t).Add(devices.NVIDIA, 4).Root)
+		"TOY="+testutil.Make(t, "bin/examples/gorun-plugin-toy"),
+		fakesysfs.New(t).Variable(), "GPUS="+fakesysfs.New(t).Add(discover.NVIDIA, 4).Root)
 }

@@ -10,9 +10,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/shell"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/shellops"
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // rankCommand is a subcommand that runs inside a rank.
@@ -22,19 +23,19 @@ type rankCommand struct {
 	// waits says that it takes --timeout.
 	waits  bool
 	flags  []cli.Flag
-	action func(*cli.Context, *shell.Rank) error
+	action func(*cli.Context, *shellops.Rank) error
 }
 
 func init() {
 	register(
 		rankCommand{
 			name: "barrier", usage: "inside a rank: wait for every rank", waits: true,
-			action: func(c *cli.Context, rank *shell.Rank) error { return rank.Barrier(c.Context) },
+			action: func(c *cli.Context, rank *shellops.Rank) error { return rank.Barrier(c.Context) },
 		}.command(),
 		rankCommand{
 			name: "bcast", usage: "inside a rank: copy the root's stdin to every rank's stdout", waits: true,
 			flags: []cli.Flag{&cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that sends; with --local, a local rank"}},
-			action: func(c *cli.Context, rank *shell.Rank) error {
+			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE) // the others still need this rank
 				return rank.Broadcast(c.Context, c.Int("root"), os.Stdin, os.Stdout)
 			},
@@ -42,15 +43,15 @@ func init() {
 		rankCommand{
 			name: "allgather", usage: "inside a rank: copy every rank's stdin, in rank order, to every rank's stdout", waits: true,
 			flags: []cli.Flag{&cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}},
-			action: func(c *cli.Context, rank *shell.Rank) error {
+			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE)
 				return rank.AllGather(c.Context, c.String("separator"), os.Stdin, os.Stdout)
 			},
 		}.command(),
 		rankCommand{
-			name: "allreduce", args: strings.Join(shell.Reductions, "|") + " NUMBER...", usage: "inside a rank: reduce numbers over all ranks",
+			name: "allreduce", args: strings.Join(shellops.Reductions, "|") + " NUMBER...", usage: "inside a rank: reduce numbers over all ranks",
 			minArgs: 2, maxArgs: math.MaxInt, waits: true,
-			action: func(c *cli.Context, rank *shell.Rank) error {
+			action: func(c *cli.Context, rank *shellops.Rank) error {
 				results, err := rank.AllReduce(c.Context, c.Args().First(), c.Args().Tail())
 				return printResult(strings.Join(results, " "), err)
 			},
@@ -63,28 +64,28 @@ func kvCommands() []*cli.Command {
 	return []*cli.Command{
 		rankCommand{
 			name: "put", args: "KEY VALUE", usage: "store a value", minArgs: 2, maxArgs: 2,
-			action: func(c *cli.Context, rank *shell.Rank) error {
-				_, err := rank.KV(c.Context, control.KVPut, c.Args().Get(0), c.Args().Get(1))
+			action: func(c *cli.Context, rank *shellops.Rank) error {
+				_, err := rank.KV(c.Context, agentapi.KVPut, c.Args().Get(0), c.Args().Get(1))
 				return err
 			},
 		}.command(),
 		rankCommand{
 			name: "add", args: "KEY [INTEGER]", usage: "add to a counter (1 by default) and print the sum", minArgs: 1, maxArgs: 2,
-			action: func(c *cli.Context, rank *shell.Rank) error {
+			action: func(c *cli.Context, rank *shellops.Rank) error {
 				step := "1"
 				if c.NArg() == 2 {
 					step = c.Args().Get(1)
 				}
-				return printResult(rank.KV(c.Context, control.KVAdd, c.Args().First(), step))
+				return printResult(rank.KV(c.Context, agentapi.KVAdd, c.Args().First(), step))
 			},
 		}.command(),
 		rankCommand{
 			name: "get", args: "KEY", usage: "print a value, once there is one", minArgs: 1, maxArgs: 1, waits: true,
 			flags: []cli.Flag{&cli.BoolFlag{Name: "no-wait", Usage: "exit with 1 if the key has no value yet", DisableDefaultText: true}},
-			action: func(c *cli.Context, rank *shell.Rank) error {
-				action := control.KVWait
+			action: func(c *cli.Context, rank *shellops.Rank) error {
+				action := agentapi.KVWait
 				if c.Bool("no-wait") {
-					action = control.KVGet
+					action = agentapi.KVGet
 				}
 				return printResult(rank.KV(c.Context, action, c.Args().First(), ""))
 			},
@@ -117,14 +118,14 @@ func (r rankCommand) run(c *cli.Context) error {
 	if c.NArg() < r.minArgs || c.NArg() > r.maxArgs {
 		return job.Usagef("usage: %s", strings.TrimSpace(c.Command.HelpName+" [flags] "+r.args))
 	}
-	options := shell.Options{Local: c.Bool("local")}
+	options := shellops.Options{Local: c.Bool("local")}
 	if c.IsSet("timeout") {
 		var err error
-		if options.Timeout, err = job.ParseDuration(c.String("timeout")); err != nil {
+		if options.Timeout, err = env.ParseDuration(c.String("timeout")); err != nil {
 			return job.Usagef("--timeout: %w", err)
 		}
 	}
-	rank, err := shell.Connect(c.Context, os.Getenv, options)
+	rank, err := shellops.Connect(c.Context, os.Getenv, options)
 	if err != nil {
 		return err
 	}

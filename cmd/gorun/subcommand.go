@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/internal/cmdline"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // subcommands is sorted by name.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/schedule"
-	"github.com/gorun-hpc/gorun/internal/gemm"
+	"github.com/gorun-hpc/gorun/internal/device/cublas"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -24,7 +24,7 @@ type model struct {
 	typ    ccl.Type
 	random *rand.Rand
 	// blas is nil on the host.
-	blas               *gemm.Multiplier
+	blas               *cublas.Multiplier
 	input              ccl.Buffer
 	weights, gradients []ccl.Buffer
 }
@@ -32,7 +32,7 @@ type model struct {
 func newModel(ctx context.Context, world *ccl.Comm, size shape) (m *model, err error) {
 	m = &model{shape: size, world: world, typ: ccl.Float32}
 	if setup := world.Setup(); setup.Backend.DeviceMemory {
-		if m.blas, err = gemm.Open(setup.Device); err != nil {
+		if m.blas, err = cublas.Open(setup.Device); err != nil {
 			return nil, err
 		}
 		m.typ, m.width = ccl.BFloat16, cmp.Or(m.width, 8192)
@@ -96,8 +96,8 @@ func (m *model) step() *schedule.Graph {
 		mine := weights.Range(m.world.Rank()*shard.Len(), (m.world.Rank()+1)*shard.Len())
 		g.Copy(mine, shard)
 		g.AllGather(weights, mine)
-		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights, gemm.Product{M: m.batch, N: m.width, K: m.width}))
-		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y, gemm.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
+		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights, cublas.Product{M: m.batch, N: m.width, K: m.width}))
+		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y, cublas.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
 		g.ReduceScatter(g.Use(m.gradients[layer]), gradient, ccl.Sum)
 		x = y
 	}
@@ -105,7 +105,7 @@ func (m *model) step() *schedule.Graph {
 }
 
 // product returns the task c = a·b, scaled to keep the variance.
-func (m *model) product(name string, c, a, b schedule.Value, p gemm.Product) schedule.Task {
+func (m *model) product(name string, c, a, b schedule.Value, p cublas.Product) schedule.Task {
 	p.Type, p.Scale = m.typ, float32(1/math.Sqrt(float64(p.K)))
 	task := schedule.Task{Name: name, Reads: []schedule.Value{a, b}, Writes: []schedule.Value{c}}
 	if m.blas == nil {
@@ -125,7 +125,7 @@ func (m *model) product(name string, c, a, b schedule.Value, p gemm.Product) sch
 	return task
 }
 
-func multiplyOnHost(p gemm.Product, result, left, right ccl.Buffer) error {
+func multiplyOnHost(p cublas.Product, result, left, right ccl.Buffer) error {
 	c, errC := ccl.View[float32](result)
 	a, errA := ccl.View[float32](left)
 	b, errB := ccl.View[float32](right)

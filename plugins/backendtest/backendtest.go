@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/conformance"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
+	"github.com/gorun-hpc/gorun/plugins/backendtest/conformance"
 )
 
 // Options describes the job. The zero value works.
@@ -39,7 +39,7 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 	if options.Ranks < 0 || options.Timeout < 0 {
 		t.Fatalf("backendtest: Ranks (%d) and Timeout (%v) cannot be negative", options.Ranks, options.Timeout)
 	}
-	if err := pluginhost.CheckDescription(b.Describe()); err != nil {
+	if err := loader.CheckDescription(b.Describe()); err != nil {
 		t.Fatalf("backendtest: bad description: %v", err)
 	}
 	if status := b.Probe(t.Context(), options.BackendOptions); !status.Ready {
@@ -47,7 +47,7 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 	}
 	name := fmt.Sprint("backendtest-", registered.Add(1))
 	backend.Register(name, b)
-	job := hubtest.Start(t, hubtest.Options{Nodes: make([]int, cmp.Or(options.Ranks, 2)), Configure: func(r *env.Rank) {
+	job := launchertest.Start(t, launchertest.Options{Nodes: make([]int, cmp.Or(options.Ranks, 2)), Configure: func(r *env.Rank) {
 		r.Backend, r.Placement, r.Device = name, env.PlacementRank, r.LocalRank
 		r.ShareDevices, r.BackendOptions = options.ShareDevices, options.BackendOptions
 	}})

@@ -2,7 +2,7 @@
 #ifndef GORUN_HCCL_API_H
 #define GORUN_HCCL_API_H
 
-#include "../../internal/dl/table.h"
+#include "../../internal/device/dlopen/table.h"
 
 // An address, or a context, stream, event or communicator.
 typedef uint64_t acl_handle;

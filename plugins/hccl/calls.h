@@ -2,7 +2,7 @@
 #ifndef GORUN_HCCL_CALLS_H
 #define GORUN_HCCL_CALLS_H
 
-#include "../../internal/accel/hostcopy.h"
+#include "../../internal/device/basesession/hostcopy.h"
 #include "api.h"
 
 typedef struct {

@@ -9,11 +9,11 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/accel"
+	"github.com/gorun-hpc/gorun/internal/device/basesession"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// device is one NPU as an accel.Driver.
+// device is one NPU as an basesession.Driver.
 type device struct {
 	*library
 	context C.acl_handle
@@ -130,7 +130,7 @@ func (d *device) Reached(event backend.Event) (bool, error) {
 
 // Copy within the host waits for the stream on releases without host functions.
 func (d *device) Copy(stream backend.Stream, dst, src backend.Buffer) error {
-	to, from, size := C.acl_handle(accel.Address(dst)), C.acl_handle(accel.Address(src)), C.size_t(dst.Size)
+	to, from, size := C.acl_handle(basesession.Address(dst)), C.acl_handle(basesession.Address(src)), C.size_t(dst.Size)
 	var kind C.int
 	switch toDevice, fromDevice := dst.Space == backend.DeviceMemory, src.Space == backend.DeviceMemory; {
 	case toDevice && fromDevice:

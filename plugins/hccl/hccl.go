@@ -11,8 +11,8 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -27,7 +27,7 @@ type hcclBackend struct {
 }
 
 func (b *hcclBackend) Describe() backend.Description {
-	set := devices.Find(devices.Ascend, os.LookupEnv)
+	set := discover.Find(discover.Ascend, os.LookupEnv)
 	return backend.Description{
 		Name: "hccl", Summary: "Ascend NPUs through HCCL", Priority: 50,
 		Vendor: set.Vendor, Devices: set.List, VisibilityVariable: set.Variable,
@@ -39,9 +39,9 @@ func (b *hcclBackend) Describe() backend.Description {
 func (b *hcclBackend) Probe(context.Context, map[string]string) backend.Status {
 	lib, err := load()
 	if err != nil {
-		return dl.Status(err)
+		return dlopen.Status(err)
 	}
-	return dl.Status(nil, lib.info...)
+	return dlopen.Status(nil, lib.info...)
 }
 
 func (b *hcclBackend) Open(_ context.Context, config backend.Config) (backend.Session, error) {

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -27,8 +27,8 @@ type library struct {
 	hccl    *C.hccl_table
 }
 
-func search(name, variable string, sonames ...string) dl.Search {
-	s := dl.Search{
+func search(name, variable string, sonames ...string) dlopen.Search {
+	s := dlopen.Search{
 		Name: name, Variable: variable, Sonames: sonames,
 		Install: "install a current CANN and source its set_env.sh",
 	}
@@ -40,12 +40,12 @@ func search(name, variable string, sonames ...string) dl.Search {
 
 // bind relies on dlsym to look in a library's dependencies too: libhccl links
 // libhcomm, which holds the communicators, and libascendcl links libacl_rt.
-func (l *library) bind(search dl.Search, table unsafe.Pointer, symbols *C.char) error {
+func (l *library) bind(search dlopen.Search, table unsafe.Pointer, symbols *C.char) error {
 	file, err := search.Open()
 	if err != nil {
 		return err
 	}
-	if err := dl.Bind(table, C.GoString(symbols), file); err != nil {
+	if err := dlopen.Bind(table, C.GoString(symbols), file); err != nil {
 		return search.Unusable(err)
 	}
 	l.info = append(l.info, backend.Library{Name: search.Name, Path: file.Path})
@@ -53,7 +53,7 @@ func (l *library) bind(search dl.Search, table unsafe.Pointer, symbols *C.char) 
 }
 
 func load() (*library, error) {
-	l := &library{acl: dl.NewTable[C.acl_table](), hccl: dl.NewTable[C.hccl_table]()}
+	l := &library{acl: dlopen.NewTable[C.acl_table](), hccl: dlopen.NewTable[C.hccl_table]()}
 	err := l.bind(search("AscendCL", "GORUN_ASCENDCL_LIBRARY", "libascendcl.so", "libacl_rt.so"), unsafe.Pointer(l.acl), C.acl_symbols())
 	if err == nil {
 		err = l.bind(search("HCCL", "GORUN_HCCL_LIBRARY", "libhccl.so"), unsafe.Pointer(l.hccl), C.hccl_symbols())
@@ -72,7 +72,7 @@ func load() (*library, error) {
 		err = fmt.Errorf("%s shows no device", l.info[0].Path)
 	}
 	if err != nil {
-		return nil, &dl.Error{Reason: err, Remedy: "check the NPU's driver with npu-smi info, and that ASCEND_RT_VISIBLE_DEVICES leaves a device"}
+		return nil, &dlopen.Error{Reason: err, Remedy: "check the NPU's driver with npu-smi info, and that ASCEND_RT_VISIBLE_DEVICES leaves a device"}
 	}
 	l.devices = int(count)
 	return l, nil

@@ -13,7 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/accel"
+	"github.com/gorun-hpc/gorun/internal/device/basesession"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 type session struct {
-	*accel.Session
+	*basesession.Session
 	device *device
 	host   backend.Host
 	thread *thread
@@ -63,7 +63,7 @@ func openSession(lib *library, config backend.Config) (*session, error) {
 		close(s.thread.stopped)
 		return nil, err
 	}
-	s.Session = accel.NewSession(s.device)
+	s.Session = basesession.NewSession(s.device)
 	s.alive, s.end = context.WithCancelCause(context.Background())
 	// One stream that stops on failure makes the whole context do so, the program's own streams included.
 	if _, err := s.NewStream(backend.StreamConfig{}); err != nil {
@@ -88,7 +88,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()
 
 	d, info := s.device, new(C.hccl_root_info)
-	err := accel.ShareID(ctx, s.host, "hccl", group, unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), func() error {
+	err := basesession.ShareID(ctx, s.host, "hccl", group, unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), func() error {
 		return s.thread.run(ctx, func() error { return d.checkHCCL("make the root info", C.hccl_get_root_info(d.hccl, info)) })
 	})
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -21,7 +21,7 @@ func (absentPeer) Exchange(_ context.Context, _ string, _ []int, data []byte) ([
 }
 
 func TestJoinGivesUpOnABrokenNetwork(t *testing.T) {
-	doubles.Setenv(t, doubles.Config{Vendor: devices.Ascend, Devices: 1})
+	fakevendor.Setenv(t, fakevendor.Config{Vendor: discover.Ascend, Devices: 1})
 	t.Setenv(varConnectTimeout, "")
 	joinLimit = 100 * time.Millisecond
 	s, err := New().Open(t.Context(), backend.Config{Host: absentPeer{}, Nodes: []int{0, 1}})

@@ -2,7 +2,7 @@
 #ifndef GORUN_NCCL_API_H
 #define GORUN_NCCL_API_H
 
-#include "../../internal/dl/table.h"
+#include "../../internal/device/dlopen/table.h"
 
 // A device address, a communicator or a stream.
 typedef uint64_t nccl_handle;

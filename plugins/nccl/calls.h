@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "../../internal/gpu/calls.h"
+#include "../../internal/device/cudahip/calls.h"
 #include "api.h"
 
 typedef struct {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/dl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -25,14 +25,14 @@ type library struct {
 	version int
 }
 
-func search(platform gpu.Platform) dl.Search {
-	if platform == gpu.HIP {
-		return dl.Search{
+func search(platform cudahip.Platform) dlopen.Search {
+	if platform == cudahip.HIP {
+		return dlopen.Search{
 			Name: "RCCL", Variable: "GORUN_RCCL_LIBRARY", Install: "install ROCm's rccl package, 2.14 or later",
-			Sonames: []string{"librccl.so", "librccl.so.1"}, PipDirs: []string{"torch/lib"}, Dirs: gpu.ROCmDirs(),
+			Sonames: []string{"librccl.so", "librccl.so.1"}, PipDirs: []string{"torch/lib"}, Dirs: cudahip.ROCmDirs(),
 		}
 	}
-	s := dl.Search{
+	s := dlopen.Search{
 		Name: "NCCL", Variable: "GORUN_NCCL_LIBRARY",
 		Install: "install NCCL 2.14 or later (the package libnccl2, conda's nccl, or pip's nvidia-nccl-cu12 or -cu13)",
 		Sonames: []string{"libnccl.so.2"}, PipDirs: []string{"nvidia/nccl/lib"},
@@ -45,15 +45,15 @@ func search(platform gpu.Platform) dl.Search {
 	return s
 }
 
-func load(platform gpu.Platform) (*library, error) {
+func load(platform cudahip.Platform) (*library, error) {
 	search := search(platform)
 	file, err := search.Open()
 	if err != nil {
 		return nil, err
 	}
-	lib := &library{info: backend.Library{Name: search.Name, Path: file.Path}, f: dl.NewTable[C.nccl_table]()}
+	lib := &library{info: backend.Library{Name: search.Name, Path: file.Path}, f: dlopen.NewTable[C.nccl_table]()}
 	// An old library lacks symbols too, but its version says more.
-	missing := dl.Bind(unsafe.Pointer(lib.f), C.GoString(C.nccl_symbols()), file)
+	missing := dlopen.Bind(unsafe.Pointer(lib.f), C.GoString(C.nccl_symbols()), file)
 	var version C.int
 	if lib.f.version != nil && C.nccl_version(lib.f, &version) == 0 {
 		lib.version, lib.info.Version = int(version), versionText(int(version))
@@ -68,7 +68,7 @@ func load(platform gpu.Platform) (*library, error) {
 }
 
 // use makes device current for each later call.
-func (l *library) use(device *gpu.Device) { l.f.device = (*C.gpu_device)(device.Native()) }
+func (l *library) use(device *cudahip.Device) { l.f.device = (*C.gpu_device)(device.Native()) }
 
 // versionText reads a version code, which gained a digit with 2.9.
 func versionText(code int) string {

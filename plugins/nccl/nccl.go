@@ -12,9 +12,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/dl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -33,7 +33,7 @@ var kinds = []backend.Kind{
 }
 
 func (ncclBackend) Describe() backend.Description {
-	d := gpu.Describe()
+	d := cudahip.Describe()
 	d.Name, d.Summary, d.Priority = "nccl", "NVIDIA GPUs through NCCL, AMD GPUs through RCCL", 50
 	d.Ordered, d.SharesDevices = true, true
 	for _, kind := range kinds {
@@ -43,19 +43,19 @@ func (ncclBackend) Describe() backend.Description {
 }
 
 func (ncclBackend) Probe(context.Context, map[string]string) backend.Status {
-	runtime, err := gpu.LoadDetected()
+	runtime, err := cudahip.LoadDetected()
 	if err != nil {
-		return dl.Status(err)
+		return dlopen.Status(err)
 	}
 	lib, err := load(runtime.Platform)
 	if err != nil {
-		return dl.Status(err, runtime.Library)
+		return dlopen.Status(err, runtime.Library)
 	}
-	return dl.Status(nil, runtime.Library, lib.info)
+	return dlopen.Status(nil, runtime.Library, lib.info)
 }
 
 func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Session, error) {
-	runtime, err := gpu.LoadDetected()
+	runtime, err := cudahip.LoadDetected()
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +78,6 @@ func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Sessi
 
 // poseAsOwnHost is for ranks that share a GPU although the launcher counted one for each, as behind a wrapper.
 func poseAsOwnHost(config backend.Config) error {
-	host, defaults := devices.OwnHost(config.Rank, len(slices.Compact(slices.Clone(config.Nodes))) <= 1)
-	return errors.Join(os.Setenv(devices.VarNCCLHost, host), gpu.SetDefaults(defaults))
+	host, defaults := discover.OwnHost(config.Rank, len(slices.Compact(slices.Clone(config.Nodes))) <= 1)
+	return errors.Join(os.Setenv(discover.VarNCCLHost, host), cudahip.SetDefaults(defaults))
 }

@@ -13,8 +13,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/accel"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/basesession"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -34,7 +34,7 @@ const (
 )
 
 type session struct {
-	*gpu.Session
+	*cudahip.Session
 	lib  *library
 	host backend.Host
 
@@ -67,7 +67,7 @@ type fault struct {
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
 	s.awaitRetired(ctx) // or a loop of splits would outrun the freeing
 	var id C.nccl_id
-	err := accel.ShareID(ctx, s.host, "nccl", group, unsafe.Slice((*byte)(unsafe.Pointer(&id)), unsafe.Sizeof(id)), func() error {
+	err := basesession.ShareID(ctx, s.host, "nccl", group, unsafe.Slice((*byte)(unsafe.Pointer(&id)), unsafe.Sizeof(id)), func() error {
 		return s.lib.check("make a communicator's id", C.nccl_unique_id(s.lib.f, &id))
 	})
 	if err != nil {

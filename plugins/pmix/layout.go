@@ -8,8 +8,8 @@ import "C"
 import (
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // nodeOversubscribed is PMIX_NODE_OVERSUBSCRIBED, which older headers lack.
@@ -103,7 +103,7 @@ func (l layout) bindingInfo(rank int) (infoList, error) {
 	if l.CPUs[rank] == nil {
 		return nil, nil
 	}
-	cpus := devices.FormatCPUList(l.CPUs[rank])
+	cpus := textio.Ranges(l.CPUs[rank])
 	parts, err := locality(cpus)
 	if parts == "" {
 		return nil, err

@@ -19,8 +19,8 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
 )
 
 // Serve runs the plugin. It does not return.
@@ -31,13 +31,13 @@ func Serve() {
 }
 
 // agent is set before the library starts, which a process can do once.
-var agent *control.Client
+var agent *agentapi.Client
 
 type server struct{}
 
 func (server) Start(ctx context.Context, job pmixrpc.Job) (string, error) {
 	var err error
-	if agent, err = control.Dial(ctx, job.Socket, nil); err != nil {
+	if agent, err = agentapi.Dial(ctx, job.Socket, nil); err != nil {
 		return "", err
 	}
 	l := newLayout(job)
@@ -122,8 +122,8 @@ func statusOf(err error) C.pmix_status_t {
 }
 
 var eventKinds = map[C.int]string{
-	C.EVENT_INIT: control.MPIInit, C.EVENT_FINALIZE: control.MPIFinalize,
-	C.EVENT_ABORT: control.MPIAbort, C.EVENT_LOST: control.MPILost,
+	C.EVENT_INIT: agentapi.MPIInit, C.EVENT_FINALIZE: agentapi.MPIFinalize,
+	C.EVENT_ABORT: agentapi.MPIAbort, C.EVENT_LOST: agentapi.MPILost,
 }
 
 // reportEvent lets the rank go on only once the agent knows, so that the news
@@ -132,15 +132,15 @@ var eventKinds = map[C.int]string{
 //export reportEvent
 func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
 	go func() {
-		event := control.MPIEvent{Rank: int(rank), Kind: eventKinds[kind], Code: int(code)}
-		_, err := agent.Call(context.Background(), control.TypeMPI, event, nil, nil)
+		event := agentapi.MPIEvent{Rank: int(rank), Kind: eventKinds[kind], Code: int(code)}
+		_, err := agent.Call(context.Background(), agentapi.TypeMPI, event, nil, nil)
 		C.finish_event(done, state, statusOf(err))
 	}()
 }
 
 //export showMessage
 func showMessage(text *C.char) {
-	agent.Tell(control.TypeWarn, control.Warning{Text: "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")})
+	agent.Tell(agentapi.TypeWarn, agentapi.Warning{Text: "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")})
 }
 
 // finishLater leaves the library's thread, which holds a lock that done takes.
@@ -152,7 +152,7 @@ func finishLater(done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
 
 //export startFence
 func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.size_t, done C.pmix_modex_cbfunc_t, state unsafe.Pointer) {
-	var fence control.Fence
+	var fence agentapi.Fence
 	for _, member := range unsafe.Slice(members, count) {
 		if member.rank == C.PMIX_RANK_WILDCARD {
 			fence.Members = nil
@@ -163,7 +163,7 @@ func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.siz
 	slices.Sort(fence.Members)
 	part := C.GoBytes(unsafe.Pointer(data), C.int(size))
 	go func() {
-		reply, err := agent.Call(context.Background(), control.TypeFence, fence, part, nil)
+		reply, err := agent.Call(context.Background(), agentapi.TypeFence, fence, part, nil)
 		var gathered unsafe.Pointer
 		if len(reply.Payload) > 0 {
 			gathered = C.CBytes(reply.Payload)

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -33,7 +33,7 @@ type direction struct {
 // introduction is what a member tells the others on joining.
 type introduction struct {
 	Layout string
-	devices.Identity
+	discover.Identity
 	Settings settings
 }
 
@@ -89,12 +89,12 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 			return "", fmt.Errorf("rank %d has %v, but rank %d has %v: give all ranks the same options", members[0], all[0].Settings, members[i], other.Settings)
 		}
 	}
-	used := map[devices.Identity]bool{}
+	used := map[discover.Identity]bool{}
 	for _, other := range all {
 		used[other.Identity] = true
 	}
 	c.oneDevice = len(used) == 1
-	tooManyPeers := s.Device.Runtime.Platform == gpu.CUDA && len(used)-1 > mostCUDAPeers
+	tooManyPeers := s.Device.Runtime.Platform == cudahip.CUDA && len(used)-1 > mostCUDAPeers
 	if s.settings.Route == routeStaged || s.settings.Route == routeAuto && tooManyPeers {
 		return routeStaged, nil
 	}

@@ -6,12 +6,12 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 )
 
 // place is a stream, within one graph capture or outside any. Work in one place runs in order.
 type place struct {
-	stream  gpu.Stream
+	stream  cudahip.Stream
 	capture uint64
 }
 
@@ -48,8 +48,8 @@ type lane struct {
 	// it has finished, and is one more than that while a graph is in the lane.
 	taken atomic.Uint32
 	// left was recorded on leftOn, after the latest exchange.
-	left   gpu.Event
-	leftOn gpu.Stream
+	left   cudahip.Event
+	leftOn cudahip.Stream
 	used   bool
 }
 
@@ -104,7 +104,7 @@ func indexAmongPeers(rank, self int) int {
 
 // stagedSlots returns the address of a sender's slots in host memory.
 func (l *lane) stagedSlots(sender int) uint64 {
-	return gpu.HostAddress(l.memory[4*len(l.words)+sender*l.slotBytes():])
+	return cudahip.HostAddress(l.memory[4*len(l.words)+sender*l.slotBytes():])
 }
 
 // transitSlots returns this rank's slots in device memory.

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -35,7 +35,7 @@ type block struct {
 
 // listing describes an exported block.
 type listing struct {
-	handle gpu.IPCHandle
+	handle cudahip.IPCHandle
 	// size is 0 for a vacant listing.
 	size      int
 	importers atomic.Uint64
@@ -54,7 +54,7 @@ type remoteBlock struct{ rank, listing int }
 
 // memory holds a rank's device memory, and its mappings of the peers'.
 type memory struct {
-	device *gpu.Device
+	device *cudahip.Device
 	rank   int
 	// blocks is sorted by address.
 	blocks  []*block
@@ -66,7 +66,7 @@ type memory struct {
 	unmap       func()
 }
 
-func newMemory(device *gpu.Device, rank int) *memory {
+func newMemory(device *cudahip.Device, rank int) *memory {
 	return &memory{device: device, rank: rank, imports: map[remoteBlock]uint64{}}
 }
 

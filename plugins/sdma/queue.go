@@ -1,14 +1,14 @@
 package sdma
 
 import (
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // queue enqueues on one stream. The queues of an operation share its first error, and do nothing after it.
 type queue struct {
-	device *gpu.Device
-	stream gpu.Stream
+	device *cudahip.Device
+	stream cudahip.Stream
 	err    *error
 }
 
@@ -35,29 +35,29 @@ func (q *queue) store(word uint64, value uint32) {
 }
 
 func (q *queue) waitBit(word uint64, bit uint32) {
-	q.do(func() error { return q.device.WaitValue(q.stream, word, gpu.AnyBit, bit) })
+	q.do(func() error { return q.device.WaitValue(q.stream, word, cudahip.AnyBit, bit) })
 }
 
-func (q *queue) record(event gpu.Event) {
+func (q *queue) record(event cudahip.Event) {
 	q.do(func() error { return q.device.Record(q.stream, event) })
 }
 
-func (q *queue) waitEvent(event gpu.Event) {
+func (q *queue) waitEvent(event cudahip.Event) {
 	q.do(func() error { return q.device.WaitEvent(q.stream, event) })
 }
 
 // helper is a stream that works for one other stream only, between a fork and a
 // join. So it never holds up a third, and follows its stream into a graph capture.
 type helper struct {
-	stream gpu.Stream
-	event  gpu.Event
+	stream cudahip.Stream
+	event  cudahip.Event
 }
 
 // branch is a helper within one operation.
 type branch struct {
 	queue
 	trunk *queue
-	event gpu.Event
+	event cudahip.Event
 }
 
 // branch returns trunk's i-th helper. A failure becomes trunk's error.

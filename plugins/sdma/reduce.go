@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -24,24 +24,24 @@ const vectorSize = 16
 
 // reducer holds the kernels of kernel/reduce.cu.
 type reducer struct {
-	device    *gpu.Device
-	module    gpu.Module
-	kernels   map[backend.Type]gpu.Kernel
+	device    *cudahip.Device
+	module    cudahip.Module
+	kernels   map[backend.Type]cudahip.Kernel
 	maxBlocks int
 }
 
-func loadReducer(device *gpu.Device) (*reducer, error) {
+func loadReducer(device *cudahip.Device) (*reducer, error) {
 	multiprocessors, err := device.Multiprocessors()
 	if err != nil {
 		return nil, err
 	}
 	image := kernelPTX
-	if device.Runtime.Platform == gpu.HIP {
+	if device.Runtime.Platform == cudahip.HIP {
 		if image, err = device.CompileHIP(kernelSource); err != nil {
 			return nil, fmt.Errorf("compile the reduction kernels: %w", err)
 		}
 	}
-	r := &reducer{device: device, kernels: map[backend.Type]gpu.Kernel{}, maxBlocks: 16 * multiprocessors}
+	r := &reducer{device: device, kernels: map[backend.Type]cudahip.Kernel{}, maxBlocks: 16 * multiprocessors}
 	if r.module, err = device.LoadModule(image); err != nil {
 		return nil, fmt.Errorf("load the reduction kernels: %w", err)
 	}
@@ -68,9 +68,9 @@ type inputs struct {
 	ranks, rank int
 }
 
-func (r *reducer) launch(stream gpu.Stream, t backend.Type, reduction backend.Reduction, dst uint64, in inputs) error {
+func (r *reducer) launch(stream cudahip.Stream, t backend.Type, reduction backend.Reduction, dst uint64, in inputs) error {
 	const threads = 256
-	grid := gpu.Grid{Threads: threads, Blocks: min(in.own.size/(threads*vectorSize)+1, r.maxBlocks)}
+	grid := cudahip.Grid{Threads: threads, Blocks: min(in.own.size/(threads*vectorSize)+1, r.maxBlocks)}
 	return r.device.Launch(stream, r.kernels[t], grid, dst, in.own.addr, in.others,
 		uint64(in.stride), uint64(in.own.size/t.Size()), uint64(in.ranks), uint64(in.rank), uint64(reduction))
 }

@@ -18,8 +18,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/dl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -36,7 +36,7 @@ func New() backend.Backend { return sdma{} }
 type sdma struct{}
 
 func (sdma) Describe() backend.Description {
-	description := gpu.Describe()
+	description := cudahip.Describe()
 	description.Name = name
 	description.Summary = "copy engines of NVIDIA and AMD GPUs, within one node"
 	description.Priority = 20
@@ -55,9 +55,9 @@ func (sdma) Probe(_ context.Context, options map[string]string) backend.Status {
 	}
 	runtime, err := loadRuntime()
 	if err != nil {
-		return dl.Status(err)
+		return dlopen.Status(err)
 	}
-	return dl.Status(nil, runtime.Library)
+	return dlopen.Status(nil, runtime.Library)
 }
 
 func (sdma) Open(_ context.Context, config backend.Config) (backend.Session, error) {

@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // session serves one rank.
 type session struct {
-	*gpu.Session
+	*cudahip.Session
 	config   backend.Config
 	settings settings
 	// ctx ends with an abort.
@@ -31,17 +31,17 @@ type session struct {
 	reducer *reducer
 	comms   map[backend.Comm]*comm
 	joined  backend.Comm
-	helpers map[gpu.Stream][]helper
+	helpers map[cudahip.Stream][]helper
 	scratch scratchSet
 	// retired holds calls that wait for the whole device, and so must wait for tidy.
 	retired []func() error
 }
 
-func newSession(base *gpu.Session, config backend.Config, settings settings) *session {
+func newSession(base *cudahip.Session, config backend.Config, settings settings) *session {
 	s := &session{
 		Session: base, config: config, settings: settings,
 		memory: newMemory(base.Device, config.Rank),
-		comms:  map[backend.Comm]*comm{}, helpers: map[gpu.Stream][]helper{}, scratch: scratchSet{},
+		comms:  map[backend.Comm]*comm{}, helpers: map[cudahip.Stream][]helper{}, scratch: scratchSet{},
 	}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	return s
@@ -101,7 +101,7 @@ func (s *session) Submit(op *backend.Op) error {
 	}
 	defer s.Device.Leave(s.Device.Enter())
 	capture, err := s.Device.CaptureID(op.Stream)
-	if capture != 0 && s.Device.Runtime.Platform == gpu.HIP {
+	if capture != 0 && s.Device.Runtime.Platform == cudahip.HIP {
 		return fmt.Errorf("%w: HIP leaves stream waits out of a graph, so a replay would not wait for the peers: "+
 			"run this operation outside the capture, or use --backend nccl", backend.ErrRefused)
 	}

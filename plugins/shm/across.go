@@ -9,7 +9,7 @@ package shm
 import (
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
 )
 
 const (
@@ -43,7 +43,7 @@ func (s *scratch) take(size int) []byte {
 
 func (k *call) acrossNodes() error {
 	op := k.op
-	dst, src := node.BufferOf(&op.Dst), node.BufferOf(&op.Src)
+	dst, src := intranode.BufferOf(&op.Dst), intranode.BufferOf(&op.Src)
 	reduces := op.Kind == backend.AllReduce || op.Kind == backend.Reduce
 	if reduces && k.isSmall(k.widened(op.Type, len(src.Data))) {
 		return k.reduceSmall(op.Type, op.Reduction, dst, src)
@@ -62,7 +62,7 @@ func (k *call) acrossNodes() error {
 	case backend.Broadcast:
 		return k.broadcastLarge(dst)
 	case backend.AllGather, backend.AllGatherV:
-		node.Copy(k.layOut(k.shares, op.Counts)[k.rank].Of(dst.Data), src.Data)
+		intranode.Copy(k.layOut(k.shares, op.Counts)[k.rank].Of(dst.Data), src.Data)
 		return k.spread(dst, k.shares, noNode)
 	case backend.Gather, backend.GatherV:
 		return k.gather(dst, src, k.layOut(k.shares, op.Counts))
@@ -91,8 +91,8 @@ func (k *call) window() int {
 }
 
 // divide sets k.shares to parts of a window: equal among the nodes but one to skip, then among each node's ranks.
-func (k *call) divide(window node.Span, skip int) []node.Span {
-	split := func(whole node.Span, part, most, least int) node.Span {
+func (k *call) divide(window intranode.Span, skip int) []intranode.Span {
+	split := func(whole intranode.Span, part, most, least int) intranode.Span {
 		parts := min(max(whole.Size/least, 1), most)
 		each := ((whole.Size+parts-1)/parts + 63) &^ 63
 		return whole.Part(part*each, each)
@@ -115,11 +115,11 @@ func (k *call) divide(window node.Span, skip int) []node.Span {
 	return k.shares
 }
 
-func (k *call) reduceLarge(dst, src node.Buffer) (err error) {
-	whole, window := node.Span{Size: len(src.Data)}, k.window()
+func (k *call) reduceLarge(dst, src intranode.Buffer) (err error) {
+	whole, window := intranode.Span{Size: len(src.Data)}, k.window()
 	for offset := 0; offset < whole.Size && err == nil; offset += window {
 		shares := k.divide(whole.Part(offset, window), noNode)
-		var result node.Buffer
+		var result intranode.Buffer
 		if len(dst.Data) > 0 {
 			result = dst.Slice(shares[k.rank])
 		} else {
@@ -137,21 +137,21 @@ func (k *call) reduceLarge(dst, src node.Buffer) (err error) {
 	return err
 }
 
-func (k *call) reduceScatter(dst, src node.Buffer) (err error) {
+func (k *call) reduceScatter(dst, src intranode.Buffer) (err error) {
 	shares, piece := k.layOut(k.shares, k.op.Counts), k.piece()
-	for offset, longest := 0, node.Longest(shares); offset < longest && err == nil; offset += piece {
+	for offset, longest := 0, intranode.Longest(shares); offset < longest && err == nil; offset += piece {
 		for rank, share := range shares {
 			k.sends[rank] = share.Part(offset, piece)
 		}
-		err = k.reduceShares(node.Span{Size: len(dst.Data)}.Part(offset, piece).Of(dst.Data), src, k.sends)
+		err = k.reduceShares(intranode.Span{Size: len(dst.Data)}.Part(offset, piece).Of(dst.Data), src, k.sends)
 	}
 	return err
 }
 
 // broadcastLarge has the root deal a window among the other nodes, which spread it among themselves.
-func (k *call) broadcastLarge(data node.Buffer) (err error) {
+func (k *call) broadcastLarge(data intranode.Buffer) (err error) {
 	root := k.op.Root
-	whole, window := node.Span{Size: len(data.Data)}, k.window()
+	whole, window := intranode.Span{Size: len(data.Data)}, k.window()
 	for offset := 0; offset < whole.Size && err == nil; offset += window {
 		part := whole.Part(offset, window)
 		shares := k.divide(part, k.seats[root].node)
@@ -175,17 +175,17 @@ func (k *call) broadcastLarge(data node.Buffer) (err error) {
 
 // takeTurn sets k.localShares to the share that each neighbour handles in a turn,
 // and returns the owner of this rank's. It reports whether any share has data.
-func (k *call) takeTurn(turn []int, shares []node.Span) (owner int, busy bool) {
+func (k *call) takeTurn(turn []int, shares []intranode.Span) (owner int, busy bool) {
 	for i, rank := range turn {
-		if k.localShares[i] = (node.Span{}); rank != noRank {
+		if k.localShares[i] = (intranode.Span{}); rank != noRank {
 			k.localShares[i] = shares[rank]
 		}
 	}
-	return turn[k.seats[k.rank].index], node.Longest(k.localShares) > 0
+	return turn[k.seats[k.rank].index], intranode.Longest(k.localShares) > 0
 }
 
 // reduceShares sets each rank's dst to the reduction of its share of all ranks' src.
-func (k *call) reduceShares(dst []byte, src node.Buffer, shares []node.Span) error {
+func (k *call) reduceShares(dst []byte, src intranode.Buffer, shares []intranode.Span) error {
 	op, index := k.op, k.seats[k.rank].index
 	final, widening := reduce.Final(op.Type, op.Reduction, len(k.seats)), k.widened(op.Type, 8)/8
 	if len(k.nodes) == len(k.seats) {
@@ -247,7 +247,7 @@ func (k *call) finish(kernel reduce.Kernel, dst []byte) {
 }
 
 // spread copies each owner's share of data to all other ranks, but those of a node to skip.
-func (k *call) spread(data node.Buffer, shares []node.Span, skip int) error {
+func (k *call) spread(data intranode.Buffer, shares []intranode.Span, skip int) error {
 	index := k.seats[k.rank].index
 	for distance := 1; distance < len(k.nodes); distance++ {
 		if n := (k.home + distance) % len(k.nodes); n != skip {
@@ -262,14 +262,14 @@ func (k *call) spread(data node.Buffer, shares []node.Span, skip int) error {
 	err := k.remote.Run(k.op.Cancel)
 	for _, turn := range k.turns {
 		if _, busy := k.takeTurn(turn, shares); busy && err == nil {
-			err = k.steps.Share(data, data.Slice(k.localShares[index]), k.localShares, node.Everyone)
+			err = k.steps.Share(data, data.Slice(k.localShares[index]), k.localShares, intranode.Everyone)
 		}
 	}
 	return err
 }
 
 // gather copies each rank's src to its share of the root's dst.
-func (k *call) gather(dst, src node.Buffer, shares []node.Span) error {
+func (k *call) gather(dst, src intranode.Buffer, shares []intranode.Span) error {
 	root := k.op.Root
 	if !k.isNeighbour(root) {
 		k.remote.Send(root, k.op.Seq, src.Data)
@@ -288,7 +288,7 @@ func (k *call) gather(dst, src node.Buffer, shares []node.Span) error {
 }
 
 // deal runs a scatter or an all-to-all: within the node, then straight to the other ranks.
-func (k *call) deal(dst, src node.Buffer) error {
+func (k *call) deal(dst, src intranode.Buffer) error {
 	k.layOutDeal()
 	for i, rank := range k.neighbours {
 		k.localShares[i], k.localSends[i] = k.shares[rank], k.sends[rank]

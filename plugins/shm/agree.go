@@ -13,8 +13,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/peers"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/liveness"
 )
 
 // arguments holds what an operation's kind uses of its fields. The rest is zero.
@@ -91,14 +91,14 @@ func (k *call) checkBalance() (err error) {
 		balance += mix(mix(1, uint64(k.rank)<<32|uint64(peer)), uint64(k.op.SrcCounts[peer]))
 		balance -= mix(mix(1, uint64(peer)<<32|uint64(k.rank)), uint64(k.op.Counts[peer]))
 	}
-	total := node.Buffer{Data: binary.NativeEndian.AppendUint64(k.balance.take(8)[:0], balance)}
+	total := intranode.Buffer{Data: binary.NativeEndian.AppendUint64(k.balance.take(8)[:0], balance)}
 	if k.mesh == nil {
 		err = k.steps.Reduce(reduce.Whole(backend.Uint64, backend.Sum, len(k.seats)), total, total)
 	} else {
 		err = k.reduceSmall(backend.Uint64, backend.Sum, total, total)
 	}
 	if err == nil && binary.NativeEndian.Uint64(total.Data) != 0 {
-		return node.ErrDisagree
+		return intranode.ErrDisagree
 	}
 	return err
 }
@@ -122,11 +122,11 @@ func (k *call) explainDisagreement() error {
 	if cause := k.peers.Failed(); cause != nil {
 		return cause
 	}
-	return fmt.Errorf("%w (%s called %s): %w", node.ErrDisagree, k.peers.Name(k.rank), argumentsOf(k.op).describe(), err)
+	return fmt.Errorf("%w (%s called %s): %w", intranode.ErrDisagree, k.peers.Name(k.rank), argumentsOf(k.op).describe(), err)
 }
 
 // describeAll says which ranks called what.
-func describeAll(group *peers.Group, all []arguments) string {
+func describeAll(group *liveness.Group, all []arguments) string {
 	const most = 4
 	var texts []string
 	callers := map[string][]int{}
@@ -152,7 +152,7 @@ func describeAll(group *peers.Group, all []arguments) string {
 }
 
 // describeCounts finds the first difference in the counts of an uneven collective.
-func describeCounts(group *peers.Group, all []arguments) string {
+func describeCounts(group *liveness.Group, all []arguments) string {
 	for rank, a := range all {
 		for peer, count := range a.Counts {
 			if a.Kind == backend.AllToAllV && all[peer].SrcCounts[rank] != count {

@@ -4,19 +4,19 @@ import (
 	"cmp"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/tcp"
 )
 
 // batch is what one Batch needs while it runs.
 type batch struct {
-	near       node.Batch
-	remote     *mesh.Exchange
+	near       intranode.Batch
+	remote     *tcp.Exchange
 	remoteDone chan error
 }
 
 func (c *comm) newBatch() *batch {
-	b := &batch{near: node.Batch{Group: c.local}}
+	b := &batch{near: intranode.Batch{Group: c.local}}
 	if c.mesh != nil {
 		b.remote, b.remoteDone = c.mesh.NewExchange(), make(chan error, 1)
 	}

@@ -7,32 +7,32 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/tcp"
 )
 
 // call is what one collective needs while it runs.
 type call struct {
 	*comm
 	op     *backend.Op
-	steps  *node.Call
-	remote *mesh.Exchange
+	steps  *intranode.Call
+	remote *tcp.Exchange
 	// shares and sends are by rank, the other two by index within the node.
-	shares, sends, localShares, localSends []node.Span
+	shares, sends, localShares, localSends []intranode.Span
 	across
 }
 
 func (c *comm) newCall() *call {
 	k := &call{comm: c, steps: c.local.NewCall()}
-	k.shares, k.sends = make([]node.Span, len(c.seats)), make([]node.Span, len(c.seats))
+	k.shares, k.sends = make([]intranode.Span, len(c.seats)), make([]intranode.Span, len(c.seats))
 	if c.mesh != nil {
 		k.remote = c.mesh.NewExchange()
-		k.localShares, k.localSends = make([]node.Span, len(c.neighbours)), make([]node.Span, len(c.neighbours))
+		k.localShares, k.localSends = make([]intranode.Span, len(c.neighbours)), make([]intranode.Span, len(c.neighbours))
 	}
 	return k
 }
 
-var errTooManyCalls = fmt.Errorf("shm: over %d collectives are in progress at once on one communicator: use fewer streams", node.MaxCalls)
+var errTooManyCalls = fmt.Errorf("shm: over %d collectives are in progress at once on one communicator: use fewer streams", intranode.MaxCalls)
 
 // collective runs any operation but a Batch.
 func (c *comm) collective(op *backend.Op) error {
@@ -60,7 +60,7 @@ func (k *call) run() (err error) {
 	} else if err == nil {
 		err = k.acrossNodes()
 	}
-	if err != nil && errors.Is(err, node.ErrDisagree) {
+	if err != nil && errors.Is(err, intranode.ErrDisagree) {
 		return k.explainDisagreement()
 	}
 	return err
@@ -69,14 +69,14 @@ func (k *call) run() (err error) {
 // onOneNode runs a collective as one step, whose first barrier also compares the ranks' arguments.
 func (k *call) onOneNode() error {
 	op, steps := k.op, k.steps
-	dst, src := node.BufferOf(&op.Dst), node.BufferOf(&op.Src)
+	dst, src := intranode.BufferOf(&op.Dst), intranode.BufferOf(&op.Src)
 	switch op.Kind {
 	case backend.AllReduce, backend.Reduce:
 		return steps.Reduce(k.kernel(), dst, src)
 	case backend.Broadcast:
 		return k.broadcastNear(dst, op.Root)
 	case backend.AllGather, backend.AllGatherV:
-		return steps.Share(dst, src, k.layOut(k.shares, op.Counts), node.Everyone)
+		return steps.Share(dst, src, k.layOut(k.shares, op.Counts), intranode.Everyone)
 	case backend.Gather, backend.GatherV:
 		return steps.Share(dst, src, k.layOut(k.shares, op.Counts), op.Root)
 	case backend.ReduceScatter, backend.ReduceScatterV:
@@ -91,16 +91,16 @@ func (k *call) onOneNode() error {
 func (k *call) kernel() reduce.Kernel { return reduce.Whole(k.op.Type, k.op.Reduction, len(k.seats)) }
 
 // broadcastNear copies data from the neighbour at an index to the others.
-func (k *call) broadcastNear(data node.Buffer, index int) error {
-	var src node.Buffer
+func (k *call) broadcastNear(data intranode.Buffer, index int) error {
+	var src intranode.Buffer
 	if k.neighbours[index] == k.rank {
 		src = data
 	}
-	return k.steps.Share(data, src, k.onlyFrom(index, len(data.Data)), node.Everyone)
+	return k.steps.Share(data, src, k.onlyFrom(index, len(data.Data)), intranode.Everyone)
 }
 
 // onlyFrom returns the neighbours' spans in a broadcast.
-func (k *call) onlyFrom(index, size int) []node.Span {
+func (k *call) onlyFrom(index, size int) []intranode.Span {
 	spans := k.sends[:len(k.neighbours)]
 	clear(spans)
 	spans[index].Size = size
@@ -108,14 +108,14 @@ func (k *call) onlyFrom(index, size int) []node.Span {
 }
 
 // layOut sets spans to the ranks' shares, end to end. The even kinds ignore counts.
-func (k *call) layOut(spans []node.Span, counts []int) []node.Span {
+func (k *call) layOut(spans []intranode.Span, counts []int) []intranode.Span {
 	offset, element, even := 0, k.op.Type.Size(), !k.op.Kind.Shape().Uneven
 	for rank := range spans {
 		count := k.op.Count
 		if !even {
 			count = counts[rank]
 		}
-		spans[rank] = node.Span{Offset: offset, Size: count * element}
+		spans[rank] = intranode.Span{Offset: offset, Size: count * element}
 		offset += count * element
 	}
 	return spans

@@ -9,9 +9,9 @@ import (
 
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/peers"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/liveness"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/tcp"
 )
 
 // protocol names the layout of the segment, the frames and the algorithms, which all members must share.
@@ -21,11 +21,11 @@ const protocol = "2"
 type comm struct {
 	topology
 	host  backend.Host
-	peers *peers.Group
-	local *node.Group
+	peers *liveness.Group
+	local *intranode.Group
 	unmap func()
 	// mesh is nil if all members are on one node.
-	mesh *mesh.Mesh
+	mesh *tcp.Mesh
 
 	calls   pool[call]
 	batches pool[batch]
@@ -37,19 +37,19 @@ type comm struct {
 
 func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err error) {
 	c := &comm{topology: newTopology(group, s.config.Nodes), host: s.config.Host}
-	var listener *mesh.Listener
+	var listener *tcp.Listener
 	if len(c.nodes) > 1 {
 		if listener, err = s.listen(); err != nil {
 			return nil, fmt.Errorf("shm: %w", err)
 		}
 	}
 	name := fmt.Sprintf("shm/%s/%d", protocol, group.ID)
-	segment, unmap, err := c.host.Segment(ctx, name, node.SegmentSize(len(c.neighbours)))
+	segment, unmap, err := c.host.Segment(ctx, name, intranode.SegmentSize(len(c.neighbours)))
 	if err != nil {
 		return nil, fmt.Errorf("shm: %w", err)
 	}
-	c.unmap, c.peers = unmap, peers.Watch(c.host, group, c.wake)
-	c.local = node.New(node.Config{
+	c.unmap, c.peers = unmap, liveness.Watch(c.host, group, c.wake)
+	c.local = intranode.New(intranode.Config{
 		Peers: c.peers, Ranks: c.neighbours, Index: c.seats[c.rank].index,
 		Segment: segment, Heap: c.host.Node().Heap, Patience: s.patience(),
 	})
@@ -57,7 +57,7 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 	if listener != nil {
 		c.mesh, address = listener.Open(c.peers, s.patience()), listener.Address()
 	}
-	c.calls.init(c.newCall, node.MaxCalls)
+	c.calls.init(c.newCall, intranode.MaxCalls)
 	c.batches.init(c.newBatch, math.MaxInt)
 	c.setUsable(true)
 	if err := c.greet(ctx, address); err != nil {

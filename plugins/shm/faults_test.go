@@ -49,7 +49,7 @@ func TestDisagreementIsNamedOnEveryRank(t *testing.T) {
 		usual, odd backend.Op
 		want       string
 	}{
-		"count":     {allReduce(4), allReduce(5), "rank 2 called allreduce(5 float32, sum); ranks 0, 1 called allreduce(4 float32, sum)"},
+		"count":     {allReduce(4), allReduce(5), "rank 2 called allreduce(5 float32, sum); ranks 0-1 called allreduce(4 float32, sum)"},
 		"algorithm": {allReduce(1), allReduce(500000), "rank 2 called allreduce(500000 float32"},
 		"nothing":   {allReduce(5000), allReduce(0), "rank 2 called allreduce(0 float32"},
 		"type":      {allReduce(4), changed(allReduce(4), func(op *backend.Op) { op.Type = backend.Int32 }), "rank 2 called allreduce(4 int32"},

@@ -6,17 +6,17 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // testRank is a rank with a session and one communicator. It does for the backend what ccl does.
 type testRank struct {
 	t       testing.TB
-	job     *hubtest.Job
-	member  *member.Member
+	job     *launchertest.Job
+	member  *rankconn.Member
 	session backend.Session
 	group   backend.Group
 	comm    backend.Comm
@@ -28,14 +28,14 @@ var layouts = map[string][]int{"one node": {0, 0, 0}, "three nodes": {0, 1, 2}, 
 // runWorld calls body on each rank of a job, with the world's communicator. A rank leaves when body returns.
 func runWorld(t testing.TB, nodes []int, body func(r *testRank) error) {
 	t.Helper()
-	job := hubtest.Start(t, hubtest.Options{Nodes: nodes})
+	job := launchertest.Start(t, launchertest.Options{Nodes: nodes})
 	everyone := make([]int, len(nodes))
 	for rank := range everyone {
 		everyone[rank] = rank
 	}
 	job.Run(func(rank int, _ func(string) string) (err error) {
 		r := &testRank{t: t, job: job}
-		if r.member, err = member.Join(t.Context(), job.Place(rank)); err != nil {
+		if r.member, err = rankconn.Join(t.Context(), job.Place(rank)); err != nil {
 			return err
 		}
 		defer r.member.Close()
@@ -43,7 +43,7 @@ func runWorld(t testing.TB, nodes []int, body func(r *testRank) error) {
 			return err
 		}
 		defer r.session.Close()
-		if r, err = r.join(backend.Group{ID: control.WorldComm, Members: everyone, Rank: rank}); err != nil {
+		if r, err = r.join(backend.Group{ID: agentapi.WorldComm, Members: everyone, Rank: rank}); err != nil {
 			return err
 		}
 		return body(r)

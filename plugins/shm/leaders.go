@@ -11,8 +11,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/node"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/intranode"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/tcp"
 )
 
 const (
@@ -51,7 +51,7 @@ func (k *call) dataOf(r records, node int) []byte {
 // agree takes the result of the node's first step, and has the leader fill in
 // the other nodes' records. If any two ranks disagree, it makes the next step fail on all.
 func (k *call) agree(met error, r records) error {
-	if met != nil && !errors.Is(met, node.ErrDisagree) {
+	if met != nil && !errors.Is(met, intranode.ErrDisagree) {
 		return met
 	}
 	if !k.isLeader() {
@@ -67,7 +67,7 @@ func (k *call) agree(met error, r records) error {
 		k.remote.Send(k.nodes[(k.home-distance+nodes)%nodes][0], k.op.Seq, r.memory[:count*r.stride])
 		k.remote.Receive(k.nodes[(k.home+distance)%nodes][0], k.op.Seq, r.memory[distance*r.stride:][:count*r.stride])
 		err := k.remote.Run(k.op.Cancel)
-		if err != nil && !errors.Is(err, mesh.ErrMisfit) {
+		if err != nil && !errors.Is(err, tcp.ErrMisfit) {
 			return err
 		}
 		// The sender's own record speaks for those behind it, which it has compared.
@@ -76,7 +76,7 @@ func (k *call) agree(met error, r records) error {
 	}
 	switch {
 	case disagree && len(k.neighbours) == 1:
-		return node.ErrDisagree
+		return intranode.ErrDisagree
 	case met == nil && disagree:
 		// The neighbours all have the old signature. If they had not, they would go on disagreeing anyway.
 		k.steps.Signature++
@@ -93,7 +93,7 @@ func (k *call) barrier() error {
 }
 
 // reduceSmall has every leader reduce all nodes' partial results. dst is empty on ranks that want none.
-func (k *call) reduceSmall(t backend.Type, reduction backend.Reduction, dst, src node.Buffer) error {
+func (k *call) reduceSmall(t backend.Type, reduction backend.Reduction, dst, src intranode.Buffer) error {
 	size := len(src.Data)
 	r, spans := k.newRecords(k.widened(t, size)), k.localShares
 	clear(spans)
@@ -102,7 +102,7 @@ func (k *call) reduceSmall(t backend.Type, reduction backend.Reduction, dst, src
 		return err
 	}
 	if len(dst.Data) == 0 {
-		dst = node.Buffer{Data: k.results.take(size)}
+		dst = intranode.Buffer{Data: k.results.take(size)}
 	}
 	if k.isLeader() {
 		k.inputs = k.inputs[:0]
@@ -114,21 +114,21 @@ func (k *call) reduceSmall(t backend.Type, reduction backend.Reduction, dst, src
 	return k.broadcastNear(dst, 0)
 }
 
-func (k *call) broadcastSmall(data node.Buffer) error {
+func (k *call) broadcastSmall(data intranode.Buffer) error {
 	size, root := len(data.Data), k.op.Root
-	r, spans, src := k.newRecords(size), k.localShares, node.Buffer{}
+	r, spans, src := k.newRecords(size), k.localShares, intranode.Buffer{}
 	if clear(spans); k.isNeighbour(root) {
 		spans[k.seats[root].index].Size = size
 	}
 	if k.rank == root {
 		src = data
 	}
-	if err := k.agree(k.steps.Share(node.Buffer{Data: k.dataOf(r, k.home)}, src, spans, 0), r); err != nil {
+	if err := k.agree(k.steps.Share(intranode.Buffer{Data: k.dataOf(r, k.home)}, src, spans, 0), r); err != nil {
 		return err
 	}
 	if k.rank == root {
 		// The root's buffer is only ever read.
-		data = node.Buffer{Data: k.results.take(size)}
+		data = intranode.Buffer{Data: k.results.take(size)}
 	}
 	copy(data.Data, k.dataOf(r, k.seats[root].node))
 	return k.broadcastNear(data, 0)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/serial"
+	"github.com/gorun-hpc/gorun/internal/reduce/serial"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 

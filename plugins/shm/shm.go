@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
-	"github.com/gorun-hpc/gorun/plugins/shm/internal/mesh"
+	"github.com/gorun-hpc/gorun/plugins/shm/internal/tcp"
 )
 
 // New returns the backend.
@@ -55,7 +55,7 @@ type session struct {
 	// comms is indexed by backend.Comm less 1. It is replaced and never changed, so Submit needs no lock.
 	comms atomic.Pointer[[]*comm]
 	// listener is nil until a communicator spans nodes.
-	listener *mesh.Listener
+	listener *tcp.Listener
 }
 
 var (
@@ -96,12 +96,12 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	return backend.Comm(free + 1), nil
 }
 
-func (s *session) listen() (l *mesh.Listener, err error) {
+func (s *session) listen() (l *tcp.Listener, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err = context.Cause(s.alive); err == nil && s.listener == nil {
 		machine := s.config.Host.Node()
-		s.listener, err = mesh.Listen(machine.Address, machine.Secret)
+		s.listener, err = tcp.Listen(machine.Address, machine.Secret)
 	}
 	return s.listener, err
 }

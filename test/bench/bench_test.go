@@ -11,14 +11,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 func bench(t *testing.T, environ []string, flags string) (stdout, stderr string, code int) {
 	t.Helper()
-	cmd := exec.Command(testenv.Make(t, "bin/gorun"), strings.Fields("bench --timeout 120 --iters 2 --warmup 1 "+flags)...)
+	cmd := exec.Command(testutil.Make(t, "bin/gorun"), strings.Fields("bench --timeout 120 --iters 2 --warmup 1 "+flags)...)
 	var out, errOut bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), environ...), &out, &errOut
 	if err := cmd.Run(); cmd.ProcessState == nil {
@@ -61,9 +61,9 @@ func TestTableAndCSV(t *testing.T) {
 }
 
 func TestADeviceBackendInBothPlacements(t *testing.T) {
-	testenv.Make(t, "bin/gorun-bench")
-	testenv.Make(t, "bin/gorun-plugin-nccl")
-	environ := doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 2})
+	testutil.Make(t, "bin/gorun-bench")
+	testutil.Make(t, "bin/gorun-plugin-nccl")
+	environ := fakevendor.Environ(t, fakevendor.Config{Vendor: discover.NVIDIA, Devices: 2})
 	for _, placement := range []string{"plugin", "rank"} {
 		stdout, stderr, code := bench(t, environ, "-e 4K -f 16 --backend nccl --placement "+placement)
 		if code != 0 || !strings.Contains(stdout, "on 2 ranks, backend nccl ("+placement) {

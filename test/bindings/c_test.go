@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 // run returns a command's output. It runs outside the repository.
@@ -33,16 +33,16 @@ func run(t *testing.T, environ []string, args ...string) string {
 }
 
 func TestCProgramsOnEachKindOfBackend(t *testing.T) {
-	gorun, program, example := testenv.Make(t, "bin/gorun"), testenv.Make(t, "build/bindings/interface"), testenv.Make(t, "bin/examples/allreduce-c")
-	outside := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testenv.Make(t, "bin/examples/gorun-plugin-toy"))}
+	gorun, program, example := testutil.Make(t, "bin/gorun"), testutil.Make(t, "build/bindings/interface"), testutil.Make(t, "bin/examples/allreduce-c")
+	outside := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "bin/examples/gorun-plugin-toy"))}
 	for _, c := range []struct {
 		backend, placement string
 		environ            []string
 	}{
 		{"shm", "rank", nil},
-		{"nccl", "rank", doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 3})},
+		{"nccl", "rank", fakevendor.Environ(t, fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3})},
 		{"toy", "plugin", outside},
-		{"toy", "rank", append(outside, "LD_LIBRARY_PATH="+filepath.Dir(testenv.Make(t, "build/toy/libgorun.so")))},
+		{"toy", "rank", append(outside, "LD_LIBRARY_PATH="+filepath.Dir(testutil.Make(t, "build/toy/libgorun.so")))},
 	} {
 		launch := []string{gorun, "-np", "3", "--backend", c.backend}
 		if output := run(t, c.environ, append(launch, program)...); strings.Count(output, "ok: "+c.backend+" in "+c.placement) != 3 {
@@ -55,21 +55,21 @@ func TestCProgramsOnEachKindOfBackend(t *testing.T) {
 }
 
 func TestDevicePointersOfTwoWorldsInPluginsDiffer(t *testing.T) {
-	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testenv.Make(t, "bin/examples/gorun-plugin-toy"))}
-	gorun, program := testenv.Make(t, "bin/gorun"), testenv.Make(t, "build/bindings/worlds")
+	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "bin/examples/gorun-plugin-toy"))}
+	gorun, program := testutil.Make(t, "bin/gorun"), testutil.Make(t, "build/bindings/worlds")
 	if output := run(t, environ, gorun, "-np", "1", "--backend", "toy", program); output != "10\n11\n" {
 		t.Errorf("the worlds read back:\n%s", output)
 	}
 }
 
 func TestTheLibraryExportsTheHeaderAndNoMore(t *testing.T) {
-	library, err := elf.Open(testenv.Make(t, "lib/libgorun.so"))
+	library, err := elf.Open(testutil.Make(t, "lib/libgorun.so"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer library.Close()
 	symbols, _ := library.DynamicSymbols()
-	header, _ := os.ReadFile(testenv.Make(t, "include/gorun.h"))
+	header, _ := os.ReadFile(testutil.Make(t, "include/gorun.h"))
 	var exported, declared []string
 	for _, symbol := range symbols {
 		if symbol.Section != elf.SHN_UNDEF {
@@ -86,17 +86,17 @@ func TestTheLibraryExportsTheHeaderAndNoMore(t *testing.T) {
 }
 
 func TestTheLibraryLeavesSignalsToTheProgram(t *testing.T) {
-	if packages := run(t, nil, "go", "list", "-C", testenv.Root(t), "-deps", "./bindings/libgorun"); strings.Contains(packages, "os/signal\n") {
+	if packages := run(t, nil, "go", "list", "-C", testutil.Root(t), "-deps", "./bindings/libgorun"); strings.Contains(packages, "os/signal\n") {
 		t.Error("libgorun imports os/signal")
 	}
 }
 
 func TestPkgConfigBuildsTheExampleAsCPlusPlus(t *testing.T) {
-	environ := []string{"PKG_CONFIG_PATH=" + filepath.Dir(testenv.Make(t, "lib/pkgconfig/gorun.pc"))}
-	testenv.Make(t, "bin/examples/allreduce-c")
-	flags := strings.Fields(run(t, environ, testenv.Program(t, "pkg-config"), "--cflags", "--libs", "gorun"))
-	program, source := filepath.Join(t.TempDir(), "allreduce"), filepath.Join(testenv.Root(t), "examples/c/allreduce.c")
-	run(t, nil, append([]string{testenv.Program(t, "g++"), "-Wall", "-Wextra", "-Werror", "-pedantic", source, "-o", program}, flags...)...)
+	environ := []string{"PKG_CONFIG_PATH=" + filepath.Dir(testutil.Make(t, "lib/pkgconfig/gorun.pc"))}
+	testutil.Make(t, "bin/examples/allreduce-c")
+	flags := strings.Fields(run(t, environ, testutil.Program(t, "pkg-config"), "--cflags", "--libs", "gorun"))
+	program, source := filepath.Join(t.TempDir(), "allreduce"), filepath.Join(testutil.Root(t), "examples/c/allreduce.c")
+	run(t, nil, append([]string{testutil.Program(t, "g++"), "-Wall", "-Wextra", "-Werror", "-pedantic", source, "-o", program}, flags...)...)
 	if output := run(t, nil, program); !strings.Contains(output, "rank 0 of 1") {
 		t.Errorf("outside a launcher it printed:\n%s", output)
 	}

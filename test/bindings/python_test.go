@@ -8,14 +8,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // installWheel builds the wheel, and installs it in a new environment that has PyTorch and nothing of the repository.
 func installWheel(t *testing.T) (bin string) {
-	python, dir := testenv.Peer(t, "torch/bin/python"), t.TempDir()
-	testenv.Make(t, "lib/libgorun.so")
-	run(t, nil, python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", dir, filepath.Join(testenv.Root(t), "bindings/python"))
+	python, dir := testutil.Peer(t, "torch/bin/python"), t.TempDir()
+	testutil.Make(t, "lib/libgorun.so")
+	run(t, nil, python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", dir, filepath.Join(testutil.Root(t), "bindings/python"))
 	wheels, _ := filepath.Glob(filepath.Join(dir, "gorun-*-py3-none-linux_*.whl"))
 	if len(wheels) != 1 {
 		t.Fatalf("wheels: %v", wheels)
@@ -27,7 +27,7 @@ func installWheel(t *testing.T) (bin string) {
 }
 
 func TestTheWheel(t *testing.T) {
-	bin, root := installWheel(t), testenv.Root(t)
+	bin, root := installWheel(t), testutil.Root(t)
 	clean := []string{"PATH=/usr/bin:/bin", "PYTHONPATH=", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"}
 	torchrun := []string{bin + "/python", "-m", "gorun", "--nproc-per-node", "2"}
 

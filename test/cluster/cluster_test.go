@@ -19,9 +19,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 const (
@@ -56,14 +56,14 @@ func TestElastic(t *testing.T)    { runInBed(t, "elastic.bash") }
 
 func TestPrograms(t *testing.T) {
 	needBed(t)
-	testenv.Make(t, "build/opsuite")
+	testutil.Make(t, "build/opsuite")
 	runCases(t, "programs.bash")
 }
 
 func TestMPI(t *testing.T) {
 	needBed(t)
 	if exec.Command("pkg-config", "pmix").Run() == nil {
-		testenv.Make(t, "bin/gorun-plugin-pmix")
+		testutil.Make(t, "bin/gorun-plugin-pmix")
 	}
 	runCases(t, "mpi.bash")
 }
@@ -72,17 +72,17 @@ func TestMPI(t *testing.T) {
 func TestVendors(t *testing.T) {
 	needBed(t)
 	for _, target := range []string{"build/opsuite", "bin/gorun-plugin-nccl", "bin/gorun-plugin-hccl"} {
-		testenv.Make(t, target)
+		testutil.Make(t, target)
 	}
 	variable := func(name, vendor string) string {
-		return name + "=" + strings.Join(doubles.Environ(t, doubles.Config{Vendor: vendor, Devices: 2}), "\n")
+		return name + "=" + strings.Join(fakevendor.Environ(t, fakevendor.Config{Vendor: vendor, Devices: 2}), "\n")
 	}
-	runCases(t, "vendors.bash", variable("NVIDIA_DOUBLE", devices.NVIDIA), variable("ASCEND_DOUBLE", devices.Ascend))
+	runCases(t, "vendors.bash", variable("NVIDIA_DOUBLE", discover.NVIDIA), variable("ASCEND_DOUBLE", discover.Ascend))
 }
 
 func needBed(t *testing.T) {
 	if lacking != "" {
-		testenv.Missing(t, lacking)
+		testutil.Missing(t, lacking)
 	}
 }
 
@@ -99,13 +99,13 @@ var (
 )
 
 func runCases(t *testing.T, script string, environ ...string) {
-	bin := filepath.Dir(testenv.Make(t, "bin/gorun"))
-	data := filepath.Join(testenv.Root(t), "test", "cluster", "testdata")
+	bin := filepath.Dir(testutil.Make(t, "bin/gorun"))
+	data := filepath.Join(testutil.Root(t), "test", "cluster", "testdata")
 	text, err := os.ReadFile(filepath.Join(data, script))
 	if err != nil {
 		t.Fatal(err)
 	}
-	environ = append(environ, "PATH="+bin+":"+os.Getenv("PATH"), "DATA="+data, "ROOT="+testenv.Root(t))
+	environ = append(environ, "PATH="+bin+":"+os.Getenv("PATH"), "DATA="+data, "ROOT="+testutil.Root(t))
 	t.Parallel()
 	names := caseName.FindAllStringSubmatch(string(text), -1)
 	done := make(chan struct{})
@@ -149,7 +149,7 @@ func runCase(t *testing.T, script, name string, environ []string) {
 
 	output, _ := os.ReadFile(log.Name())
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == missingStatus {
-		testenv.Missing(t, strings.TrimSpace(string(output)))
+		testutil.Missing(t, strings.TrimSpace(string(output)))
 	}
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 // setup is a backend, and what a job needs to reach it.
@@ -23,21 +23,23 @@ type setup struct{ flags, environ []string }
 
 func setups(t *testing.T) map[string]setup {
 	for _, plugin := range []string{"shm", "nccl", "sdma", "hccl"} {
-		testenv.Make(t, "bin/gorun-plugin-"+plugin)
+		testutil.Make(t, "bin/gorun-plugin-"+plugin)
 	}
-	double := func(vendor string) []string { return doubles.Environ(t, doubles.Config{Vendor: vendor, Devices: 3}) }
+	double := func(vendor string) []string {
+		return fakevendor.Environ(t, fakevendor.Config{Vendor: vendor, Devices: 3})
+	}
 	return map[string]setup{
 		"shm":         {flags: []string{"--backend", "shm"}},
 		"shm plugin":  {flags: []string{"--backend", "shm", "--placement", "plugin"}},
-		"nccl double": {[]string{"--backend", "nccl"}, double(devices.NVIDIA)},
-		"sdma double": {[]string{"--backend", "sdma"}, double(devices.NVIDIA)},
-		"hccl double": {[]string{"--backend", "hccl"}, double(devices.Ascend)},
+		"nccl double": {[]string{"--backend", "nccl"}, double(discover.NVIDIA)},
+		"sdma double": {[]string{"--backend", "sdma"}, double(discover.NVIDIA)},
+		"hccl double": {[]string{"--backend", "hccl"}, double(discover.Ascend)},
 	}
 }
 
 func (s setup) run(t *testing.T, ranks int, example string, args ...string) string {
 	t.Helper()
-	gorun, program := testenv.Make(t, "bin/gorun"), testenv.Make(t, "bin/examples/"+example)
+	gorun, program := testutil.Make(t, "bin/gorun"), testutil.Make(t, "bin/examples/"+example)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, gorun, append(append(s.flags, "-np", strconv.Itoa(ranks), program), args...)...)
@@ -87,7 +89,7 @@ func TestTheScheduledStepCanBeDrawn(t *testing.T) {
 	if !strings.Contains(output, "both plans give the same bits") {
 		t.Errorf("fsdp printed:\n%s", output)
 	}
-	picture, err := exec.Command(testenv.Make(t, "build/timeline"), trace).Output()
+	picture, err := exec.Command(testutil.Make(t, "build/timeline"), trace).Output()
 	// Two steps of two ranks, with five nodes in each of eight layers.
 	if bars := strings.Count(string(picture), "<title>"); err != nil || bars != 2*2*5*8 {
 		t.Errorf("%d bars, error %v", bars, err)

@@ -4,10 +4,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // The doubles declare CANN's interface for themselves, so this comparison needs no CANN.
 func TestCANNOfTheDoubles(t *testing.T) {
-	compile(t, "CANN", filepath.Join(testenv.Root(t), "internal/doubles/c/cann"))
+	compile(t, "CANN", filepath.Join(testutil.Root(t), "internal/testutil/fakevendor/c/cann"))
 }

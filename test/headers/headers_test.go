@@ -7,33 +7,33 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func compile(t *testing.T, check string, includes ...string) {
 	t.Parallel()
-	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-DCHECK_" + check, "-I" + testenv.Root(t), "testdata/abi.cc"}
+	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-DCHECK_" + check, "-I" + testutil.Root(t), "testdata/abi.cc"}
 	for _, dir := range includes {
 		args = append(args, "-I"+dir)
 	}
-	if output, err := exec.Command(testenv.Program(t, "g++"), args...).CombinedOutput(); err != nil {
+	if output, err := exec.Command(testutil.Program(t, "g++"), args...).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}
 }
 
 func cudaInclude(t *testing.T) string {
-	return filepath.Dir(testenv.Peer(t, "cuda-headers/targets/x86_64-linux/include/cuda.h"))
+	return filepath.Dir(testutil.Peer(t, "cuda-headers/targets/x86_64-linux/include/cuda.h"))
 }
 
 func TestCUDA(t *testing.T) { compile(t, "CUDA", cudaInclude(t)) }
 
 func TestNCCL(t *testing.T) {
-	compile(t, "NCCL", cudaInclude(t), filepath.Dir(testenv.Peer(t, "cuda-headers/include/nccl.h")))
+	compile(t, "NCCL", cudaInclude(t), filepath.Dir(testutil.Peer(t, "cuda-headers/include/nccl.h")))
 }
 
-func TestHIP6(t *testing.T)   { compile(t, "HIP", testenv.Peer(t, "hip6-headers/hip-include")) }
-func TestHIP7(t *testing.T)   { compile(t, "HIP", testenv.Peer(t, "hip7-headers/hip-include")) }
-func TestHIPRTC(t *testing.T) { compile(t, "HIPRTC", testenv.Peer(t, "hip6-headers/hip-include")) }
+func TestHIP6(t *testing.T)   { compile(t, "HIP", testutil.Peer(t, "hip6-headers/hip-include")) }
+func TestHIP7(t *testing.T)   { compile(t, "HIP", testutil.Peer(t, "hip7-headers/hip-include")) }
+func TestHIPRTC(t *testing.T) { compile(t, "HIPRTC", testutil.Peer(t, "hip6-headers/hip-include")) }
 
 // No distribution packages CANN's headers, so this one runs only where CANN is installed.
 func TestCANN(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/control"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 )
 
 // blame is the scripts' program "blame RANK". It tells the agent that a call
@@ -17,9 +17,9 @@ func blame() {
 	must(err)
 	culprit, err := strconv.Atoi(os.Args[1])
 	must(err)
-	m, err := member.Join(context.Background(), place)
+	m, err := rankconn.Join(context.Background(), place)
 	must(err)
-	m.Tell(control.TypeBlame, control.Blame{Culprit: culprit})
+	m.Tell(agentapi.TypeBlame, agentapi.Blame{Culprit: culprit})
 	must(m.Close())
 }
 

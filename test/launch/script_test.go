@@ -20,7 +20,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // deadline bounds every wait. Ranks that stand for a hang sleep far longer.
@@ -50,24 +50,24 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 
 // TestTorch runs the scripts that need PyTorch.
 func TestTorch(t *testing.T) {
-	runScripts(t, "testdata/torch", "PYTHON="+testenv.Peer(t, "torch/bin/python"))
+	runScripts(t, "testdata/torch", "PYTHON="+testutil.Peer(t, "torch/bin/python"))
 }
 
 // TestDebuggers runs the scripts that need Python and gdb.
 func TestDebuggers(t *testing.T) {
-	testenv.Program(t, "gdb")
-	runScripts(t, "testdata/debuggers", "PYTHON="+testenv.Program(t, "python3"))
+	testutil.Program(t, "gdb")
+	runScripts(t, "testdata/debuggers", "PYTHON="+testutil.Program(t, "python3"))
 }
 
 func runScripts(t *testing.T, dir string, variables ...string) {
 	t.Parallel()
-	bin := filepath.Dir(testenv.Make(t, "bin/gorun"))
+	bin := filepath.Dir(testutil.Make(t, "bin/gorun"))
 	testscript.Run(t, testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, variables...)
 			env.Setenv("PATH", bin+":"+env.Getenv("PATH"))
-			env.Setenv("SSH", filepath.Join(testenv.Root(t), "test/launch/testdata/rsh"))
+			env.Setenv("SSH", filepath.Join(testutil.Root(t), "test/launch/testdata/rsh"))
 			env.Setenv("PARK", `echo $$ > pid.$RANK; exec sleep 600`)
 			env.Setenv(markVariable, env.WorkDir)
 			env.Values[commandKey{}] = &command{}

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 var launches = flag.Int("launches", 12, "how many jobs TestStressLaunches runs")
@@ -25,7 +25,7 @@ type workplace struct {
 }
 
 func newWorkplace(t *testing.T) workplace {
-	return workplace{t: t, gorun: testenv.Make(t, "bin/gorun"), dir: t.TempDir()}
+	return workplace{t: t, gorun: testutil.Make(t, "bin/gorun"), dir: t.TempDir()}
 }
 
 // run returns a job's exit code and stdout. It fails the test if the job hangs or leaves a process or a file.

@@ -9,14 +9,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func TestCollectivesUnderLimits(t *testing.T) {
 	environ := append(os.Environ(),
-		"gorun="+testenv.Make(t, "bin/gorun"), "allreduce="+testenv.Make(t, "bin/examples/allreduce"),
-		"c="+testenv.Make(t, "bin/examples/allreduce-c"), "opsuite="+testenv.Make(t, "build/opsuite"))
-	testenv.Make(t, "bin/gorun-plugin-shm")
+		"gorun="+testutil.Make(t, "bin/gorun"), "allreduce="+testutil.Make(t, "bin/examples/allreduce"),
+		"c="+testutil.Make(t, "bin/examples/allreduce-c"), "opsuite="+testutil.Make(t, "build/opsuite"))
+	testutil.Make(t, "bin/gorun-plugin-shm")
 	for name, c := range map[string]struct {
 		script, want string
 		code         int

@@ -8,24 +8,24 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
-	"github.com/gorun-hpc/gorun/internal/testenv/script"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/script"
 )
 
 // loopback keeps the libraries' own traffic on this machine.
 var loopback = []string{"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl=^ofi,openib", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_NET_DEVICES=lo", "FI_TCP_IFACE=lo"}
 
-func TestMPICH4(t *testing.T) { run(t, testenv.Program(t, "mpicc.mpich"), "all", "mpich") }
-func TestMPICH5(t *testing.T) { run(t, testenv.Peer(t, "mpich5/bin/mpicc"), "all", "mpich") }
+func TestMPICH4(t *testing.T) { run(t, testutil.Program(t, "mpicc.mpich"), "all", "mpich") }
+func TestMPICH5(t *testing.T) { run(t, testutil.Peer(t, "mpich5/bin/mpicc"), "all", "mpich") }
 
-func TestOpenMPI4(t *testing.T) { run(t, testenv.Program(t, "mpicc.openmpi"), "all", "openmpi") }
-func TestOpenMPI5(t *testing.T) { run(t, testenv.Peer(t, "ompi5/bin/mpicc"), "all", "openmpi") }
+func TestOpenMPI4(t *testing.T) { run(t, testutil.Program(t, "mpicc.openmpi"), "all", "openmpi") }
+func TestOpenMPI5(t *testing.T) { run(t, testutil.Peer(t, "ompi5/bin/mpicc"), "all", "openmpi") }
 
 // TestMPI4Py uses Debian's package, which loads Open MPI where gorun cannot see it.
 func TestMPI4Py(t *testing.T) {
 	const python = "/usr/bin/python3"
 	if exec.Command(python, "-c", "import mpi4py").Run() != nil {
-		testenv.Missing(t, "python3-mpi4py")
+		testutil.Missing(t, "python3-mpi4py")
 	}
 	buildPMIx(t)
 	script.Run(t, "testdata/mpi4py", append(loopback, "PYTHON="+python)...)
@@ -33,7 +33,7 @@ func TestMPI4Py(t *testing.T) {
 
 func TestPorts(t *testing.T) {
 	if exec.Command("unshare", "--net", "setpriv", "--reuid", "65534", "true").Run() != nil {
-		testenv.Missing(t, "root, to act as another user and to make a network namespace")
+		testutil.Missing(t, "root, to act as another user and to make a network namespace")
 	}
 	buildPMIx(t)
 	script.Run(t, "testdata/ports")
@@ -41,9 +41,9 @@ func TestPorts(t *testing.T) {
 
 func buildPMIx(t *testing.T) {
 	if exec.Command("pkg-config", "--exists", "pmix").Run() != nil {
-		testenv.Missing(t, "libpmix-dev")
+		testutil.Missing(t, "libpmix-dev")
 	}
-	testenv.Make(t, "bin/gorun-plugin-pmix")
+	testutil.Make(t, "bin/gorun-plugin-pmix")
 }
 
 // run gives the scripts of each folder the test program in $PROGRAM, and the library's mpiexec in $LAUNCHER.

@@ -11,12 +11,12 @@ import (
 	"log"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/opcheck"
+	"github.com/gorun-hpc/gorun/ccl/ccltest"
 )
 
 func main() {
 	log.SetFlags(0)
-	var suite opcheck.Suite
+	var suite ccltest.Suite
 	flag.Uint64Var(&suite.Seed, "seed", 1, "seed of the random cases")
 	flag.IntVar(&suite.Rounds, "rounds", 8, "cases of each operation")
 	flag.IntVar(&suite.Steps, "steps", 60, "operations in the random program over streams and sub-groups")
@@ -28,7 +28,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, suite opcheck.Suite) error {
+func run(ctx context.Context, suite ccltest.Suite) error {
 	world, err := ccl.Init(ctx)
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // The hosts are loopback addresses, which need no name server and which no launcher takes for its own machine.
@@ -63,8 +63,8 @@ var (
 	}
 )
 
-func TestHydra4(t *testing.T) { compareHydra(t, testenv.Program(t, "mpiexec.hydra")) }
-func TestHydra5(t *testing.T) { compareHydra(t, testenv.Peer(t, "mpich5/bin/mpiexec")) }
+func TestHydra4(t *testing.T) { compareHydra(t, testutil.Program(t, "mpiexec.hydra")) }
+func TestHydra5(t *testing.T) { compareHydra(t, testutil.Peer(t, "mpich5/bin/mpiexec")) }
 
 func compareHydra(t *testing.T, peer string) {
 	compare(t, peer, "mpiexec", "-localhost 127.0.0.1 -launcher ssh -launcher-exec $PWD/rsh", hydraCases)
@@ -73,13 +73,13 @@ func compareHydra(t *testing.T, peer string) {
 func TestOpenMPI4(t *testing.T) {
 	// Daemons that share a machine must not share its topology in memory.
 	const flags = "OMPI_MCA_rtc=^hwloc OMPI_MCA_oob_tcp_if_include=lo --mca plm_rsh_agent $PWD/rsh --mca plm_rsh_no_tree_spawn 1"
-	compare(t, testenv.Program(t, "mpirun.openmpi"), "mpirun", flags, slices.Concat(openMPICases, openMPI4Cases))
+	compare(t, testutil.Program(t, "mpirun.openmpi"), "mpirun", flags, slices.Concat(openMPICases, openMPI4Cases))
 }
 
 func TestOpenMPI5(t *testing.T) {
 	// Its daemons do not talk over loopback, so it only shows its map.
 	const flags = "--do-not-launch --display map --bind-to none"
-	compare(t, testenv.Peer(t, "ompi5/bin/mpirun"), "mpirun", flags, slices.Concat(openMPICases, openMPI5Cases))
+	compare(t, testutil.Peer(t, "ompi5/bin/mpirun"), "mpirun", flags, slices.Concat(openMPICases, openMPI5Cases))
 }
 
 // compare runs each case under the peer, and has gorun, under the given name, plan the same command.
@@ -92,7 +92,7 @@ func compare(t *testing.T, peer, name, flags string, cases []string) {
 		}
 	}
 	gorun := filepath.Join(dir, name)
-	if err := os.Symlink(testenv.Make(t, "bin/gorun"), gorun); err != nil {
+	if err := os.Symlink(testutil.Make(t, "bin/gorun"), gorun); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range cases {

@@ -7,19 +7,19 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func TestCheckPassesTheHostBackend(t *testing.T) {
 	t.Parallel()
-	gorun(t, nil, "plugin", "check", "-np", "2", testenv.Make(t, "bin/gorun-plugin-shm")).
+	gorun(t, nil, "plugin", "check", "-np", "2", testutil.Make(t, "bin/gorun-plugin-shm")).
 		want(0, `allreduce +ok +50 .* declared`, `host memory +ok`, `abort +ok`, `clean exit +ok`, ` 0 failed`)
 }
 
 func TestCheckPassesTheExampleUnderAnyFileName(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "a build: 2")
-	if err := os.Symlink(testenv.Make(t, toy), path); err != nil {
+	if err := os.Symlink(testutil.Make(t, toy), path); err != nil {
 		t.Fatal(err)
 	}
 	gorun(t, nil, "plugin", "check", path).want(0, `-np 3, 3 x Toy 1`, `allreduce +ok +50 .* by fallback`, `stream wait +ok`, ` 0 failed`)
@@ -46,7 +46,7 @@ func TestCheckCatchesFaults(t *testing.T) {
 				timeout = "8s"
 			}
 			r := gorun(t, nil, "plugin", "check", "-np", "2", "--only", rows, "--timeout", timeout, "--backend-opt", "fault="+fault,
-				testenv.Make(t, "build/broken/gorun-plugin-broken"))
+				testutil.Make(t, "build/broken/gorun-plugin-broken"))
 			r.want(min(len(c.failing), 1), c.cause)
 			var failed []string
 			for _, row := range regexp.MustCompile(`(?m)^(\S.*?) +FAIL`).FindAllStringSubmatch(r.output, -1) {
@@ -61,7 +61,7 @@ func TestCheckCatchesFaults(t *testing.T) {
 
 func TestCheckRefusesBadInput(t *testing.T) {
 	t.Parallel()
-	path := testenv.Make(t, toy)
+	path := testutil.Make(t, toy)
 	gorun(t, nil, "plugin", "check").want(2, `takes one plugin`)
 	gorun(t, nil, "plugin", "check", path, "-np", "2").want(2, `after its flags`)
 	gorun(t, nil, "plugin", "check", "-np", "0", path).want(2, `-np 0: want 1 to`)

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // training is a long job of two ranks, and the process of each rank's plugin.
@@ -26,11 +26,11 @@ type training struct {
 
 // startTraining returns when the ranks have done their first step.
 func startTraining(t *testing.T, backend string) *training {
-	testenv.Make(t, "bin/gorun-plugin-shm")
+	testutil.Make(t, "bin/gorun-plugin-shm")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
-	j := &training{gorun: exec.CommandContext(ctx, testenv.Make(t, "bin/gorun"), "-np", "2", "--backend", backend, "--placement", "plugin",
-		testenv.Make(t, "bin/examples/train"), "-steps", "1000000000")}
+	j := &training{gorun: exec.CommandContext(ctx, testutil.Make(t, "bin/gorun"), "-np", "2", "--backend", backend, "--placement", "plugin",
+		testutil.Make(t, "bin/examples/train"), "-steps", "1000000000")}
 	j.gorun.Env = append(os.Environ(), withToy(t)...)
 	printed, err := j.gorun.StdoutPipe()
 	if j.gorun.Stderr = j.gorun.Stdout; err == nil {
@@ -44,7 +44,7 @@ func startTraining(t *testing.T, backend string) *training {
 		t.Fatalf("the job began with %q, %v", line, err)
 	}
 	below := map[int]bool{j.gorun.Process.Pid: true}
-	for _, p := range procs.Descendants() {
+	for _, p := range process.Descendants() {
 		if below[p.PID] = below[p.PID] || below[p.Parent]; below[p.PID] && strings.HasPrefix(p.Name, "gorun-plugin") {
 			environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.PID))
 			j.plugins[strings.Count(string(environ), "\x00GORUN_RANK=1\x00")] = p.PID
@@ -62,7 +62,7 @@ func (j *training) end(t *testing.T) result {
 	_ = j.gorun.Wait() // the result holds the status
 	for _, pid := range j.plugins {
 		for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-			if info, exists := procs.Inspect(pid); !exists || info.Dying {
+			if info, exists := process.Inspect(pid); !exists || info.Dying {
 				break
 			} else if time.Since(start) > time.Minute {
 				t.Fatalf("plugin %d outlives its job", pid)
@@ -75,7 +75,7 @@ func (j *training) end(t *testing.T) result {
 func TestALostPluginEndsTheJobAndIsNamed(t *testing.T) {
 	for _, backend := range []string{"shm", "toy"} {
 		for signal, cause := range map[syscall.Signal]string{syscall.SIGKILL: "was killed by SIGKILL", syscall.SIGSTOP: "is frozen"} {
-			t.Run(backend+" "+procs.SignalName(signal), func(t *testing.T) {
+			t.Run(backend+" "+process.SignalName(signal), func(t *testing.T) {
 				t.Parallel()
 				j := startTraining(t, backend)
 				if err := syscall.Kill(j.plugins[1], signal); err != nil {
@@ -101,8 +101,8 @@ func TestNoPluginOutlivesAKilledGorun(t *testing.T) {
 
 func TestAPluginThatNeverOpensIsNamed(t *testing.T) {
 	t.Parallel()
-	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testenv.Make(t, "build/broken/gorun-plugin-broken"))}
+	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "build/broken/gorun-plugin-broken"))}
 	// On a loaded machine the limit may strike earlier, at the start of the process.
-	gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open", "env", "GORUN_PLUGIN_TIMEOUT=800ms", testenv.Make(t, "bin/examples/allreduce")).
+	gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open", "env", "GORUN_PLUGIN_TIMEOUT=800ms", testutil.Make(t, "bin/examples/allreduce")).
 		want(1, `gorun-plugin-broken .*(within|answered for) (8s|800ms)`)
 }

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
 )
 
 const toy = "bin/examples/gorun-plugin-toy"
@@ -41,7 +41,7 @@ func run(t *testing.T, dir string, environ []string, args ...string) result {
 // gorun runs on a machine with no devices, unless environ gives it some.
 func gorun(t *testing.T, environ []string, args ...string) result {
 	t.Helper()
-	return run(t, t.TempDir(), append([]string{devicestest.New(t).Variable()}, environ...), append([]string{testenv.Make(t, "bin/gorun")}, args...)...)
+	return run(t, t.TempDir(), append([]string{fakesysfs.New(t).Variable()}, environ...), append([]string{testutil.Make(t, "bin/gorun")}, args...)...)
 }
 
 func (r result) want(code int, patterns ...string) {
@@ -57,7 +57,7 @@ func (r result) want(code int, patterns ...string) {
 }
 
 func withToy(t *testing.T, environ ...string) []string {
-	return append(environ, env.VarPluginPath+"="+filepath.Dir(testenv.Make(t, toy)))
+	return append(environ, env.VarPluginPath+"="+filepath.Dir(testutil.Make(t, toy)))
 }
 
 func TestAVendorsPluginIsFoundSetsTheRankCountAndWinsAuto(t *testing.T) {
@@ -66,14 +66,14 @@ func TestAVendorsPluginIsFoundSetsTheRankCountAndWinsAuto(t *testing.T) {
 	gorun(t, nil, show...).want(0, `^0 of 1: shm -1\n$`)
 	gorun(t, withToy(t), show...).want(0, `0 of 3: toy 0`, `1 of 3: toy 1`, `2 of 3: toy 2`)
 	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES=0,2"), show...).want(0, `1 of 2: toy 1`)
-	allreduce := testenv.Make(t, "bin/examples/allreduce")
+	allreduce := testutil.Make(t, "bin/examples/allreduce")
 	gorun(t, withToy(t), allreduce).want(0, `rank 2 of 3: .* is right \(backend toy\)`)
 	gorun(t, withToy(t), "-np", "4", allreduce).want(0, `rank 3 of 4: .* \(backend shm\)`, `toy needs a device for each`)
 }
 
 func TestTheExamplesOwnTestsPass(t *testing.T) {
 	t.Parallel()
-	run(t, filepath.Join(testenv.Root(t), "examples", "plugin"), nil, "go", "test", "-count=1", "./...").want(0, `ok .*/toy`)
+	run(t, filepath.Join(testutil.Root(t), "examples", "plugin"), nil, "go", "test", "-count=1", "./...").want(0, `ok .*/toy`)
 }
 
 func TestList(t *testing.T) {
@@ -90,11 +90,11 @@ func TestList(t *testing.T) {
 
 func TestDoctor(t *testing.T) {
 	t.Parallel()
-	testenv.Make(t, "bin/gorun-plugin-nccl")
+	testutil.Make(t, "bin/gorun-plugin-nccl")
 	gorun(t, withToy(t), "doctor").want(0, `toy 2 +Toy 1`, `toy: ready`, `auto takes toy, for up to 3 ranks`)
 	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES="), "doctor").
 		want(0, `toy: not usable\n.*\n +reason +no toy device is visible\n +remedy +unset TOY`, `auto takes shm, since no device is visible`)
-	gpus := []string{devicestest.New(t).Add(devices.NVIDIA, 2).Variable(), devices.VarCUDA + "=1", "GORUN_CUDA_LIBRARY=/nowhere/libcuda.so.1"}
+	gpus := []string{fakesysfs.New(t).Add(discover.NVIDIA, 2).Variable(), discover.VarCUDA + "=1", "GORUN_CUDA_LIBRARY=/nowhere/libcuda.so.1"}
 	gorun(t, gpus, "doctor").want(0, `1 device hidden by CUDA_VISIBLE_DEVICES=1`, `nccl: not usable\n.*\n +reason .*No such file.*\n +remedy +\S`,
 		`auto takes shm, since no backend for the nvidia devices is usable`)
 }
@@ -109,14 +109,14 @@ func TestAMissingPluginStartsNoRank(t *testing.T) {
 
 func TestAPluginRunsUnderAWrapperWithItsRanksVariables(t *testing.T) {
 	t.Parallel()
-	testenv.Make(t, "bin/gorun-plugin-shm")
+	testutil.Make(t, "bin/gorun-plugin-shm")
 	wrapper := `GORUN_PLUGIN_WRAPPER=sh -c 'echo "wrapping $GORUN_RANK $WORD" && "$@"' sh`
-	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late", testenv.Make(t, "bin/examples/allreduce")).
+	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late", testutil.Make(t, "bin/examples/allreduce")).
 		want(0, `wrapping 0 late`, `wrapping 1 late`)
 }
 
 func TestAPluginRunsUnderGdb(t *testing.T) {
 	t.Parallel()
-	gdb := []string{"-np", "2", "--backend", "toy", "--plugin-wrapper", testenv.Program(t, "gdb") + " -batch -nx -ex run --args"}
-	gorun(t, withToy(t), append(gdb, testenv.Make(t, "bin/examples/allreduce"))...).want(0, `rank 1 of 2: .* is right \(backend toy\)`)
+	gdb := []string{"-np", "2", "--backend", "toy", "--plugin-wrapper", testutil.Program(t, "gdb") + " -batch -nx -ex run --args"}
+	gorun(t, withToy(t), append(gdb, testutil.Make(t, "bin/examples/allreduce"))...).want(0, `rank 1 of 2: .* is right \(backend toy\)`)
 }

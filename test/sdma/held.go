@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 )
 
 //go:embed hold.ptx
@@ -28,7 +28,7 @@ func held(r *rank) {
 
 	// More blocks than fit, so that every SM is full.
 	multiprocessors := must(d.Multiprocessors())
-	grid := gpu.Grid{Blocks: 8 * multiprocessors, Threads: 512}
+	grid := cudahip.Grid{Blocks: 8 * multiprocessors, Threads: 512}
 	memory := must(unix.Mmap(-1, 0, 4*(16+grid.Blocks), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	words := unsafe.Slice((*atomic.Uint32)(unsafe.Pointer(&memory[0])), len(memory)/4)
 	holding, copying := must(d.NewStream(false)), must(d.NewStream(true))

@@ -6,20 +6,20 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // The hiprtc double compiles nothing, so this is all that shows the source to be valid on AMD.
 func TestKernelsCompileWithRealHIPRTC(t *testing.T) {
 	t.Parallel()
 	compiler := filepath.Join(t.TempDir(), "compile")
-	include, lib := testenv.Peer(t, "hip6-headers/hip-include"), testenv.Peer(t, "hip/lib")
+	include, lib := testutil.Peer(t, "hip6-headers/hip-include"), testutil.Peer(t, "hip/lib")
 	build := exec.Command("cc", "-D__HIP_PLATFORM_AMD__", "-I"+include, "-o", compiler, "testdata/compile.c",
 		"-L"+lib, "-Wl,-rpath,"+lib, "-Wl,--allow-shlib-undefined", "-lhiprtc")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, output)
 	}
-	source, err := os.Open(filepath.Join(testenv.Root(t), "plugins/sdma/kernel/reduce.cu"))
+	source, err := os.Open(filepath.Join(testutil.Root(t), "plugins/sdma/kernel/reduce.cu"))
 	if err != nil {
 		t.Fatal(err)
 	}

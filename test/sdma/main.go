@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	_ "github.com/gorun-hpc/gorun/plugins/sdma"
 )
 
@@ -30,7 +30,7 @@ var scenarios = map[string]func(*rank){
 type rank struct {
 	*ccl.Comm
 	ctx    context.Context
-	device *gpu.Device
+	device *cudahip.Device
 	// hosts has the same members, and an order of collectives of its own.
 	hosts *ccl.Comm
 	// next and previous are the neighbours in a ring.
@@ -44,13 +44,13 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: sdma-scenarios NAME..., from", slices.Sorted(maps.Keys(scenarios)))
 		os.Exit(2)
 	}
-	must(gpu.LoadDetected()) // as a framework starts the runtime before it calls Init
+	must(cudahip.LoadDetected()) // as a framework starts the runtime before it calls Init
 	for _, scenario = range os.Args[1:] {
 		watchdog := time.AfterFunc(90*time.Second, func() { check(context.DeadlineExceeded) })
 		r := &rank{ctx: context.Background()}
 		r.Comm = must(ccl.Init(r.ctx))
 		r.hosts = must(r.Split(r.ctx, 0, 0))
-		r.device = must(must(gpu.LoadDetected()).Open(r.Setup().Device))
+		r.device = must(must(cudahip.LoadDetected()).Open(r.Setup().Device))
 		r.next, r.previous = (r.Rank()+1)%r.Size(), (r.Rank()+r.Size()-1)%r.Size()
 		start := time.Now()
 		scenarios[scenario](r)

@@ -10,35 +10,35 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 // machine is a node of test doubles, and the options under which sdma takes a route there.
 type machine struct {
-	doubles.Config
+	fakevendor.Config
 	options string
 	peer    bool
 }
 
 var machines = map[string]machine{
-	"CUDA with peer access":    {doubles.Config{Vendor: devices.NVIDIA, Devices: 3}, "", true},
-	"CUDA without peer access": {doubles.Config{Vendor: devices.NVIDIA, Devices: 3, NoPeerAccess: true}, "", false},
-	"HIP with peer access":     {doubles.Config{Vendor: devices.AMD, Devices: 3}, "", true},
-	"HIP without peer access":  {doubles.Config{Vendor: devices.AMD, Devices: 3, NoPeerAccess: true}, "", false},
+	"CUDA with peer access":    {fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3}, "", true},
+	"CUDA without peer access": {fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3, NoPeerAccess: true}, "", false},
+	"HIP with peer access":     {fakevendor.Config{Vendor: discover.AMD, Devices: 3}, "", true},
+	"HIP without peer access":  {fakevendor.Config{Vendor: discover.AMD, Devices: 3, NoPeerAccess: true}, "", false},
 }
 
 // smallBuffers makes modest lengths wrap around the slots, and take several reduction passes.
 const smallBuffers = "--backend-opt chunk=16K --backend-opt scratch=1M "
 
 // gorun runs flags, then a target of the Makefile with its arguments. It returns the output and the calls to the doubles.
-func (m machine) gorun(t *testing.T, flags, target string, args ...string) (string, []doubles.Call, error) {
+func (m machine) gorun(t *testing.T, flags, target string, args ...string) (string, []fakevendor.Call, error) {
 	t.Helper()
-	testenv.Make(t, "bin/gorun-plugin-sdma")
-	gorun, args := testenv.Make(t, "bin/gorun"), slices.Concat(strings.Fields(flags+" "+m.options), []string{testenv.Make(t, target)}, args)
+	testutil.Make(t, "bin/gorun-plugin-sdma")
+	gorun, args := testutil.Make(t, "bin/gorun"), slices.Concat(strings.Fields(flags+" "+m.options), []string{testutil.Make(t, target)}, args)
 	m.Log = filepath.Join(t.TempDir(), "log")
-	environ := append(os.Environ(), doubles.Environ(t, m.Config)...)
+	environ := append(os.Environ(), fakevendor.Environ(t, m.Config)...)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	command := exec.CommandContext(ctx, gorun, args...)
@@ -50,10 +50,10 @@ func (m machine) gorun(t *testing.T, flags, target string, args ...string) (stri
 	if err != nil {
 		return string(output), nil, err
 	}
-	return string(output), doubles.ReadLog(t, m.Log), nil
+	return string(output), fakevendor.ReadLog(t, m.Log), nil
 }
 
-func (m machine) succeeds(t *testing.T, flags, target string, args ...string) []doubles.Call {
+func (m machine) succeeds(t *testing.T, flags, target string, args ...string) []fakevendor.Call {
 	t.Helper()
 	output, calls, err := m.gorun(t, flags, target, args...)
 	if err != nil {
@@ -62,19 +62,19 @@ func (m machine) succeeds(t *testing.T, flags, target string, args ...string) []
 	return calls
 }
 
-func (m machine) scenarios(t *testing.T, flags string, names ...string) []doubles.Call {
+func (m machine) scenarios(t *testing.T, flags string, names ...string) []fakevendor.Call {
 	t.Helper()
 	return m.succeeds(t, "--backend sdma "+flags, "build/sdma-scenarios", names...)
 }
 
-func (m machine) expectRoute(t *testing.T, calls []doubles.Call) {
+func (m machine) expectRoute(t *testing.T, calls []fakevendor.Call) {
 	t.Helper()
 	if imported := count(calls, "IpcOpen") > 0; imported != m.peer {
 		t.Errorf("a peer's memory was mapped: %t, want %t", imported, m.peer)
 	}
 }
 
-func count(calls []doubles.Call, parts ...string) (n int) {
+func count(calls []fakevendor.Call, parts ...string) (n int) {
 	for _, call := range calls {
 		if slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(call.Name, part) }) {
 			n++
@@ -94,14 +94,14 @@ func onMachines(t *testing.T, prefix string, test func(*testing.T, machine)) {
 
 func TestPluginCheck(t *testing.T) {
 	onMachines(t, "", func(t *testing.T, m machine) {
-		ranks := map[string]string{devices.NVIDIA: "3", devices.AMD: "2"}[m.Vendor]
+		ranks := map[string]string{discover.NVIDIA: "3", discover.AMD: "2"}[m.Vendor]
 		m.succeeds(t, "plugin check -np "+ranks, "bin/gorun-plugin-sdma")
 	})
 }
 
 func TestOperationSuite(t *testing.T) {
 	onMachines(t, "", func(t *testing.T, m machine) {
-		placement := map[string]string{devices.NVIDIA: "plugin", devices.AMD: "rank"}[m.Vendor]
+		placement := map[string]string{discover.NVIDIA: "plugin", discover.AMD: "rank"}[m.Vendor]
 		m.expectRoute(t, m.succeeds(t, smallBuffers+"--backend sdma --placement "+placement, "build/gpu/opsuite", "-rank-order", "-rounds", "4"))
 	})
 }
@@ -112,14 +112,14 @@ func TestLongAndUnalignedRanges(t *testing.T) {
 
 func TestStreamsAndGraphs(t *testing.T) {
 	onMachines(t, "", func(t *testing.T, m machine) {
-		capture := map[string]string{devices.NVIDIA: "graph", devices.AMD: "uncapturable"}[m.Vendor]
+		capture := map[string]string{discover.NVIDIA: "graph", discover.AMD: "uncapturable"}[m.Vendor]
 		m.scenarios(t, "--backend-opt chunk=32K", capture, "streams", "crowd")
 	})
 }
 
 func TestMoreDevicesThanCUDAAllowsPeers(t *testing.T) {
 	t.Parallel()
-	m := machine{Config: doubles.Config{Vendor: devices.NVIDIA, Devices: 10}}
+	m := machine{Config: fakevendor.Config{Vendor: discover.NVIDIA, Devices: 10}}
 	m.expectRoute(t, m.succeeds(t, "--backend sdma", "bin/examples/allreduce"))
 }
 
@@ -136,7 +136,7 @@ func TestFailures(t *testing.T) {
 func TestRanksOnOneDevice(t *testing.T) {
 	t.Parallel()
 	for _, m := range []machine{{peer: true}, {options: "--backend-opt route=staged"}} {
-		m.Config = doubles.Config{Vendor: devices.NVIDIA, Devices: 1, NoPeerAccess: true}
+		m.Config = fakevendor.Config{Vendor: discover.NVIDIA, Devices: 1, NoPeerAccess: true}
 		calls := m.scenarios(t, "-np 2 --share-devices", "bits")
 		m.expectRoute(t, calls)
 		if kernels, want := count(calls, "LaunchKernel"), 2*10*5; kernels != want {
@@ -150,8 +150,8 @@ func TestSharedMemoryIsFreedAfterItsMappings(t *testing.T) {
 	const rounds, size = 8, 2 * 2 << 20
 	calls := machines["CUDA with peer access"].scenarios(t, "-np 2", "free")
 	live, mapped, most := 0, 0, 0
-	for _, call := range slices.DeleteFunc(calls, func(c doubles.Call) bool { return c.Bytes != size }) {
-		one := []doubles.Call{call}
+	for _, call := range slices.DeleteFunc(calls, func(c fakevendor.Call) bool { return c.Bytes != size }) {
+		one := []fakevendor.Call{call}
 		live += count(one, "MemAlloc") - count(one, "MemFree")
 		mapped += count(one, "IpcOpen") - count(one, "IpcClose")
 		if most = max(most, live); mapped > live {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 )
 
 // streams holds stream 1 of rank 0 in a receive, with a collective behind it.
@@ -77,8 +77,8 @@ func crowd(r *rank) {
 // replayed is a captured allgather, reduce-scatter, allreduce and ring exchange.
 type replayed struct {
 	size                                int
-	stream                              gpu.Stream
-	graph                               gpu.Graph
+	stream                              cudahip.Stream
+	graph                               cudahip.Graph
 	src, gathered, reduced, sum, passed ccl.Buffer
 }
 

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
-	"github.com/gorun-hpc/gorun/internal/testenv/script"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
+	"github.com/gorun-hpc/gorun/internal/testutil/script"
 )
 
 // TestMain makes the test binary a faulty program too: see [misbehave].
@@ -55,12 +55,12 @@ func programs(t *testing.T) []string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return []string{"ALLREDUCE=" + testenv.Make(t, "bin/examples/allreduce"), "SELF=" + self}
+	return []string{"ALLREDUCE=" + testutil.Make(t, "bin/examples/allreduce"), "SELF=" + self}
 }
 
 func TestScripts(t *testing.T) { script.Run(t, "testdata", programs(t)...) }
 
 func TestOnADouble(t *testing.T) {
-	testenv.Make(t, "bin/gorun-plugin-nccl")
-	script.Run(t, "testdata/device", append(programs(t), doubles.Environ(t, doubles.Config{Vendor: devices.NVIDIA, Devices: 3})...)...)
+	testutil.Make(t, "bin/gorun-plugin-nccl")
+	script.Run(t, "testdata/device", append(programs(t), fakevendor.Environ(t, fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3})...)...)
 }

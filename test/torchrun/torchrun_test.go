@@ -17,14 +17,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // run starts a launcher in dir with torch's Python first on PATH, and returns
 // its sorted stdout lines, without Gloo's own, and its stderr.
 func run(t *testing.T, launcher, dir string, args ...string) ([]string, string) {
 	t.Helper()
-	bin := filepath.Dir(testenv.Peer(t, "torch/bin/python"))
+	bin := filepath.Dir(testutil.Peer(t, "torch/bin/python"))
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
@@ -78,7 +78,7 @@ func observe(t *testing.T, launcher string) observed {
 
 func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 	t.Parallel()
-	want, got := observe(t, testenv.Peer(t, "torch/bin/torchrun")), observe(t, testenv.Make(t, "bin/gorun"))
+	want, got := observe(t, testutil.Peer(t, "torch/bin/torchrun")), observe(t, testutil.Make(t, "bin/gorun"))
 	if !slices.Equal(got.console, want.console) || len(want.console) != 2 {
 		t.Errorf("console: got %q, want %q", got.console, want.console)
 	}
@@ -102,8 +102,8 @@ func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 
 func TestDDPAlsoThroughARestart(t *testing.T) {
 	t.Parallel()
-	gorun, dir := testenv.Make(t, "bin/gorun"), t.TempDir()
-	script := filepath.Join(testenv.Root(t), "test/torchrun/testdata/ddp.py")
+	gorun, dir := testutil.Make(t, "bin/gorun"), t.TempDir()
+	script := filepath.Join(testutil.Root(t), "test/torchrun/testdata/ddp.py")
 
 	alone, _ := run(t, gorun, dir, script, "alone.pt")
 	loss, found := strings.CutPrefix(strings.Join(alone, ""), "rank 0 from step 0: ")

@@ -12,16 +12,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/member"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/hccl"
 )
 
-var ascend = library{"HCCL", devices.Ascend, "hccl", hccl.New}
+var ascend = library{"HCCL", discover.Ascend, "hccl", hccl.New}
 
 // npu is a rank with a communicator and a stream.
 type npu struct {
@@ -33,17 +33,17 @@ type npu struct {
 
 // onNPUs runs ranks on the devices from first on. Each opens AscendCL anew, so aclInit is repeated.
 func onNPUs(t *testing.T, first, size int, variables []string, run func(npu) error) {
-	doubles.Setenv(t, doubles.Config{Vendor: devices.Ascend, Devices: first + size})
+	fakevendor.Setenv(t, fakevendor.Config{Vendor: discover.Ascend, Devices: first + size})
 	for _, pair := range append([]string{"HCCL_CONNECT_TIMEOUT=", "HCCL_EXEC_TIMEOUT="}, variables...) {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
-	job, members := hubtest.Local(t, size), []int{0, 1, 2, 3}[:size]
+	job, members := launchertest.Local(t, size), []int{0, 1, 2, 3}[:size]
 	var ranks sync.WaitGroup
 	defer ranks.Wait()
 	var sessions []npu
 	for rank := range size {
-		m := must(member.Join(t.Context(), job.Place(rank)))
+		m := must(rankconn.Join(t.Context(), job.Place(rank)))
 		config := m.Config()
 		config.Device = first + rank
 		n := npu{Session: must(hccl.New().Open(t.Context(), config)), rank: rank}
@@ -173,7 +173,7 @@ func TestHCCLKeepsABatchWholeWhereItCan(t *testing.T) {
 func TestChipsThatHCCLCannotServeAreFoundAtInit(t *testing.T) {
 	for soc, reason := range map[string]string{"Ascend310P3": "no send", "Ascend910A": "1, 2, 4 or 8"} {
 		t.Run(soc, func(t *testing.T) {
-			n, suite := newNode(t, ascend, 3, "GORUN_DOUBLE_SOC="+soc), testenv.Make(t, "build/gpu/opsuite")
+			n, suite := newNode(t, ascend, 3, "GORUN_DOUBLE_SOC="+soc), testutil.Make(t, "build/gpu/opsuite")
 			n.fails([]string{"ccl: init", reason, "--backend shm"}, n.job(3, "rank", "build/gpu/opsuite")...)
 			output, code := n.gorun("-np", "3", suite, "-rounds", "1", "-steps", "5")
 			if code != 0 || !strings.Contains(output, "trying backend shm") || !strings.Contains(output, reason) {

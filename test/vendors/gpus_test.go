@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
 )
 
 var onNVIDIA, onAMD = libraries[0], libraries[1]
@@ -37,12 +37,12 @@ func TestOldNCCLWithTwoCommunicators(t *testing.T) {
 func TestRanksThatPickOneGPUAreToldTheRemedyByNCCL230(t *testing.T) {
 	n := newNode(t, onNVIDIA, 2, "GORUN_DOUBLE_NCCL_VERSION=23003")
 	n.fails([]string{"same GPU", "--share-devices"},
-		"-np", "2", "--backend", "nccl", "env", "CUDA_VISIBLE_DEVICES=1", testenv.Make(t, "bin/examples/allreduce"))
+		"-np", "2", "--backend", "nccl", "env", "CUDA_VISIBLE_DEVICES=1", testutil.Make(t, "bin/examples/allreduce"))
 }
 
 // mixedNode has a slow GPU at NUMA node 0 (CPUs 0 and 2), and a fast one at node 1 (CPUs 1 and 3).
 func mixedNode(t *testing.T, l library, variables ...string) *node {
-	m := devicestest.New(t).CPUs(2, 1).Add(l.vendor, 2).Model(l.vendor, 1, "Fast GPU")
+	m := fakesysfs.New(t).CPUs(2, 1).Add(l.vendor, 2).Model(l.vendor, 1, "Fast GPU")
 	return newNode(t, l, 2, append(variables, m.Variable())...)
 }
 
@@ -89,13 +89,13 @@ func TestEachRankHasAMIGInstance(t *testing.T) {
 	} {
 		for _, backend := range []string{"nccl", "sdma"} {
 			t.Run(name+" "+backend, func(t *testing.T) {
-				m := devicestest.New(t).Add(devices.NVIDIA, 1)
+				m := fakesysfs.New(t).Add(discover.NVIDIA, 1)
 				for instance := range 2 {
 					m.Write(fmt.Sprintf("proc/driver/nvidia/capabilities/gpu0/mig/gi%d/access", instance), "")
 				}
 				n := newNode(t, onNVIDIA, 2, append(strings.Fields(variables), m.Variable())...)
-				testenv.Make(t, "bin/gorun-plugin-sdma")
-				n.succeeds("--backend", backend, "--placement", "rank", testenv.Make(t, interop), "alternate")
+				testutil.Make(t, "bin/gorun-plugin-sdma")
+				n.succeeds("--backend", backend, "--placement", "rank", testutil.Make(t, interop), "alternate")
 				used := map[int]bool{}
 				for _, call := range n.calls("MemAlloc_v2") {
 					used[call.Device] = true

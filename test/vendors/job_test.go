@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 // node runs gorun on a machine whose devices are a library's double.
@@ -27,15 +27,15 @@ type node struct {
 
 func newNode(t *testing.T, l library, devices int, variables ...string) *node {
 	t.Parallel()
-	testenv.Make(t, "bin/gorun-plugin-"+l.backend)
+	testutil.Make(t, "bin/gorun-plugin-"+l.backend)
 	n := &node{t: t, library: l, log: filepath.Join(t.TempDir(), "log")}
-	n.environ = slices.Concat(os.Environ(), doubles.Environ(t, doubles.Config{Vendor: l.vendor, Devices: devices, Log: n.log}), variables)
+	n.environ = slices.Concat(os.Environ(), fakevendor.Environ(t, fakevendor.Config{Vendor: l.vendor, Devices: devices, Log: n.log}), variables)
 	return n
 }
 
 func (n *node) gorun(args ...string) (output string, code int) {
 	n.t.Helper()
-	path := testenv.Make(n.t, "bin/gorun")
+	path := testutil.Make(n.t, "bin/gorun")
 	ctx, cancel := context.WithTimeout(n.t.Context(), 5*time.Minute)
 	defer cancel()
 	command := exec.CommandContext(ctx, path, args...)
@@ -64,11 +64,11 @@ func (n *node) fails(want []string, args ...string) {
 
 // job returns gorun's arguments for a program that the Makefile builds.
 func (n *node) job(ranks int, placement, target string, args ...string) []string {
-	return append([]string{"-np", strconv.Itoa(ranks), "--backend", n.library.backend, "--placement", placement, testenv.Make(n.t, target)}, args...)
+	return append([]string{"-np", strconv.Itoa(ranks), "--backend", n.library.backend, "--placement", placement, testutil.Make(n.t, target)}, args...)
 }
 
-func (n *node) calls(suffix string) []doubles.Call {
-	return slices.DeleteFunc(doubles.ReadLog(n.t, n.log), func(c doubles.Call) bool { return !strings.HasSuffix(c.Name, suffix) })
+func (n *node) calls(suffix string) []fakevendor.Call {
+	return slices.DeleteFunc(fakevendor.ReadLog(n.t, n.log), func(c fakevendor.Call) bool { return !strings.HasSuffix(c.Name, suffix) })
 }
 
 func inBothPlacements(t *testing.T, test func(t *testing.T, l library, placement string)) {
@@ -83,7 +83,7 @@ const interop = "build/gpu/interop"
 
 func TestPluginCheck(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
-		newNode(t, l, 2).succeeds("plugin", "check", "-np", "2", testenv.Make(t, "bin/gorun-plugin-"+l.backend))
+		newNode(t, l, 2).succeeds("plugin", "check", "-np", "2", testutil.Make(t, "bin/gorun-plugin-"+l.backend))
 	})
 }
 
@@ -100,7 +100,7 @@ func TestOperationSuite(t *testing.T) {
 func TestAutoGivesEachDeviceARank(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 3)
-		n.succeeds(testenv.Make(t, "bin/examples/allreduce"))
+		n.succeeds(testutil.Make(t, "bin/examples/allreduce"))
 		used := map[int]bool{}
 		for _, call := range n.calls("AllReduce") {
 			used[call.Device] = true
@@ -121,7 +121,7 @@ func TestShareDevices(t *testing.T) {
 func TestRanksThatPickOneGPUAreToldTheRemedy(t *testing.T) {
 	n := newNode(t, libraries[0], 2)
 	n.fails([]string{"Duplicate GPU", "--share-devices"},
-		"-np", "2", "--backend", "nccl", "env", "CUDA_VISIBLE_DEVICES=1", testenv.Make(t, "bin/examples/allreduce"))
+		"-np", "2", "--backend", "nccl", "env", "CUDA_VISIBLE_DEVICES=1", testutil.Make(t, "bin/examples/allreduce"))
 }
 
 func TestUnusableLibraryStartsNoRank(t *testing.T) {
@@ -203,7 +203,7 @@ func TestCommunicatorsSpanNodes(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 3)
 		// The nodes are this machine, so the ranks must not pick the same device.
-		n.succeeds("--rsh", filepath.Join(testenv.Root(t), "test/cluster/testdata/fake-ssh"), "-H", "a:2,b:1", "--backend", l.backend,
-			"sh", "-c", `GORUN_DEVICE=$GORUN_RANK exec "$0" splits`, testenv.Make(t, interop))
+		n.succeeds("--rsh", filepath.Join(testutil.Root(t), "test/cluster/testdata/fake-ssh"), "-H", "a:2,b:1", "--backend", l.backend,
+			"sh", "-c", `GORUN_DEVICE=$GORUN_RANK exec "$0" splits`, testutil.Make(t, interop))
 	})
 }

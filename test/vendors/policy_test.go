@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
 // The sizes by which interop's calls are known: six by the policy, a send and a
@@ -16,7 +16,7 @@ var markedCalls = []int{101, 102, 103, 104, 105, 106, 301, 302, 200, 201, 202, 4
 
 // streamsUsed writes the vendor's stream of each marked call on device 0: "0" for
 // the default stream, else a letter by first use, capital if its priority is high.
-func streamsUsed(calls []doubles.Call) string {
+func streamsUsed(calls []fakevendor.Call) string {
 	var used []byte
 	letters := map[uint64]byte{0: '0'}
 	for _, size := range markedCalls {
@@ -45,11 +45,11 @@ func TestEachPolicyReachesItsVendorStream(t *testing.T) {
 				n := newNode(t, l, 2)
 				n.succeeds(append([]string{"--stream-policy", policy, "--streams", "3"}, n.job(2, placement, interop, "streams")...)...)
 				table, meaning := onGPUs, policy
-				if l.vendor == devices.Ascend {
+				if l.vendor == discover.Ascend {
 					table = onNPUs
 				}
 				if policy == "auto" {
-					if meaning = "dedicated"; l.vendor == devices.AMD {
+					if meaning = "dedicated"; l.vendor == discover.AMD {
 						meaning = "default"
 					}
 				}

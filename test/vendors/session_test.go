@@ -15,10 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/doubles"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
-	"github.com/gorun-hpc/gorun/internal/member"
+	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/hccl"
 	"github.com/gorun-hpc/gorun/plugins/nccl"
@@ -31,7 +31,7 @@ type library struct {
 }
 
 var libraries = []library{
-	{"NCCL", devices.NVIDIA, "nccl", nccl.New}, {"RCCL", devices.AMD, "nccl", nccl.New}, {"HCCL", devices.Ascend, "hccl", hccl.New},
+	{"NCCL", discover.NVIDIA, "nccl", nccl.New}, {"RCCL", discover.AMD, "nccl", nccl.New}, {"HCCL", discover.Ascend, "hccl", hccl.New},
 }
 
 func forEachLibrary(t *testing.T, test func(*testing.T, library)) {
@@ -60,10 +60,10 @@ func openPair(t *testing.T, l library) (pair [2]rank) {
 	if err := os.WriteFile(log, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	doubles.Setenv(t, doubles.Config{Vendor: l.vendor, Devices: 2, Log: log})
-	job := hubtest.Local(t, 2)
+	fakevendor.Setenv(t, fakevendor.Config{Vendor: l.vendor, Devices: 2, Log: log})
+	job := launchertest.Local(t, 2)
 	for i := range pair {
-		m := must(member.Join(t.Context(), job.Place(i)))
+		m := must(rankconn.Join(t.Context(), job.Place(i)))
 		config := m.Config()
 		config.Device = i
 		pair[i] = rank{must(l.new().Open(t.Context(), config)), m, backend.Group{ID: 7, Members: []int{0, 1}, Rank: i}}
@@ -71,7 +71,7 @@ func openPair(t *testing.T, l library) (pair [2]rank) {
 			if err := errors.Join(pair[i].Close(), m.Close()); err != nil {
 				t.Error(err)
 			}
-			if slices.ContainsFunc(doubles.ReadLog(t, log), func(c doubles.Call) bool { return c.Name == "refused" }) {
+			if slices.ContainsFunc(fakevendor.ReadLog(t, log), func(c fakevendor.Call) bool { return c.Name == "refused" }) {
 				t.Error("the double refused a call")
 			}
 		})
@@ -151,8 +151,8 @@ func TestProbe(t *testing.T) {
 		cases := map[string]string{
 			"UNRELATED=":                  "",
 			variable + "=/nowhere/lib.so": "/nowhere/lib.so: cannot open shared object file",
-			variable + "=" + filepath.Join(doubles.Dir(t), "libhiprtc.so"): "libhiprtc.so lacks ",
-			variable + "=" + filepath.Join(doubles.Dir(t), "built"):        "file too short",
+			variable + "=" + filepath.Join(fakevendor.Dir(t), "libhiprtc.so"): "libhiprtc.so lacks ",
+			variable + "=" + filepath.Join(fakevendor.Dir(t), "built"):        "file too short",
 		}
 		if l.backend == "nccl" {
 			cases["GORUN_DOUBLE_NCCL_VERSION=21304"] = "is " + l.name + " 2.13.4, which is too old"
@@ -160,7 +160,7 @@ func TestProbe(t *testing.T) {
 		}
 		for pair, want := range cases {
 			t.Run("", func(t *testing.T) {
-				doubles.Setenv(t, doubles.Config{Vendor: l.vendor, Devices: 1})
+				fakevendor.Setenv(t, fakevendor.Config{Vendor: l.vendor, Devices: 1})
 				name, value, _ := strings.Cut(pair, "=")
 				t.Setenv(name, value)
 				status := l.new().Probe(t.Context(), nil)
@@ -178,7 +178,7 @@ func TestHCCLDeclaresItsChipsLimits(t *testing.T) {
 		"Ascend910B": "[false false]", "Ascend910ProA": "[false false]", "Ascend910B2C": "[true false]",
 		"Ascend910_9391": "[true false]", "Ascend950PR_9599": "[true true]", "Ascend999": "[false false]",
 	} {
-		doubles.Setenv(t, doubles.Config{Vendor: devices.Ascend, Devices: 1})
+		fakevendor.Setenv(t, fakevendor.Config{Vendor: discover.Ascend, Devices: 1})
 		t.Setenv("GORUN_DOUBLE_SOC", soc)
 		b := hccl.New()
 		if err := must(b.Open(t.Context(), backend.Config{})).Close(); err != nil {

@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/hub/hubtest"
+	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 func TestEveryCaseChecksOut(t *testing.T) {
-	hubtest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
+	launchertest.Local(t, 2).Run(func(_ int, getenv func(string) string) error {
 		world, err := ccl.Init(t.Context(), ccl.WithEnv(getenv))
 		if err != nil {
 			return err

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "../../../internal/gpu/api.h"
+#include "../../../internal/device/cudahip/api.h"
 #include "../../../plugins/nccl/api.h"
 
 #define POINTER(result, field, symbol, parameters, arguments) static result(*symbol) parameters;

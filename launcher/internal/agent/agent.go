@@ -19,15 +19,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // killPatience is how long killed processes get to vanish.
@@ -35,7 +35,7 @@ const killPatience = 2 * time.Second
 
 // agent is the state that outlasts an attempt.
 type agent struct {
-	peer    *relay.Peer
+	peer    *nodeproto.Peer
 	windows [2]output.Window
 	// attempt belongs to the goroutine that receives frames.
 	attempt *attempt
@@ -54,28 +54,28 @@ func Serve(ctx context.Context, argument string) error {
 	if err != nil {
 		return job.Usagef("%s is started by gorun itself", spawn.Command)
 	}
-	if err := procs.ReapAll(); err != nil {
+	if err := process.ReapAll(); err != nil {
 		return err
 	}
-	procs.SetTimerSlack(spawn.UserSlack())
+	process.SetTimerSlack(spawn.UserSlack())
 	// A thread that forks keeps its processor until the exec, and an agent has use for no more.
 	runtime.GOMAXPROCS(starters())
-	a := &agent{peer: relay.NewPeer(stream)}
+	a := &agent{peer: nodeproto.NewPeer(stream)}
 	a.catching.Go(func() {
 		received := make(chan os.Signal, 1)
 		signal.Notify(received, signals.Stops()...)
 		go a.reportSignals(received)
 	})
-	go relay.WarmUp()
+	go nodeproto.WarmUp()
 	var malformed error
-	_ = a.peer.Serve(relay.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
+	_ = a.peer.Serve(nodeproto.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
 		return malformed
 	})
 	if a.attempt != nil {
 		a.attempt.abandon()
 	}
-	if left := procs.Sweep(killPatience); len(left) > 0 {
+	if left := process.Sweep(killPatience); len(left) > 0 {
 		return errors.Join(malformed, errors.New(describeUnkillable(left)))
 	}
 	return malformed
@@ -102,16 +102,16 @@ func openStream(number string) (*os.File, error) {
 func (a *agent) reportSignals(received <-chan os.Signal) {
 	_ = os.WriteFile("/proc/self/comm", []byte("gorun"), 0) // else ps would show "exe"
 	for number := range received {
-		a.peer.Send(relay.TypeLeaving, number)
+		a.peer.Send(nodeproto.TypeLeaving, number)
 	}
 }
 
 func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 	switch f.Type {
-	case relay.TypeSurvey:
-		return relay.Handle(f, func(request relay.Survey) { go a.survey(ctx, request) })
-	case relay.TypeStart:
-		var start relay.Start
+	case nodeproto.TypeSurvey:
+		return nodeproto.Handle(f, func(request nodeproto.Survey) { go a.survey(ctx, request) })
+	case nodeproto.TypeStart:
+		var start nodeproto.Start
 		if err := f.Decode(&start); err != nil {
 			return err
 		}
@@ -126,8 +126,8 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		}
 		a.catching.Wait()
 		a.attempt = startAttempt(a, &start)
-	case relay.TypeOutputTaken:
-		return relay.Handle(f, a.windows[f.ID%2].Return)
+	case nodeproto.TypeOutputTaken:
+		return nodeproto.Handle(f, a.windows[f.ID%2].Return)
 	default:
 		if a.attempt != nil {
 			return a.attempt.handle(f)
@@ -137,46 +137,46 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 }
 
 // survey may take long, as it can start plugins, so it runs beside the receiving of frames.
-func (a *agent) survey(ctx context.Context, request relay.Survey) {
+func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	a.surveying.Lock()
 	defer a.surveying.Unlock()
 	var err error
-	if request.Version != relay.Version || request.Spec == nil {
-		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: install the same version on all nodes", relay.Version, request.Version)
+	if request.Version != nodeproto.Version || request.Spec == nil {
+		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: install the same version on all nodes", nodeproto.Version, request.Version)
 	} else if a.found, err = plan.Survey(ctx, request.Spec); err == nil {
 		a.spec = request.Spec
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others
 			unix.Umask(*mask)
 		}
 	}
-	a.peer.Send(relay.TypeSurveyed, relay.Surveyed{Survey: a.found, Error: relay.AsError(err)})
+	a.peer.Send(nodeproto.TypeSurveyed, nodeproto.Surveyed{Survey: a.found, Error: nodeproto.AsError(err)})
 }
 
 func (a *agent) sendOutput(chunk output.Chunk) {
 	a.windows[chunk.Channel].Take(len(chunk.Data))
-	a.peer.SendNow(relay.OutputFrame(chunk))
+	a.peer.SendNow(nodeproto.OutputFrame(chunk))
 }
 
 func (t *attempt) handle(f wire.Frame) error {
 	switch f.Type {
-	case relay.TypeStop:
-		return relay.Handle(f, t.stop)
-	case relay.TypeKill:
-		return relay.Handle(f, t.kill)
-	case relay.TypeForward:
-		return relay.Handle(f, t.forwardOnce)
-	case relay.TypeSuspend:
-		return relay.Handle(f, t.suspend)
-	case relay.TypeResize:
-		return relay.Handle(f, t.resize)
-	case relay.TypeInput, relay.TypeInputOffered:
+	case nodeproto.TypeStop:
+		return nodeproto.Handle(f, t.stop)
+	case nodeproto.TypeKill:
+		return nodeproto.Handle(f, t.kill)
+	case nodeproto.TypeForward:
+		return nodeproto.Handle(f, t.forwardOnce)
+	case nodeproto.TypeSuspend:
+		return nodeproto.Handle(f, t.suspend)
+	case nodeproto.TypeResize:
+		return nodeproto.Handle(f, t.resize)
+	case nodeproto.TypeInput, nodeproto.TypeInputOffered:
 		if t.input != nil {
 			t.input.Put(f)
 		}
-	case relay.TypeWrapUp:
+	case nodeproto.TypeWrapUp:
 		t.wrappingUp.Do(func() { go t.wrapUp() })
 	default:
-		if hub.Owns(f) && t.hub != nil {
+		if service.Owns(f) && t.hub != nil {
 			t.hub.Deliver(f)
 		}
 	}

@@ -12,17 +12,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost/starter"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // starters returns how many ranks start at once. A start mostly waits for the child's exec.
@@ -32,13 +31,13 @@ func starters() int { return min(runtime.NumCPU()+1, 8) }
 type attempt struct {
 	agent *agent
 	spec  *job.Spec
-	start *relay.Start
+	start *nodeproto.Start
 	ranks []*rank
 	// witness is nil outside a Slurm step.
 	witness *witness
 
 	// hub and collector are nil if they could not be made, and no rank starts then.
-	hub       *hub.Node
+	hub       *service.Node
 	collector *output.Collector
 	// store is nil unless this agent serves torch's.
 	store *torchstore.Server
@@ -74,14 +73,14 @@ type rank struct {
 
 	began   time.Time
 	settled chan struct{} // closed once the rank has started, or never will
-	process *procs.Process
+	process *process.Process
 	// stopped says that the rank's end is gorun's doing, and signalled that its group got the stop signal.
 	stopped, signalled bool
-	exit               procs.Exit
+	exit               process.Exit
 }
 
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
-func startAttempt(a *agent, start *relay.Start) *attempt {
+func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 	t := &attempt{agent: a, spec: a.spec, start: start}
 	t.witness = startWitness()
 	t.exits = queue.New(t.reportExit)
@@ -96,7 +95,7 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 	var next atomic.Int32
 	for range min(len(t.ranks), starters()) {
 		t.starting.Go(func() {
-			procs.OnForkingThread(func() {
+			process.OnForkingThread(func() {
 				for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
 					t.startRank(t.ranks[i])
 				}
@@ -113,11 +112,11 @@ func startAttempt(a *agent, start *relay.Start) *attempt {
 func (t *attempt) prepare(survey job.Survey) error {
 	start, settings := t.start, t.spec.Output
 	var err error
-	t.hub, err = hub.NewNode(hub.NodeConfig{
+	t.hub, err = service.NewNode(service.NodeConfig{
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
 		Send:        func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
-		StartPlugin: starter.Starter{Output: t.pluginOutput, Suspended: t.suspended.Load}.Start,
+		StartPlugin: service.Starter{Output: t.pluginOutput, Suspended: t.suspended.Load}.Start,
 	})
 	if err != nil {
 		return err
@@ -135,7 +134,7 @@ func (t *attempt) prepare(survey job.Survey) error {
 			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)
 		}
 		if r.launch.Note != "" {
-			t.agent.peer.Send(relay.TypeNote, r.launch.Note)
+			t.agent.peer.Send(nodeproto.TypeNote, r.launch.Note)
 		}
 	}
 	if err := t.openStore(); err != nil {
@@ -154,17 +153,17 @@ func (t *attempt) prepare(survey job.Survey) error {
 // openInput makes the input of the ranks that read.
 func (t *attempt) openInput() (err error) {
 	for fd := 0; fd <= lastFIFO; fd++ {
-		t.notFiltered.Store(procs.Info{PID: os.Getpid()}.Pipe(fd), true)
+		t.notFiltered.Store(process.Info{PID: os.Getpid()}.Pipe(fd), true)
 	}
 	switch t.start.Input {
-	case relay.InputInherited:
+	case nodeproto.InputInherited:
 		t.stdin = os.Stdin
-	case relay.InputRelayed:
+	case nodeproto.InputRelayed:
 		if t.input, err = input.NewReceiver(t.agent.peer); err != nil {
 			return err
 		}
 		t.stdin = t.input.Stdin
-		t.notFiltered.Store(procs.PipeOf(t.stdin), true)
+		t.notFiltered.Store(process.PipeOf(t.stdin), true)
 	}
 	return nil
 }
@@ -172,7 +171,7 @@ func (t *attempt) openInput() (err error) {
 // fail ends the job for a reason of gorun's own.
 func (t *attempt) fail(err error) {
 	if !t.failed.Swap(true) {
-		t.agent.peer.Send(relay.TypeFailed, relay.AsError(err))
+		t.agent.peer.Send(nodeproto.TypeFailed, nodeproto.AsError(err))
 	}
 }
 
@@ -180,7 +179,7 @@ func (t *attempt) startRank(r *rank) {
 	t.mu.Lock()
 	wanted := t.stopSignal == 0 && !t.failed.Load()
 	t.mu.Unlock()
-	var process *procs.Process
+	var process *process.Process
 	if wanted {
 		var err error
 		if process, err = t.spawn(r); err != nil {
@@ -208,7 +207,7 @@ func (t *attempt) startRank(r *rank) {
 func (t *attempt) reportExit(r *rank) {
 	<-r.settled
 	t.mu.Lock()
-	exited := relay.Exited{Rank: r.number, Exit: r.exit, Stopped: r.stopped}
+	exited := nodeproto.Exited{Rank: r.number, Exit: r.exit, Stopped: r.stopped}
 	t.mu.Unlock()
 	how := "was not started"
 	if r.process != nil {
@@ -217,5 +216,5 @@ func (t *attempt) reportExit(r *rank) {
 	if t.hub != nil {
 		t.hub.RankExited(r.number, how)
 	}
-	t.agent.peer.Send(relay.TypeExited, exited)
+	t.agent.peer.Send(nodeproto.TypeExited, exited)
 }

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -28,15 +28,15 @@ const (
 
 // reading is a pipe that a process reads, or that its nearest such ancestor does.
 type reading struct {
-	pipe   procs.Pipe
-	reader procs.Info
+	pipe   process.Pipe
+	reader process.Info
 	fd     int
 }
 
 func (r reading) unread() int { return r.reader.Unread(r.fd) }
 
 // readers finds those among all, parents first, that may be filters.
-func (t *attempt) readers(all []procs.Info) map[int]reading {
+func (t *attempt) readers(all []process.Info) map[int]reading {
 	found := map[int]reading{}
 	for _, info := range all {
 		if above, ok := found[info.Parent]; ok {
@@ -44,7 +44,7 @@ func (t *attempt) readers(all []procs.Info) map[int]reading {
 		}
 		for fd := 0; fd <= lastFIFO; fd++ {
 			pipe := info.Pipe(fd)
-			if _, refused := t.notFiltered.Load(pipe); pipe != (procs.Pipe{}) && !refused && (fd == 0 || info.ReadsFIFO(fd)) {
+			if _, refused := t.notFiltered.Load(pipe); pipe != (process.Pipe{}) && !refused && (fd == 0 || info.ReadsFIFO(fd)) {
 				found[info.PID] = reading{pipe, info, fd}
 				break
 			}
@@ -54,8 +54,8 @@ func (t *attempt) readers(all []procs.Info) map[int]reading {
 }
 
 // outputs returns the pipes that are the stdout or stderr of one of all.
-func outputs(all ...procs.Info) map[procs.Pipe]bool {
-	pipes := map[procs.Pipe]bool{}
+func outputs(all ...process.Info) map[process.Pipe]bool {
+	pipes := map[process.Pipe]bool{}
 	for _, info := range all {
 		pipes[info.Pipe(1)], pipes[info.Pipe(2)] = true, true
 	}
@@ -64,7 +64,7 @@ func outputs(all ...procs.Info) map[procs.Pipe]bool {
 
 // signalSparingFilters signals the members of a running rank's process group,
 // which are listed parents first. It reports false, and does nothing, if none is to be spared.
-func (t *attempt) signalSparingFilters(leader procs.Info, members []procs.Info, signal syscall.Signal) bool {
+func (t *attempt) signalSparingFilters(leader process.Info, members []process.Info, signal syscall.Signal) bool {
 	readers := t.readers(members)
 	if len(readers) == 0 {
 		return false
@@ -80,8 +80,8 @@ func (t *attempt) signalSparingFilters(leader procs.Info, members []procs.Info, 
 		}
 	}
 	// The end of another pipeline may be the real program. It is spared unless it expects the signal.
-	written, doubtful := outputs(members...), map[procs.Pipe]reading{}
-	targets := map[int]procs.Info{leader.PID: leader}
+	written, doubtful := outputs(members...), map[process.Pipe]reading{}
+	targets := map[int]process.Info{leader.PID: leader}
 	for _, info := range members {
 		r, reads := readers[info.PID]
 		_, parentTold := targets[info.Parent]
@@ -114,16 +114,16 @@ func (t *attempt) signalSparingFilters(leader procs.Info, members []procs.Info, 
 }
 
 // expects reports whether a process has a handler for signal. A subshell has one for SIGINT unasked.
-func expects(info procs.Info, signal syscall.Signal) bool {
+func expects(info process.Info, signal syscall.Signal) bool {
 	return info.Handles(signal) && (signal != syscall.SIGINT || info.Handles(syscall.SIGTERM) || !info.Forked)
 }
 
 // signalOnceIdle gives spared processes their signal if they outlive their writers and do not read on.
 func (t *attempt) signalOnceIdle(r reading, signal syscall.Signal) {
 	for lowest, lastRead := math.MaxInt, time.Now(); ; time.Sleep(doubtPatience / 10) {
-		all := procs.Descendants()
+		all := process.Descendants()
 		readers, writing := t.readers(all), false
-		spared := slices.DeleteFunc(all, func(info procs.Info) bool {
+		spared := slices.DeleteFunc(all, func(info process.Info) bool {
 			other := readers[info.PID].pipe != r.pipe
 			writing = writing || other && outputs(info)[r.pipe]
 			return other
@@ -156,7 +156,7 @@ func (t *attempt) heldUp() bool {
 // filterWatch follows the filters that have outlived the node's ranks.
 type filterWatch struct {
 	// lowest is the least that each pipe has held. Only a fall below it is progress, so that progress ends.
-	lowest   map[procs.Pipe]int
+	lowest   map[process.Pipe]int
 	activity uint64
 	// lastRead and lastActive are when any filter was last seen to read, and to have work.
 	lastRead, lastActive time.Time
@@ -164,13 +164,13 @@ type filterWatch struct {
 
 // restart begins the filters' time anew.
 func (w *filterWatch) restart() {
-	w.lowest, w.lastRead, w.lastActive = map[procs.Pipe]int{}, time.Now(), time.Now()
+	w.lowest, w.lastRead, w.lastActive = map[process.Pipe]int{}, time.Now(), time.Now()
 }
 
 // observe reports whether the filters have had their time, and whether they were still at work then.
 // One that has left its rank's session, as daemons do, shows work only by reading.
 func (w *filterWatch) observe(
-	filters []procs.Info, readers map[int]reading, sessions map[int]bool, grace time.Duration,
+	filters []process.Info, readers map[int]reading, sessions map[int]bool, grace time.Duration,
 ) (over, busy bool) {
 	now, patience, activity := time.Now(), doubtPatience, uint64(0)
 	for _, info := range filters {

@@ -9,13 +9,13 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Own is what a gorun with a command line of its own brings to a job that another coordinates.
@@ -29,7 +29,7 @@ type Own struct {
 // Only the goroutine of Guard uses its fields.
 type guardian struct {
 	own                *Own // nil if the coordinator has started this gorun
-	coordinator, agent *relay.Peer
+	coordinator, agent *nodeproto.Peer
 	feed               *output.Feed
 
 	grace time.Duration
@@ -51,13 +51,13 @@ type guardian struct {
 // ranks' output, and returns the job's result. Without, it returns only an
 // error that the coordinator could not be told.
 func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watcher, own *Own) error {
-	g := &guardian{own: own, coordinator: relay.NewPeer(stream), grace: job.Defaults().Failure.Grace}
+	g := &guardian{own: own, coordinator: nodeproto.NewPeer(stream), grace: job.Defaults().Failure.Grace}
 	defer g.coordinator.Close()
-	node, err := fleet.StartLocal(job.Host{})
+	node, err := nodeset.StartLocal(job.Host{})
 	if err != nil {
 		return err
 	}
-	g.agent = relay.NewPeer(node.Stream)
+	g.agent = nodeproto.NewPeer(node.Stream)
 	var consoleFailed <-chan error
 	if own != nil {
 		g.feed, consoleFailed, g.grace = g.agent.Feed(own.Console), own.Console.Failed(), own.Spec.Failure.Grace
@@ -65,7 +65,7 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 
 	events := make(chan func())
 	mailbox := queue.New(func(event func()) { events <- event })
-	serve := func(peer *relay.Peer, timing relay.Timing, handle func(wire.Frame) error, lost func(error)) {
+	serve := func(peer *nodeproto.Peer, timing nodeproto.Timing, handle func(wire.Frame) error, lost func(error)) {
 		err := peer.Serve(timing, func(f wire.Frame) error {
 			mailbox.Put(func() {
 				if err := handle(f); err != nil {
@@ -76,8 +76,8 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 		})
 		mailbox.Put(func() { lost(err) })
 	}
-	go serve(g.coordinator, relay.TimedOnceHeard, g.fromCoordinator, g.coordinatorLost)
-	go serve(g.agent, relay.Timed, g.fromAgent, g.agentLost)
+	go serve(g.coordinator, nodeproto.TimedOnceHeard, g.fromCoordinator, g.coordinatorLost)
+	go serve(g.agent, nodeproto.Timed, g.fromAgent, g.agentLost)
 
 	for cancelled := ctx.Done(); !g.over; {
 		select {
@@ -89,7 +89,7 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 			cancelled = nil
 			g.leave(syscall.SIGTERM)
 		case err := <-consoleFailed:
-			g.coordinator.Send(relay.TypeFailed, relay.AsError(err))
+			g.coordinator.Send(nodeproto.TypeFailed, nodeproto.AsError(err))
 		case <-g.graceOver:
 			g.over = true // the agent kills what is left when its stream closes
 		}
@@ -114,8 +114,8 @@ func (g *guardian) end(result error) {
 func (g *guardian) fromCoordinator(f wire.Frame) error {
 	switch {
 	case g.orphaned:
-	case f.Type == relay.TypeSurvey:
-		return relay.Handle(f, func(request relay.Survey) {
+	case f.Type == nodeproto.TypeSurvey:
+		return nodeproto.Handle(f, func(request nodeproto.Survey) {
 			g.surveyed = true
 			if g.own != nil {
 				request.Spec = g.own.Spec
@@ -124,10 +124,10 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 			}
 			g.agent.Send(f.Type, request)
 		})
-	case f.Type == relay.TypeStart:
-		return relay.Handle(f, g.start)
-	case f.Type == relay.TypeFinish:
-		return relay.Handle(f, func(result job.Error) {
+	case f.Type == nodeproto.TypeStart:
+		return nodeproto.Handle(f, g.start)
+	case f.Type == nodeproto.TypeFinish:
+		return nodeproto.Handle(f, func(result job.Error) {
 			if result.Code != 0 {
 				g.result = &result
 			}
@@ -135,39 +135,39 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 		})
 	case g.own == nil:
 		g.agent.Pass(f, nil)
-	case f.Type == relay.TypeNote:
-		return relay.Handle(f, func(note string) { g.own.Log.Warn().Msg(note) })
-	case f.Type != relay.TypeResize && f.Type != relay.TypeInput && f.Type != relay.TypeInputOffered:
+	case f.Type == nodeproto.TypeNote:
+		return nodeproto.Handle(f, func(note string) { g.own.Log.Warn().Msg(note) })
+	case f.Type != nodeproto.TypeResize && f.Type != nodeproto.TypeInput && f.Type != nodeproto.TypeInputOffered:
 		g.agent.Pass(f, nil)
 	}
 	return nil
 }
 
-func (g *guardian) start(start relay.Start) {
+func (g *guardian) start(start nodeproto.Start) {
 	if g.own != nil {
-		start.Display, start.Input = g.own.Console.Display(), relay.InputNone
+		start.Display, start.Input = g.own.Console.Display(), nodeproto.InputNone
 		if output.StdinUsable() {
-			start.Input = relay.InputInherited
+			start.Input = nodeproto.InputInherited
 		}
 	}
 	if start.Node >= 0 && start.Node < len(start.Plan.Nodes) { // otherwise the agent refuses it
 		g.running, g.ranksLeft = true, len(start.Plan.Nodes[start.Node].Ranks)
 	}
-	g.agent.Send(relay.TypeStart, start)
+	g.agent.Send(nodeproto.TypeStart, start)
 }
 
 func (g *guardian) fromAgent(f wire.Frame) error {
 	switch {
-	case f.Type == relay.TypeLeaving:
-		return relay.Handle(f, g.leave)
-	case f.Type == relay.TypeOutput && g.own != nil:
-		return relay.Print(g.feed, f)
-	case f.Type == relay.TypeNote && g.own != nil:
-		return relay.Handle(f, func(note string) { g.own.Log.Log().Msg(note) })
-	case f.Type == relay.TypeExited:
+	case f.Type == nodeproto.TypeLeaving:
+		return nodeproto.Handle(f, g.leave)
+	case f.Type == nodeproto.TypeOutput && g.own != nil:
+		return nodeproto.Print(g.feed, f)
+	case f.Type == nodeproto.TypeNote && g.own != nil:
+		return nodeproto.Handle(f, func(note string) { g.own.Log.Log().Msg(note) })
+	case f.Type == nodeproto.TypeExited:
 		g.ranksLeft--
 		g.wrapUpAlone()
-	case f.Type == relay.TypeDone:
+	case f.Type == nodeproto.TypeDone:
 		g.running, g.over = false, g.leaving
 		if g.feed != nil {
 			g.feed.End()
@@ -184,10 +184,10 @@ func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
 	case signals.Kill:
 		g.end(signals.Error(number))
 	case signals.Forward:
-		g.coordinator.Send(relay.TypeForward, number)
+		g.coordinator.Send(nodeproto.TypeForward, number)
 	case signals.Resize:
 		if g.own != nil {
-			g.agent.Send(relay.TypeResize, g.own.Console.Display())
+			g.agent.Send(nodeproto.TypeResize, g.own.Console.Display())
 		}
 	case signals.Suspend:
 		g.setSuspended(true)
@@ -197,8 +197,8 @@ func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
 }
 
 func (g *guardian) setSuspended(on bool) {
-	g.agent.Send(relay.TypeSuspend, on)
-	for _, peer := range []*relay.Peer{g.agent, g.coordinator} {
+	g.agent.Send(nodeproto.TypeSuspend, on)
+	for _, peer := range []*nodeproto.Peer{g.agent, g.coordinator} {
 		peer.Asleep(on)
 		peer.Flush()
 	}
@@ -207,7 +207,7 @@ func (g *guardian) setSuspended(on bool) {
 // leave takes this node out of the job, as a signal has asked.
 func (g *guardian) leave(number syscall.Signal) {
 	if !g.leaving {
-		g.coordinator.Send(relay.TypeLeaving, number)
+		g.coordinator.Send(nodeproto.TypeLeaving, number)
 		g.stopRanks(number, signals.Error(number), killPatience) // normally the coordinator's kill comes first
 	}
 }
@@ -215,7 +215,7 @@ func (g *guardian) leave(number syscall.Signal) {
 // stopRanks gives the ranks their grace, and extra, without relying on the coordinator. The node then ends.
 func (g *guardian) stopRanks(number syscall.Signal, result error, extra time.Duration) {
 	g.leaving, g.result, g.over = true, result, !g.running
-	g.agent.Send(relay.TypeStop, number)
+	g.agent.Send(nodeproto.TypeStop, number)
 	g.graceOver = time.After(g.grace + extra)
 }
 
@@ -240,12 +240,12 @@ func (g *guardian) coordinatorLost(reason error) {
 // wrapUpAlone does the lost coordinator's part once the node's ranks have ended.
 func (g *guardian) wrapUpAlone() {
 	if g.orphaned && g.running && g.ranksLeft == 0 {
-		g.agent.Send(relay.TypeWrapUp, nil)
+		g.agent.Send(nodeproto.TypeWrapUp, nil)
 	}
 }
 
 func (g *guardian) agentLost(reason error) {
-	g.coordinator.Send(relay.TypeLost, reason.Error())
+	g.coordinator.Send(nodeproto.TypeLost, reason.Error())
 	g.end(job.Errorf(job.ExitInternal, "host %s has left the job: %w", hostname(), reason))
 }
 

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
@@ -26,7 +26,7 @@ func Keep(argument string) error {
 	if err != nil {
 		return job.Usagef("%s is started by gorun itself", spawn.KeeperCommand)
 	}
-	if err := procs.Adopt(); err != nil {
+	if err := process.Adopt(); err != nil {
 		return err
 	}
 	pid, err := spawn.StartAgent(argument)
@@ -47,11 +47,11 @@ func Keep(argument string) error {
 		}
 	}()
 
-	exit := procs.Exit{PID: pid}
+	exit := process.Exit{PID: pid}
 	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
 		_, err = syscall.Wait4(pid, &exit.Status, 0, nil)
 	}
-	procs.Sweep(killPatience) // gorun, if it lives, tries again
+	process.Sweep(killPatience) // gorun, if it lives, tries again
 	fmt.Printf("its agent (pid %d) %v", pid, exit)
 	if exit.Code() != 0 {
 		return job.Exit(job.ExitInternal)

@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 )
 
 const (
@@ -47,13 +47,13 @@ func (t *attempt) awaitLeftovers() {
 	l.watch.restart()
 	patient := time.Now().Add(linger)
 	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
-		left := procs.Descendants(procs.Started()...)
+		left := process.Descendants(process.Started()...)
 		if len(left) == 0 {
-			if left = procs.Descendants(procs.Started()...); len(left) == 0 { // see procs.Sweep
+			if left = process.Descendants(process.Started()...); len(left) == 0 { // see process.Sweep
 				return
 			}
 		}
-		var filters, others []procs.Info
+		var filters, others []process.Info
 		readers := t.readers(left)
 		for _, info := range left {
 			if _, reads := readers[info.PID]; reads {
@@ -86,13 +86,13 @@ func (t *attempt) awaitLeftovers() {
 }
 
 // unsettled reports whether a process may be a filter that has yet to take its pipe.
-func unsettled(info procs.Info) bool {
+func unsettled(info process.Info) bool {
 	return info.Forked && info.Running && info.Age() < doubtPatience
 }
 
 // tell sends SIGTERM. A process that is saving its work is not signalled twice,
 // nor are the helpers that it starts for that.
-func (l *leftovers) tell(all []procs.Info) {
+func (l *leftovers) tell(all []process.Info) {
 	for _, info := range all {
 		orphan, who := info.Parent == os.Getpid(), identity{info.PID, info.Name}
 		wanted := orphan || !l.begun
@@ -110,7 +110,7 @@ func (l *leftovers) tell(all []procs.Info) {
 
 // tellFilters sends SIGTERM to the filters that have had their time. Those
 // that read from them get more, since their input ends only then.
-func (l *leftovers) tellFilters(filters []procs.Info, readers map[int]reading) {
+func (l *leftovers) tellFilters(filters []process.Info, readers map[int]reading) {
 	if len(filters) == 0 {
 		return
 	}
@@ -119,14 +119,14 @@ func (l *leftovers) tellFilters(filters []procs.Info, readers map[int]reading) {
 		return
 	}
 	written := outputs(filters...)
-	first := slices.DeleteFunc(slices.Clone(filters), func(info procs.Info) bool {
+	first := slices.DeleteFunc(slices.Clone(filters), func(info process.Info) bool {
 		return written[readers[info.PID].pipe]
 	})
 	if len(first) == 0 { // they form a ring
 		first = filters
 	}
 	if busy {
-		l.agent.peer.Send(relay.TypeNote, fmt.Sprintf(
+		l.agent.peer.Send(nodeproto.TypeNote, fmt.Sprintf(
 			"on host %s, %s (pid %d) has outlived its rank and is stopped: if it had output to pass on, raise --grace",
 			hostname(), first[0].Name, first[0].PID))
 	}
@@ -138,7 +138,7 @@ func (l *leftovers) tellFilters(filters []procs.Info, readers map[int]reading) {
 	l.watch.restart()
 }
 
-func terminate(info procs.Info) {
+func terminate(info process.Info) {
 	info.Signal(syscall.SIGTERM)
 	info.Signal(syscall.SIGCONT)
 }

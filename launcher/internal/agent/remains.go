@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 )
 
 // Limits on the file that torch's @record writes, and on the part that is kept.
@@ -18,13 +18,13 @@ const (
 )
 
 // remains collects what the ranks have left that explains a failure.
-func (t *attempt) remains() []relay.Remains {
-	var all []relay.Remains
+func (t *attempt) remains() []nodeproto.Remains {
+	var all []nodeproto.Remains
 	for _, r := range t.ranks {
 		if r.process == nil {
 			continue
 		}
-		remains := relay.Remains{Rank: r.number, Log: r.launch.Stderr.File}
+		remains := nodeproto.Remains{Rank: r.number, Log: r.launch.Stderr.File}
 		if r.errorFile != "" {
 			if remains.Error, remains.ErrorTime = readErrorFile(r.errorFile); !remains.ErrorTime.IsZero() {
 				remains.ErrorFile = r.launch.ErrorFile

@@ -10,11 +10,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-func (t *attempt) spawn(r *rank) (*procs.Process, error) {
+func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	launch := r.launch
 	if launch.ErrorFile != "" {
 		if err := os.MkdirAll(filepath.Dir(launch.ErrorFile), 0o777); err != nil {
@@ -40,19 +40,19 @@ func (t *attempt) spawn(r *rank) (*procs.Process, error) {
 		}
 	}()
 	launch.Setenv(variables...)
-	command := procs.Command{
+	command := process.Command{
 		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs,
 		Files:  append([]*os.File{stdin, r.output.Stdout, r.output.Stderr}, files...),
-		OnExit: func(exit procs.Exit) { r.exit = exit; t.exits.Put(r) },
+		OnExit: func(exit process.Exit) { r.exit = exit; t.exits.Put(r) },
 	}
 	launch.Env = nil // the bulk of an agent's memory otherwise
 	r.began = time.Now()
-	process, err := procs.Start(command)
+	started, err := process.Start(command)
 	if errors.Is(err, syscall.ENOEXEC) && isText(launch.Path) { // as shells do for a script without #!
 		command.Path, command.Args = "/bin/sh", append([]string{"sh", launch.Path}, launch.Args[1:]...)
-		process, err = procs.Start(command)
+		started, err = process.Start(command)
 	}
-	return process, err
+	return started, err
 }
 
 func isText(path string) bool {

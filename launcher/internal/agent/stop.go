@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
 // hubPatience lets the PMIx server of an abandoned attempt remove its folder.
@@ -23,7 +23,7 @@ func (t *attempt) stop(signal syscall.Signal) {
 		// A rank may take long to die, as when it dumps core. That is its own doing.
 		for _, r := range t.ranks {
 			if r.process != nil && r.process.Signal(0) {
-				info, _ := procs.Inspect(r.process.PID)
+				info, _ := process.Inspect(r.process.PID)
 				r.stopped = !info.Dying
 			}
 		}
@@ -31,8 +31,8 @@ func (t *attempt) stop(signal syscall.Signal) {
 		return
 	}
 	t.stopSignal, t.stopTime = signal, time.Now()
-	members := map[int][]procs.Info{}
-	for _, info := range procs.Descendants() {
+	members := map[int][]process.Info{}
+	for _, info := range process.Descendants() {
 		if info.PID != info.Group {
 			members[info.Group] = append(members[info.Group], info)
 		}
@@ -43,7 +43,7 @@ func (t *attempt) stop(signal syscall.Signal) {
 		}
 		if delivered {
 			r.signalled = true
-		} else if t.signalSparingFilters(procs.Info{PID: r.process.PID}, members[r.process.PID], signal) {
+		} else if t.signalSparingFilters(process.Info{PID: r.process.PID}, members[r.process.PID], signal) {
 			r.signalled = true
 		} else if r.process.SignalGroup(signal) {
 			r.signalled = true
@@ -78,7 +78,7 @@ func (t *attempt) groups() map[int]bool {
 func (t *attempt) forward(signal syscall.Signal) {
 	t.starting.Wait()
 	groups := t.groups()
-	for _, info := range procs.Descendants() {
+	for _, info := range process.Descendants() {
 		if _, ofRank := groups[info.Group]; ofRank && (info.PID == info.Group || info.Handles(signal)) {
 			info.Signal(signal)
 		}
@@ -98,7 +98,7 @@ func (t *attempt) suspend(on bool) {
 			r.process.SignalGroup(signal)
 		}
 	}
-	for _, info := range procs.Descendants() {
+	for _, info := range process.Descendants() {
 		info.Signal(signal)
 	}
 	t.suspended.Store(on)
@@ -120,8 +120,8 @@ func (t *attempt) wrapUp() {
 	t.awaitLeftovers()
 	t.closeStore()
 	t.closeHub()
-	if left := procs.Sweep(killPatience); len(left) > 0 {
-		t.agent.peer.Send(relay.TypeNote, describeUnkillable(left))
+	if left := process.Sweep(killPatience); len(left) > 0 {
+		t.agent.peer.Send(nodeproto.TypeNote, describeUnkillable(left))
 	}
 	if t.input != nil {
 		t.input.Close()
@@ -129,7 +129,7 @@ func (t *attempt) wrapUp() {
 	if t.collector != nil {
 		t.collector.Close()
 	}
-	t.agent.peer.Send(relay.TypeDone, relay.Done{Remains: t.remains()})
+	t.agent.peer.Send(nodeproto.TypeDone, nodeproto.Done{Remains: t.remains()})
 }
 
 // abandon kills the ranks of an attempt whose coordinator has gone, and removes its files. The caller sweeps.
@@ -153,7 +153,7 @@ func (t *attempt) closeHub() {
 	}
 }
 
-func describeUnkillable(left []procs.Info) string {
+func describeUnkillable(left []process.Info) string {
 	const maxNamed = 8
 	var names []string
 	for _, info := range left[:min(len(left), maxNamed)] {

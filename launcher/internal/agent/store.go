@@ -5,10 +5,10 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // openStore serves torch's store, if rank 0 is here and is told that its agent does.
@@ -34,7 +34,7 @@ func (t *attempt) openStore() error {
 }
 
 func (t *attempt) noteStranger(caller net.Addr) {
-	t.agent.peer.Send(relay.TypeNote, fmt.Sprintf(
+	t.agent.peer.Send(nodeproto.TypeNote, fmt.Sprintf(
 		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
 			"if it is a rank, add -x %s=False",
 		caller, plan.VarAgentStore))

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // The agent cannot be its own witness, since a user's pkill finds it and not the ranks.
 type witness struct {
 	mu   sync.Mutex
-	last procs.Exit
+	last process.Exit
 }
 
 // startWitness returns nil outside a step. The sweep at the attempt's end removes the child.
@@ -42,7 +42,7 @@ func (w *witness) stand() {
 		return
 	}
 	defer input.Close()
-	child, err := procs.Start(procs.Command{
+	child, err := process.Start(process.Command{
 		Path: "/bin/sh", Args: []string{"sh", "-c", "read witness"}, Env: []string{}, Files: []*os.File{input},
 	})
 	go func() {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/link"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 )
 
@@ -105,7 +105,7 @@ func DialBack(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := json.NewDecoder(io.LimitReader(os.Stdin, maxLine)).Decode(&o); err != nil {
 		return nil, fmt.Errorf("read the coordinator's orders (--srun-args must leave standard input alone): %w", err)
 	}
-	key, err := link.NewKey(o.Secret)
+	key, err := tlslink.NewKey(o.Secret)
 	if err != nil {
 		return nil, err
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // The variables that name a host file. As with their owners, Hydra's and Intel
@@ -23,7 +23,7 @@ func (c *Choice) useAllocation() error {
 	if name, path := firstSet(getenv, hostFileVars); path != "" {
 		return c.useHostFile(name, path)
 	}
-	allocated, err := hosts.Allocated(getenv, cmp.Or(c.spec.Nodes.Scheduler, getenv("HYDRA_RMK")))
+	allocated, err := hostfile.Allocated(getenv, cmp.Or(c.spec.Nodes.Scheduler, getenv("HYDRA_RMK")))
 	switch {
 	case err != nil:
 		return err
@@ -40,7 +40,7 @@ func (c *Choice) useAllocation() error {
 }
 
 func (c *Choice) useHostFile(variable, path string) error {
-	filed, err := hosts.ReadFile(path)
+	filed, err := hostfile.ReadFile(path)
 	if err != nil {
 		return job.Usagef("%s: %w", variable, err)
 	}
@@ -62,7 +62,7 @@ func (c Choice) Warning() string {
 	}
 	const quiet = "--standalone says that this is meant"
 	if isStepTask(getenv) {
-		if nodes, _ := hosts.SlurmStep(getenv); len(nodes) > 1 {
+		if nodes, _ := hostfile.SlurmStep(getenv); len(nodes) > 1 {
 			return fmt.Sprintf("srun started this command on %d nodes, but in torchrun's style "+
 				"each runs a job of its own: add --nnodes %[1]d to join them; %s", len(nodes), quiet)
 		}

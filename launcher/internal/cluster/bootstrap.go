@@ -18,8 +18,8 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Markers set the script's and the agent's lines apart from a login script's.
@@ -71,7 +71,7 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 	b := &bundle{paths: map[string]string{}}
 	var plugins []string
 	contents := sha256.New()
-	for _, dir := range pluginhost.Dirs(getenv) {
+	for _, dir := range loader.Dirs(getenv) {
 		entries, _ := os.ReadDir(dir) // a folder on the search path need not exist
 		for _, entry := range entries {
 			name := entry.Name()

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // resource matches a generic resource in squeue's lists, as "gres:gpu:2" or "gres/gpu:a100=2", by Slurm's version.
@@ -21,7 +21,7 @@ var resource = regexp.MustCompile(`^(?:gres[:/])?(([^:=]+).*)$`)
 // A step that asks for none inherits the job's request. If that counts by the task, an agent gets
 // one task's GPUs; if it is a total, Slurm divides it anew, or refuses the step. A step that asks
 // by the socket gets all of each node's, though srun accepts that only as a variable.
-func wholeNodeGPUs(environ job.Strings, component hosts.Component) ([]string, error) {
+func wholeNodeGPUs(environ job.Strings, component hostfile.Component) ([]string, error) {
 	// The variables show that a job has GPUs, but under srun --pty not how it asked for them.
 	if !slices.ContainsFunc(environ, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_GPUS") }) {
 		return nil, nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/link"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // handover is how long the previous job on the same port may take to end after
@@ -31,7 +31,7 @@ type verdict struct {
 type refusal struct{ error }
 
 // join waits until the host lets this node in. The host may come up later.
-func (m meeting) join(ctx context.Context, key *link.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
+func (m meeting) join(ctx context.Context, key *tlslink.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
 	began := time.Now()
 	var refusedSince time.Time
 	warned := false
@@ -63,9 +63,9 @@ func (m meeting) join(ctx context.Context, key *link.Key, g greeting, log zerolo
 }
 
 // knock greets the host once, and waits for its verdict.
-func (m meeting) knock(ctx context.Context, key *link.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
+func (m meeting) knock(ctx context.Context, key *tlslink.Key, g greeting, log zerolog.Logger) (io.ReadWriteCloser, error) {
 	conn, err := key.DialAny(ctx, m.addresses())
-	if errors.Is(err, link.ErrWrongSecret) {
+	if errors.Is(err, tlslink.ErrWrongSecret) {
 		return nil, refusal{fmt.Errorf(
 			"the secret in %s differs from the job's: %s; if it is another job, give each its own port",
 			m.secret.source, sameSecret)}

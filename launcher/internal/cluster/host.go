@@ -14,9 +14,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
-	"github.com/gorun-hpc/gorun/launcher/internal/link"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (
@@ -31,11 +31,11 @@ const (
 // hostFleet is the fleet of the gorun that hosts a meeting. Its own node is node 0.
 type hostFleet struct {
 	meeting
-	key      *link.Key
+	key      *tlslink.Key
 	log      zerolog.Logger
 	bind     string
-	listener *link.Listener
-	changes  chan fleet.Change
+	listener *tlslink.Listener
+	changes  chan nodeset.Change
 	// arrived wakes Form.
 	arrived chan struct{}
 	// failure is why the last Form failed.
@@ -59,8 +59,8 @@ type guest struct {
 	since time.Time
 }
 
-func hostMeeting(m meeting, key *link.Key, g greeting, log zerolog.Logger) (*hostFleet, error) {
-	f := &hostFleet{meeting: m, key: key, log: log, changes: make(chan fleet.Change, 1), arrived: make(chan struct{}, 1)}
+func hostMeeting(m meeting, key *tlslink.Key, g greeting, log zerolog.Logger) (*hostFleet, error) {
+	f := &hostFleet{meeting: m, key: key, log: log, changes: make(chan nodeset.Change, 1), arrived: make(chan struct{}, 1)}
 	// Guests may know this node by any of its addresses, unless the job is confined to loopback.
 	if pinned, err := netip.ParseAddr(g.Network.Pinned); err == nil && pinned.IsLoopback() {
 		f.bind = g.Network.Pinned
@@ -114,7 +114,7 @@ func (f *hostFleet) receive(conn net.Conn) {
 		return
 	}
 	lines.explain = explainLink
-	node := fleet.Node{Host: job.Host{Name: g.Name}, Stream: lines, Independent: true}
+	node := nodeset.Node{Host: job.Host{Name: g.Name}, Stream: lines, Independent: true}
 	if seen, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil { // NAT makes it none of the node's own
 		node.Sources = append(node.Sources, seen.Addr())
 	}
@@ -192,7 +192,7 @@ func (f *hostFleet) offerGrowth() {
 	f.forgetLost()
 	if f.running && f.elastic() && len(f.waiting) > 0 && len(f.members) < f.MaxNodes {
 		select {
-		case f.changes <- fleet.Change{Reason: "host " + f.waiting[0].Name + " joined"}:
+		case f.changes <- nodeset.Change{Reason: "host " + f.waiting[0].Name + " joined"}:
 		default:
 		}
 	}
@@ -200,13 +200,13 @@ func (f *hostFleet) offerGrowth() {
 
 // Form waits for the most nodes, or for the fewest and then the last call. Only
 // the first attempt has a last call: a job that is under way goes on at once.
-func (f *hostFleet) Form(ctx context.Context, attempt int) ([]*fleet.Node, error) {
+func (f *hostFleet) Form(ctx context.Context, attempt int) ([]*nodeset.Node, error) {
 	nodes, err := f.form(ctx, attempt)
 	f.failure, _ = errors.AsType[*job.Error](err)
 	return nodes, err
 }
 
-func (f *hostFleet) form(ctx context.Context, attempt int) ([]*fleet.Node, error) {
+func (f *hostFleet) form(ctx context.Context, attempt int) ([]*nodeset.Node, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.running = false
@@ -272,7 +272,7 @@ func (f *hostFleet) rollCall() string {
 }
 
 // admit lets in as many waiting nodes as fit, and returns the job's nodes.
-func (f *hostFleet) admit() []*fleet.Node {
+func (f *hostFleet) admit() []*nodeset.Node {
 	count := min(len(f.waiting), f.MaxNodes-len(f.members))
 	newcomers := f.waiting[:count]
 	f.waiting = f.waiting[count:]
@@ -325,7 +325,7 @@ func (g *guest) tell(v verdict) {
 	_ = g.lines.send(v)
 }
 
-func (f *hostFleet) Changes() <-chan fleet.Change { return f.changes }
+func (f *hostFleet) Changes() <-chan nodeset.Change { return f.changes }
 
 func (f *hostFleet) Close() error {
 	f.mu.Lock()

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 var hostname = sync.OnceValue(func() string {

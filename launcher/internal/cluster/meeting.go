@@ -19,10 +19,11 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
-	"github.com/gorun-hpc/gorun/launcher/internal/link"
+	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // torchrun's defaults.
@@ -89,7 +90,7 @@ func (c *Choice) meetByFlags() error {
 		table, _ := os.ReadFile("/etc/hosts") // without it, --master-addr is needed
 		first = firstPod(hostname(), getenv(index), string(table))
 	} else if isStepTask(getenv) {
-		nodes, err := hosts.SlurmStep(getenv)
+		nodes, err := hostfile.SlurmStep(getenv)
 		if err != nil {
 			return err
 		}
@@ -130,7 +131,7 @@ func (c *Choice) meetByFlags() error {
 // meetInStep joins the goruns that srun started, one a node.
 func (c *Choice) meetInStep() error {
 	getenv := c.spec.Environ.Getenv
-	nodes, err := hosts.SlurmStep(getenv)
+	nodes, err := hostfile.SlurmStep(getenv)
 	if err != nil {
 		return err
 	}
@@ -180,7 +181,7 @@ func stepPorts(id string) []int {
 func nodeNumber(getenv func(string) string, name string) (int, error) {
 	// The number of a node in a heterogeneous step need not be its place in the step's list, whose first node hosts.
 	if name == "SLURM_NODEID" && getenv("SLURM_HET_SIZE") != "" {
-		nodes, _ := hosts.SlurmStep(getenv) // the caller has read them
+		nodes, _ := hostfile.SlurmStep(getenv) // the caller has read them
 		if i := slices.IndexFunc(nodes, func(h job.Host) bool { return h.Name == getenv("SLURMD_NODENAME") }); i >= 0 {
 			return i, nil
 		}
@@ -234,7 +235,7 @@ func (m *meeting) configure(conf map[string]string) error {
 			continue
 		}
 		var err error
-		if *setting.value, err = job.ParseDuration(text); err != nil {
+		if *setting.value, err = env.ParseDuration(text); err != nil {
 			return fmt.Errorf("--rdzv-conf %s: %w", setting.key, err)
 		}
 	}
@@ -251,12 +252,12 @@ func (m *meeting) configure(conf map[string]string) error {
 }
 
 // attend hosts the meeting, or joins it as a guest.
-func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger) (fleet.Fleet, io.ReadWriteCloser, error) {
+func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	var err error
 	if m.secret, err = findSecret(spec.Environ.Getenv); err != nil {
 		return nil, nil, err
 	}
-	key, err := link.NewKey(m.secret.text, m.label...)
+	key, err := tlslink.NewKey(m.secret.text, m.label...)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Mode is how a job's agents start.
@@ -88,7 +88,7 @@ func (c Choice) String() string {
 // Open starts the fleet that this gorun coordinates. If another gorun
 // coordinates, it waits to be let into the job and returns the stream that
 // leads there.
-func (c Choice) Open(ctx context.Context, log zerolog.Logger) (fleet.Fleet, io.ReadWriteCloser, error) {
+func (c Choice) Open(ctx context.Context, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	switch c.Mode {
 	case ModeSSH:
 		starter, err := newSSHStarter(c.spec)
@@ -99,7 +99,7 @@ func (c Choice) Open(ctx context.Context, log zerolog.Logger) (fleet.Fleet, io.R
 	case ModeRendezvous:
 		return c.meeting.attend(ctx, c.spec, log)
 	}
-	nodes, err := fleet.Single(c.Hosts[0])
+	nodes, err := nodeset.Single(c.Hosts[0])
 	return nodes, nil, err
 }
 
@@ -111,14 +111,14 @@ func (c *Choice) useNamedHosts() error {
 	var filed []job.Host
 	var err error
 	if path := c.spec.Nodes.HostFile; path != "" {
-		if filed, err = hosts.ReadFile(path); err != nil {
+		if filed, err = hostfile.ReadFile(path); err != nil {
 			return err
 		}
 		if len(c.spec.Nodes.Hosts) == 0 {
 			return c.useHosts("--hostfile", filed)
 		}
 	}
-	listed, err := hosts.ParseList(c.spec.Nodes.Hosts...)
+	listed, err := hostfile.ParseList(c.spec.Nodes.Hosts...)
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (c *Choice) useHosts(source string, given []job.Host) error {
 }
 
 func inSlurmJob(getenv func(string) string, given []job.Host) bool {
-	allocated, _ := hosts.SlurmJob(getenv) // if the list is unreadable, ssh remains
+	allocated, _ := hostfile.SlurmJob(getenv) // if the list is unreadable, ssh remains
 	names := map[string]bool{}
 	for _, h := range allocated {
 		names[h.Name] = true

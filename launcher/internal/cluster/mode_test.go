@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 func secretOf(environ ...string) (secret, error) { return findSecret(job.Strings(environ).Getenv) }

@@ -18,12 +18,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
-	"github.com/gorun-hpc/gorun/launcher/internal/link"
-	"github.com/gorun-hpc/gorun/launcher/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // srunStarter starts agents as the tasks of a step. They dial back to a port
@@ -31,7 +31,7 @@ import (
 type srunStarter struct {
 	path, self string
 	spec       *job.Spec
-	components []hosts.Component
+	components []hostfile.Component
 	// gres holds further variables for each component's srun.
 	gres  [][]string
 	steps []*step
@@ -40,7 +40,7 @@ type srunStarter struct {
 // step is a running srun.
 type step struct {
 	share   share
-	process *procs.Process
+	process *process.Process
 	silent  chan struct{}
 	// unfinished counts the agents that have yet to close their links.
 	unfinished atomic.Int64
@@ -60,7 +60,7 @@ func newSrunStarter(spec *job.Spec) (*srunStarter, error) {
 		return nil, job.Errorf(job.ExitInternal, "this is a Slurm allocation, but %w: put it on PATH, or stay on this node with -H localhost", err)
 	}
 	s := &srunStarter{path: path, spec: spec}
-	if s.components, err = hosts.SlurmComponents(spec.Environ.Getenv); err != nil {
+	if s.components, err = hostfile.SlurmComponents(spec.Environ.Getenv); err != nil {
 		return nil, err
 	}
 	for _, component := range s.components {
@@ -116,7 +116,7 @@ func (s *srunStarter) startStep(ctx context.Context, part share, wanted []job.Ho
 	}
 	defer messages.Close()
 	args := slices.Concat([]string{"srun"}, part.options(), s.spec.Nodes.SrunArgs, []string{s.self, "agent", "dial"})
-	st.process, err = procs.Start(procs.Command{
+	st.process, err = process.Start(process.Command{
 		Path: s.path, Args: args, Env: srunEnviron(s.spec.Environ, s.gres[part.number]),
 		Files: []*os.File{input, messages, messages},
 	})
@@ -135,7 +135,7 @@ func (s *srunStarter) startStep(ctx context.Context, part share, wanted []job.Ho
 // listen admits each of the step's hosts once, until ctx ends. It returns the agents' orders.
 func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, report func(arrival)) (orders, error) {
 	o := orders{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
-	key, err := link.NewKey(o.Secret)
+	key, err := tlslink.NewKey(o.Secret)
 	if err != nil {
 		return o, err
 	}
@@ -151,7 +151,7 @@ func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, r
 		if agent.receive(&g) == nil {
 			if i, ok := awaited.LoadAndDelete(g.Name); ok {
 				agent.explain = st.linkEnded
-				report(arrival{index: i.(int), member: newMember(fleet.Node{Host: wanted[i.(int)], Stream: agent}, g)})
+				report(arrival{index: i.(int), member: newMember(nodeset.Node{Host: wanted[i.(int)], Stream: agent}, g)})
 				return
 			}
 			report(arrival{err: job.Usagef("srun started an agent too many on host %q: --srun-args must not place tasks", g.Name)})

@@ -17,9 +17,9 @@ import (
 	"github.com/kballard/go-shellquote"
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // parallelLogins bounds the logins in progress, each of which costs this
@@ -147,14 +147,14 @@ func (s *sshStarter) login(ctx context.Context, host job.Host) (*member, error) 
 	}
 	conn.explain = l.explain
 	g.Name = host.Name
-	return newMember(fleet.Node{Host: host, Stream: conn}, g), nil
+	return newMember(nodeset.Node{Host: host, Stream: conn}, g), nil
 }
 
 // login is a running ssh. Reads and writes go to the remote command.
 type login struct {
 	*os.File
 	name    string
-	process *procs.Process
+	process *process.Process
 	// said holds what was printed before the agent started: a banner, a login
 	// script's chatter, or the reason for a failure.
 	said tail
@@ -188,7 +188,7 @@ func startLogin(path string, args []string) (*login, error) {
 	if err == nil {
 		defer messages.Close()
 		// In a session of its own, ssh is spared the terminal's Ctrl-C, and fails rather than prompts.
-		l.process, err = procs.Start(procs.Command{Path: path, Args: args, Files: []*os.File{theirs, theirs, messages}})
+		l.process, err = process.Start(process.Command{Path: path, Args: args, Files: []*os.File{theirs, theirs, messages}})
 	}
 	if err != nil {
 		ours.Close()

@@ -10,9 +10,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (
@@ -53,7 +53,7 @@ type startedFleet struct {
 	log     zerolog.Logger
 }
 
-func (f *startedFleet) Form(ctx context.Context, _ int) ([]*fleet.Node, error) {
+func (f *startedFleet) Form(ctx context.Context, _ int) ([]*nodeset.Node, error) {
 	if f.members == nil {
 		f.members = make([]*member, len(f.hosts))
 	}
@@ -125,7 +125,7 @@ func (f *startedFleet) absent() string {
 	return listNames(names)
 }
 
-func (f *startedFleet) Changes() <-chan fleet.Change { return nil }
+func (f *startedFleet) Changes() <-chan nodeset.Change { return nil }
 
 func (f *startedFleet) Close() error {
 	for _, m := range f.members {
@@ -146,7 +146,7 @@ func listNames(names []string) string {
 }
 
 // dismiss lets ssh or srun end by itself for a while, and then kills it.
-func dismiss(p *procs.Process, patience time.Duration) {
+func dismiss(p *process.Process, patience time.Duration) {
 	select {
 	case <-p.Done():
 	case <-time.After(patience):

@@ -6,21 +6,21 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // share is the hosts of one component on which agents are wanted. Each needs an srun of its own,
 // as one that spans components gives its input, and with it the agents' orders, to just one of them.
 type share struct {
-	hosts.Component
+	hostfile.Component
 	// number is the component's, and wanted maps host names to their places among all that are wanted.
 	number int
 	wanted map[string]int
 }
 
 // sharesOf divides the wanted hosts among the job's components.
-func sharesOf(components []hosts.Component, wanted []job.Host) []share {
+func sharesOf(components []hostfile.Component, wanted []job.Host) []share {
 	places := map[string]int{}
 	for i, host := range wanted {
 		places[host.Name] = i
@@ -56,7 +56,7 @@ func (s share) options() []string {
 		options = append(options, "--het-group="+strconv.Itoa(s.number))
 	}
 	if len(s.wanted) != len(s.Hosts) {
-		options = append(options, "--nodelist="+hosts.Compress(slices.Sorted(maps.Keys(s.wanted))))
+		options = append(options, "--nodelist="+hostfile.Compress(slices.Sorted(maps.Keys(s.wanted))))
 	}
 	return options
 }

@@ -10,9 +10,9 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
-	"github.com/gorun-hpc/gorun/launcher/internal/netif"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // protocol is the version of all that a coordinator and an agent say to each other.
@@ -126,11 +126,11 @@ func (s *stream) send(v any) error { return json.NewEncoder(s).Encode(v) }
 type member struct {
 	io.ReadWriteCloser
 	greeting
-	node fleet.Node
+	node nodeset.Node
 	lost atomic.Bool
 }
 
-func newMember(node fleet.Node, g greeting) *member {
+func newMember(node nodeset.Node, g greeting) *member {
 	m := &member{ReadWriteCloser: node.Stream, greeting: g, node: node}
 	m.node.Stream = m
 	for _, a := range g.Network.Addresses {
@@ -149,7 +149,7 @@ func startLocal(host job.Host, g greeting) (*member, error) {
 	if err := g.check(); err != nil {
 		return nil, err
 	}
-	node, err := fleet.StartLocal(host)
+	node, err := nodeset.StartLocal(host)
 	if err != nil {
 		return nil, err
 	}
@@ -157,8 +157,8 @@ func startLocal(host job.Host, g greeting) (*member, error) {
 }
 
 // address chooses the network that joins the members, and returns their nodes.
-func address(members []*member) []*fleet.Node {
-	networks, nodes := make([]netif.Node, len(members)), make([]*fleet.Node, len(members))
+func address(members []*member) []*nodeset.Node {
+	networks, nodes := make([]netif.Node, len(members)), make([]*nodeset.Node, len(members))
 	for i, m := range members {
 		networks[i], nodes[i] = m.Network, &m.node
 	}

@@ -9,13 +9,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (
@@ -30,7 +30,7 @@ type attempt struct {
 	job.Attempt
 	// active is true from the fleet's giving its nodes to their last Done.
 	active  bool
-	changes <-chan fleet.Change
+	changes <-chan nodeset.Change
 	// nodes are those that were offered and, from the start of the ranks, those that have any.
 	nodes []*node
 	plan  job.Plan
@@ -54,9 +54,9 @@ type attempt struct {
 type rank struct {
 	node *node
 	// exit is nil while the rank runs, and stays so if it is lost with its node.
-	exit    *relay.Exited
+	exit    *nodeproto.Exited
 	lost    bool
-	remains relay.Remains
+	remains nodeproto.Remains
 	// culprit is the rank that this one has blamed, or noRank.
 	culprit int
 }
@@ -92,7 +92,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 	if t.input != nil {
 		t.input.Stop()
 	}
-	t.broadcast(relay.TypeWrapUp, nil)
+	t.broadcast(nodeproto.TypeWrapUp, nil)
 	c.beginGrace()
 	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
 	c.center.Store(nil)
@@ -130,7 +130,7 @@ func (c *coordinator) form(t *attempt) {
 // survey asks each node what it has.
 func (c *coordinator) survey(t *attempt) []job.Node {
 	for _, n := range t.nodes {
-		request := relay.Survey{Version: relay.Version, Spec: c.Spec}
+		request := nodeproto.Survey{Version: nodeproto.Version, Spec: c.Spec}
 		if n.Independent {
 			request.Spec = nil
 		}
@@ -139,9 +139,9 @@ func (c *coordinator) survey(t *attempt) []job.Node {
 		}
 		n.surveyed = nil
 		n.surveys++
-		n.peer.Send(relay.TypeSurvey, request)
+		n.peer.Send(nodeproto.TypeSurvey, request)
 	}
-	relay.WarmUp()
+	nodeproto.WarmUp()
 	answered := 0
 	c.await(func() bool {
 		for answered < len(t.nodes) && t.nodes[answered].surveyed != nil {
@@ -186,10 +186,10 @@ func (t *attempt) address(n *node) string {
 }
 
 // start has the agents start their ranks.
-func (c *coordinator) start(t *attempt) *hub.Center {
+func (c *coordinator) start(t *attempt) *service.Center {
 	c.history = append(c.history, t)
 	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
-	start := relay.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
+	start := nodeproto.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
 	if len(t.nodes) > 1 {
 		start.Secret = make([]byte, 32)
 		_, _ = rand.Read(start.Secret) // never fails
@@ -207,8 +207,8 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 	// A node that is quick may cause frames for one whose Start has yet to be queued.
 	queued := make(chan struct{})
 	defer close(queued)
-	var center *hub.Center
-	center = hub.NewCenter(hub.CenterConfig{
+	var center *service.Center
+	center = service.NewCenter(service.CenterConfig{
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
@@ -217,7 +217,7 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 		},
 		Warn:  func(text string) { c.Log.Warn().Msg(text) },
 		Blame: func(rank, culprit int) { whileActive(func() { t.blame(rank, culprit) }) },
-		Fail:  func(failure hub.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
+		Fail:  func(failure service.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
 	})
 	c.center.Store(center)
 	for i, n := range t.nodes {
@@ -227,9 +227,9 @@ func (c *coordinator) start(t *attempt) *hub.Center {
 		n.index.Store(int32(i))
 		n.name, n.done = t.plan.Nodes[i].Name, false
 		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
-		n.peer.Send(relay.TypeStart, start)
+		n.peer.Send(nodeproto.TypeStart, start)
 		start.Sources = nil
-		if start.Input == relay.InputRelayed {
+		if start.Input == nodeproto.InputRelayed {
 			t.input = c.relayInput(n)
 		}
 	}
@@ -247,7 +247,7 @@ func (t *attempt) broadcast(frameType string, body any) {
 	}
 }
 
-func (c *coordinator) rankExited(n *node, exit relay.Exited) {
+func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 	t := c.attempt
 	if !t.hasRank(exit.Rank) || t.ranks[exit.Rank].node != n || t.ranks[exit.Rank].exit != nil {
 		c.lose(n, fmt.Errorf("it reported on rank %d, which it does not run", exit.Rank))
@@ -277,7 +277,7 @@ func (c *coordinator) stop(signal syscall.Signal, why *cause) {
 	}
 	if t.ranks != nil {
 		c.Log.Debug().Stringer("signal", signal).Msg("stopping the ranks")
-		t.broadcast(relay.TypeStop, signal)
+		t.broadcast(nodeproto.TypeStop, signal)
 		c.beginGrace()
 	}
 }
@@ -298,7 +298,7 @@ func (c *coordinator) kill() {
 		return
 	}
 	t.killed = true
-	t.broadcast(relay.TypeKill, c.hurried)
+	t.broadcast(nodeproto.TypeKill, c.hurried)
 	t.grace.cancel()
 	if c.hurried {
 		t.grace = c.alarms.set(hurriedPatience, func() { t.gaveUp = true })

@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // blamePatience is how long a rank that has been blamed gets to fail by itself.
@@ -66,7 +66,7 @@ func (c *coordinator) judge(final bool) {
 }
 
 // servicesFailed handles MPI_Abort and collective time-outs.
-func (c *coordinator) servicesFailed(failure hub.Failure) {
+func (c *coordinator) servicesFailed(failure service.Failure) {
 	c.stop(syscall.SIGTERM, &cause{
 		err:    &job.Error{Code: failure.Code, Message: failure.Message},
 		ofRank: c.attempt.hasRank(failure.Rank) && len(c.attempt.failures) == 0, rank: failure.Rank,

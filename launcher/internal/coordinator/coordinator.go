@@ -15,19 +15,19 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Config is what a job is run with.
 type Config struct {
 	Spec    *job.Spec
-	Fleet   fleet.Fleet
+	Fleet   nodeset.Fleet
 	Console *output.Console
 	Signals *signals.Watcher
 	Log     zerolog.Logger
@@ -37,7 +37,7 @@ type Config struct {
 type coordinator struct {
 	Config
 	jobID string
-	trace *hub.Trace
+	trace *service.Trace
 	noted map[string]bool
 
 	events  chan func()
@@ -49,10 +49,10 @@ type coordinator struct {
 	forming     context.Context
 	stopForming context.CancelFunc
 
-	nodes   map[*fleet.Node]*node
+	nodes   map[*nodeset.Node]*node
 	closing sync.WaitGroup
 	// center is that of the running attempt, for the goroutines that receive frames.
-	center atomic.Pointer[hub.Center]
+	center atomic.Pointer[service.Center]
 
 	attempt *attempt
 	history []*attempt
@@ -72,7 +72,7 @@ func Run(ctx context.Context, config Config) (hurried bool, result error) {
 	_, _ = rand.Read(id) // never fails
 	c := &coordinator{
 		Config: config, jobID: hex.EncodeToString(id), cancelled: ctx.Done(),
-		events: make(chan func(), 64), nodes: map[*fleet.Node]*node{}, noted: map[string]bool{}, attempt: &attempt{},
+		events: make(chan func(), 64), nodes: map[*nodeset.Node]*node{}, noted: map[string]bool{}, attempt: &attempt{},
 	}
 	c.mailbox = queue.New(func(event func()) { c.events <- event })
 	c.forming, c.stopForming = context.WithCancel(context.WithoutCancel(ctx))
@@ -143,7 +143,7 @@ func (c *coordinator) announce(note string) {
 	c.Log.Warn().Msg(note)
 	for _, n := range c.nodes {
 		if n.Independent {
-			n.peer.Send(relay.TypeNote, note)
+			n.peer.Send(nodeproto.TypeNote, note)
 		}
 	}
 }

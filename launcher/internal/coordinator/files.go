@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // openFiles creates the job's own files now, so that a wrong path does not show only after a week.
@@ -18,7 +18,7 @@ func (c *coordinator) openFiles() (report *os.File, err error) {
 		if err != nil {
 			return nil, job.Usagef("--trace: %w", err)
 		}
-		c.trace = hub.NewTrace(file)
+		c.trace = service.NewTrace(file)
 	}
 	if settings.Report != "" {
 		if report, err = createFile(settings.Report, settings.LogDir); err != nil {

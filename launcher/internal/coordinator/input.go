@@ -5,19 +5,19 @@ import (
 	"syscall"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
 // inputFor says how the node that runs ranks gets gorun's input.
-func (c *coordinator) inputFor(n *node, ranks []int) relay.Input {
+func (c *coordinator) inputFor(n *node, ranks []int) nodeproto.Input {
 	switch {
 	case n.Independent || !slices.ContainsFunc(ranks, c.Spec.Output.Reads) || !output.StdinUsable():
-		return relay.InputNone
+		return nodeproto.InputNone
 	case n.Local:
-		return relay.InputInherited
+		return nodeproto.InputInherited
 	}
-	return relay.InputRelayed
+	return nodeproto.InputRelayed
 }
 
 // relayInput begins to send gorun's input to a node that has been told to start.

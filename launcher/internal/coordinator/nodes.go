@@ -8,21 +8,21 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/fleet"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // node is a connected agent. It may serve several attempts.
 type node struct {
-	*fleet.Node
+	*nodeset.Node
 	name string
-	peer *relay.Peer
+	peer *nodeproto.Peer
 	feed *output.Feed
 	// index is the node's rank in the attempt that it last served.
 	index atomic.Int32
@@ -31,7 +31,7 @@ type node struct {
 
 	// surveys counts the requests that await their answer. Only the last one counts.
 	surveys  int
-	surveyed *relay.Surveyed
+	surveyed *nodeproto.Surveyed
 	done     bool
 	leaving  bool
 	lost     error
@@ -41,16 +41,16 @@ type node struct {
 func (n *node) busy() bool { return !n.done && n.lost == nil }
 
 // connect returns the node of a member, and begins to listen to a new one.
-func (c *coordinator) connect(member *fleet.Node) *node {
+func (c *coordinator) connect(member *nodeset.Node) *node {
 	if n := c.nodes[member]; n != nil {
 		return n
 	}
-	n := &node{Node: member, name: member.Host.Name, peer: relay.NewPeer(member.Stream), done: true}
+	n := &node{Node: member, name: member.Host.Name, peer: nodeproto.NewPeer(member.Stream), done: true}
 	n.feed = n.peer.Feed(c.Console)
 	c.nodes[member] = n
-	timing := relay.Timed
+	timing := nodeproto.Timed
 	if member.Local {
-		timing = relay.Untimed
+		timing = nodeproto.Untimed
 	}
 	go func() {
 		err := n.peer.Serve(timing, func(f wire.Frame) error { return c.receive(n, f) })
@@ -62,9 +62,9 @@ func (c *coordinator) connect(member *fleet.Node) *node {
 // receive runs in the node's own goroutine, so that output and collectives pass the coordinator's by.
 func (c *coordinator) receive(n *node, f wire.Frame) error {
 	switch {
-	case f.Type == relay.TypeOutput:
-		return relay.Print(n.feed, f)
-	case hub.Owns(f):
+	case f.Type == nodeproto.TypeOutput:
+		return nodeproto.Print(n.feed, f)
+	case service.Owns(f):
 		if center := c.center.Load(); center != nil && !n.dropped.Load() {
 			center.Deliver(int(n.index.Load()), f)
 		}
@@ -83,28 +83,28 @@ func (c *coordinator) receive(n *node, f wire.Frame) error {
 
 func (c *coordinator) handle(n *node, f wire.Frame) error {
 	switch f.Type {
-	case relay.TypeSurveyed:
-		return relay.Handle(f, func(reply relay.Surveyed) {
+	case nodeproto.TypeSurveyed:
+		return nodeproto.Handle(f, func(reply nodeproto.Surveyed) {
 			if n.surveys--; n.surveys == 0 {
 				n.surveyed, n.name = &reply, cmp.Or(n.name, reply.Survey.Hostname)
 			}
 		})
-	case relay.TypeExited:
-		return relay.Handle(f, func(exit relay.Exited) { c.rankExited(n, exit) })
-	case relay.TypeDone:
-		return relay.Handle(f, func(done relay.Done) { c.nodeDone(n, done) })
-	case relay.TypeInputTaken:
-		return relay.Handle(f, c.attempt.inputTaken)
-	case relay.TypeFailed:
-		return relay.Handle(f, func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) })
-	case relay.TypeLeaving:
-		return relay.Handle(f, func(signal syscall.Signal) { c.nodeLeaving(n, signal) })
-	case relay.TypeLost:
-		return relay.Handle(f, func(reason string) { c.lose(n, errors.New(reason)) })
-	case relay.TypeForward:
-		return relay.Handle(f, func(signal syscall.Signal) { c.forward(n, signal) })
-	case relay.TypeNote:
-		return relay.Handle(f, func(note string) { c.Log.Log().Msg(note) })
+	case nodeproto.TypeExited:
+		return nodeproto.Handle(f, func(exit nodeproto.Exited) { c.rankExited(n, exit) })
+	case nodeproto.TypeDone:
+		return nodeproto.Handle(f, func(done nodeproto.Done) { c.nodeDone(n, done) })
+	case nodeproto.TypeInputTaken:
+		return nodeproto.Handle(f, c.attempt.inputTaken)
+	case nodeproto.TypeFailed:
+		return nodeproto.Handle(f, func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) })
+	case nodeproto.TypeLeaving:
+		return nodeproto.Handle(f, func(signal syscall.Signal) { c.nodeLeaving(n, signal) })
+	case nodeproto.TypeLost:
+		return nodeproto.Handle(f, func(reason string) { c.lose(n, errors.New(reason)) })
+	case nodeproto.TypeForward:
+		return nodeproto.Handle(f, func(signal syscall.Signal) { c.forward(n, signal) })
+	case nodeproto.TypeNote:
+		return nodeproto.Handle(f, func(note string) { c.Log.Log().Msg(note) })
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func (n *node) title() string {
 	return "host " + n.name
 }
 
-func (c *coordinator) nodeDone(n *node, done relay.Done) {
+func (c *coordinator) nodeDone(n *node, done nodeproto.Done) {
 	n.done = true
 	n.feed.End()
 	for _, remains := range done.Remains {
@@ -142,7 +142,7 @@ func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
 	}
 	n.leaving = true
 	if t := c.attempt; t.active && slices.Contains(t.nodes, n) {
-		reason := job.Errorf(job.ExitSignal+int(signal), "%s was stopped by %s", n.title(), procs.SignalName(signal))
+		reason := job.Errorf(job.ExitSignal+int(signal), "%s was stopped by %s", n.title(), process.SignalName(signal))
 		if n.Independent {
 			c.stop(signal, &cause{err: reason})
 		} else { // as by scancel; nobody would start it again
@@ -151,7 +151,7 @@ func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
 	}
 }
 
-func (c *coordinator) fleetChanged(change fleet.Change) {
+func (c *coordinator) fleetChanged(change nodeset.Change) {
 	if change.Left == nil {
 		if t := c.attempt; t.ranks == nil || t.running > 0 { // else the job is as good as over
 			c.stop(syscall.SIGTERM, &cause{err: errors.New("a node joined the job"), growth: true})
@@ -205,14 +205,14 @@ func (c *coordinator) drop(n *node) {
 
 // dismissNodes tells every node the job's result, and closes its stream.
 func (c *coordinator) dismissNodes(result error) {
-	finish := cmp.Or(relay.AsError(result), &job.Error{})
+	finish := cmp.Or(nodeproto.AsError(result), &job.Error{})
 	for _, n := range c.nodes {
 		if n.dropped.Swap(true) {
 			continue
 		}
 		c.closing.Go(func() {
 			if !n.Local {
-				n.peer.Send(relay.TypeFinish, finish)
+				n.peer.Send(nodeproto.TypeFinish, finish)
 				n.peer.Part()
 			}
 			n.peer.Close()

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // report is the file of --report. It only ever gains fields.
@@ -81,7 +81,7 @@ func (t *attempt) report() attemptReport {
 		entry.PID, entry.ExitCode, entry.PeakMemory = exit.PID, new(exit.Code()), exit.PeakMemory
 		entry.Seconds, entry.CPUSeconds = r.exit.Elapsed.Seconds(), exit.CPU.Seconds()
 		if exit.Status.Signaled() {
-			entry.Signal = procs.SignalName(exit.Status.Signal())
+			entry.Signal = process.SignalName(exit.Status.Signal())
 		}
 		if r.exit.Failed() {
 			entry.LastLines = r.remains.LastLines

@@ -10,8 +10,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/gorun-hpc/gorun/internal/hub"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // result returns nil if the attempt succeeded, and else its summary with the job's exit code.
@@ -155,7 +155,7 @@ func (t *attempt) listOthers(s *summary, named int) {
 		{outcomeNotStarted, "not started"},
 	} {
 		if ranks := byOutcome[group.outcome]; len(ranks) > 0 && len(byOutcome[outcomeNotStarted]) < len(t.ranks) {
-			s.line("%s: %s", group.text, hub.NameRanks(ranks))
+			s.line("%s: %s", group.text, textio.NameRanks(ranks))
 		}
 	}
 }

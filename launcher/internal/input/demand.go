@@ -13,13 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 // awaited reports whether a process below this one waits to read pipe.
 // One that hides its system calls, as a setuid program does, is taken to.
-func awaited(pipe procs.Pipe) bool {
-	for _, info := range procs.Descendants() {
+func awaited(pipe process.Pipe) bool {
+	for _, info := range process.Descendants() {
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", info.PID)) // the pattern is well formed
 		for _, thread := range threads {
 			fds, err := awaitedDescriptors(thread)

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/procs"
-	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
 // The kernel has no event for a pipe that has run empty, or for a reader that
@@ -22,14 +22,14 @@ type Receiver struct {
 	// Stdin is the rank's end. It stays open here, to show what is unread.
 	Stdin *os.File
 
-	peer   *relay.Peer
+	peer   *nodeproto.Peer
 	writer *os.File
 	frames *queue.Queue[wire.Frame]
 	closed chan struct{}
 }
 
 // NewReceiver makes the pipe. Answers go to peer.
-func NewReceiver(peer *relay.Peer) (*Receiver, error) {
+func NewReceiver(peer *nodeproto.Peer) (*Receiver, error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a pipe: %w", err)
@@ -44,10 +44,10 @@ func (r *Receiver) Put(f wire.Frame) { r.frames.Put(f) }
 
 func (r *Receiver) handle(f wire.Frame) {
 	switch {
-	case f.Type == relay.TypeInputOffered:
-		pipe := procs.PipeOf(r.Stdin)
+	case f.Type == nodeproto.TypeInputOffered:
+		pipe := process.PipeOf(r.Stdin)
 		if r.await(func() bool { return awaited(pipe) }) {
-			r.peer.Send(relay.TypeInputTaken, 0)
+			r.peer.Send(nodeproto.TypeInputTaken, 0)
 		}
 	case len(f.Payload) == 0:
 		_ = r.writer.Close() // it holds no data of its own
@@ -55,7 +55,7 @@ func (r *Receiver) handle(f wire.Frame) {
 		written, _ := r.writer.Write(f.Payload) // it is cut short only by Close
 		r.await(func() bool { return r.unread() == 0 })
 		if taken := written - r.unread(); taken > 0 {
-			r.peer.Send(relay.TypeInputTaken, taken)
+			r.peer.Send(nodeproto.TypeInputTaken, taken)
 		}
 	}
 }

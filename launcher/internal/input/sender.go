@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/wire"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 )
 
 // backgroundPause is the time between looks at whether the job has its terminal back.
@@ -28,7 +28,7 @@ var stdin = sync.OnceValues(func() (source, error) { return openSource(unix.Stdi
 
 // Sender relays descriptor 0 during one attempt. It must be stopped before another is made.
 type Sender struct {
-	peer     *relay.Peer
+	peer     *nodeproto.Peer
 	answered chan struct{}
 	stopped  chan struct{}
 
@@ -40,7 +40,7 @@ type Sender struct {
 
 // NewSender begins to relay to the agent behind peer, which has been sent its Start.
 // fail is told if the input cannot be read, since the rank would take a part for the whole.
-func NewSender(peer *relay.Peer, fail func(error)) *Sender {
+func NewSender(peer *nodeproto.Peer, fail func(error)) *Sender {
 	s := &Sender{peer: peer, answered: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go func() {
 		if err := s.run(); err != nil {
@@ -85,7 +85,7 @@ func (s *Sender) awaitDemand(from source) bool {
 	if readable(unix.Stdin, -1); s.isStopped() {
 		return false
 	}
-	s.peer.Send(relay.TypeInputOffered, nil)
+	s.peer.Send(nodeproto.TypeInputOffered, nil)
 	if s.awaitAnswer(); !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
 		time.Sleep(backgroundPause)
 		return false
@@ -107,7 +107,7 @@ func (s *Sender) send(from source, buffer []byte) (int, error) {
 		return 0, err
 	}
 	s.source, s.underWay = from, size
-	s.peer.Pass(wire.Frame{Type: relay.TypeInput, Payload: slices.Clone(buffer[:size])}, nil)
+	s.peer.Pass(wire.Frame{Type: nodeproto.TypeInput, Payload: slices.Clone(buffer[:size])}, nil)
 	return size, nil
 }
 

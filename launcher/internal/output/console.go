@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/job"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Channel is one of gorun's own output streams.

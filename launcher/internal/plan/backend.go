@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // hostBackend is built into every program, and needs no device.

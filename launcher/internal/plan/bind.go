@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Binding takes two steps. Each rank gets a home: the part of the node that

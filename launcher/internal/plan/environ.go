@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // setVariables adds a rank's own variables to v, a copy of its program's environment.
@@ -133,7 +133,7 @@ func (r *rank) showOwnDevice(v, program variables) error {
 	if len(found.List) > 0 && found.Variable == "" {
 		return job.Usagef("--virtual-local-rank: no variable hides %s devices: leave the flag out", found.Vendor)
 	}
-	name, entries := cmp.Or(found.Variable, devices.VarCUDA), []string(nil)
+	name, entries := cmp.Or(found.Variable, discover.VarCUDA), []string(nil)
 	for _, device := range found.List {
 		entries = append(entries, device.ID)
 	}

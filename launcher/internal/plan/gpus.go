@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // onInstances reports whether the node's ranks divide MIG instances among them. Each is then
@@ -13,7 +13,7 @@ import (
 func (r *rank) onInstances() bool {
 	list := r.devices().List
 	return r.localSize() > 1 && len(list) > 1 &&
-		slices.ContainsFunc(list, func(d job.Device) bool { return devices.IsInstance(d.ID) })
+		slices.ContainsFunc(list, func(d job.Device) bool { return discover.IsInstance(d.ID) })
 }
 
 // sharesDevice reports whether the node's ranks may, and must, share devices.
@@ -34,16 +34,16 @@ func (r *rank) deviceRank() int {
 
 // setGPUVariables sets what the vendors' libraries read as they start, which may be before the program calls Init.
 func (r *rank) setGPUVariables(v variables) {
-	if strings.HasPrefix(v[devices.VarNCCLHost], devices.OwnHostPrefix) { // an outer job's
-		delete(v, devices.VarNCCLHost)
+	if strings.HasPrefix(v[discover.VarNCCLHost], discover.OwnHostPrefix) { // an outer job's
+		delete(v, discover.VarNCCLHost)
 	}
 	if r.sharesDevice() || r.onInstances() { // NCCL takes a GPU's instances for one device
-		host, defaults := devices.OwnHost(r.rank, len(r.plan.Nodes) == 1)
-		v[devices.VarNCCLHost] = host
+		host, defaults := discover.OwnHost(r.rank, len(r.plan.Nodes) == 1)
+		v[discover.VarNCCLHost] = host
 		v.setDefaults(defaults)
 	}
 	if r.plan.Backend == "sdma" {
-		v.setDefaults(devices.ManyQueues(r.devices().Vendor))
+		v.setDefaults(discover.ManyQueues(r.devices().Vendor))
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"strconv"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Site is one node's part in an attempt.
@@ -104,7 +104,7 @@ func (r *rank) arguments(c *command) []string {
 
 func (r *rank) describeBinding(cpus []int) string {
 	if cpus == nil {
-		return fmt.Sprintf("rank %d on %s is not bound (CPUs %s)", r.rank, r.host(), devices.FormatCPUList(r.site.Survey.CPUs))
+		return fmt.Sprintf("rank %d on %s is not bound (CPUs %s)", r.rank, r.host(), textio.Ranges(r.site.Survey.CPUs))
 	}
-	return fmt.Sprintf("rank %d on %s is bound to CPUs %s", r.rank, r.host(), devices.FormatCPUList(cpus))
+	return fmt.Sprintf("rank %d on %s is bound to CPUs %s", r.rank, r.host(), textio.Ranges(cpus))
 }

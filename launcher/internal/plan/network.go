@@ -1,6 +1,6 @@
 package plan
 
-import "github.com/gorun-hpc/gorun/launcher/internal/netif"
+import "github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 
 // steerLibraries passes --interface on to the libraries that open sockets of
 // their own, unless the user has told them otherwise. gorun's automatic choice

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // turn is one entry of a host list as Hydra reads it: a node, and how many consecutive ranks it takes.

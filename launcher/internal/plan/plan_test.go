@@ -9,15 +9,16 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/gorun-hpc/gorun/internal/cmdline"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
+	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // specOf reads a shell command: variables, and then the launcher with its arguments.
-func specOf(t *testing.T, m *devicestest.Machine, line string) *job.Spec {
+func specOf(t *testing.T, m *fakesysfs.Machine, line string) *job.Spec {
 	t.Helper()
 	words, err := shellquote.Split(line)
 	if err != nil {
@@ -82,11 +83,11 @@ func matches(got, want string) bool {
 }
 
 func TestPlacement(t *testing.T) {
-	plain, gpus := devicestest.New(t).CPUs(2, 2), devicestest.New(t).Add(devices.NVIDIA, 2)
+	plain, gpus := fakesysfs.New(t).CPUs(2, 2), fakesysfs.New(t).Add(discover.NVIDIA, 2)
 	slots := []job.Host{{Name: "a", Slots: 3}, {Name: "b", Slots: 1}, {Name: "c", Slots: 2, MaxSlots: 2}}
 	bare := []job.Host{{Name: "a"}, {Name: "b"}}
 	for _, c := range []struct {
-		machine    *devicestest.Machine
+		machine    *fakesysfs.Machine
 		hosts      []job.Host
 		line, want string // the node of each rank
 	}{
@@ -130,7 +131,7 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestBinding(t *testing.T) {
-	plain, gpus := devicestest.New(t).CPUs(2, 4), devicestest.New(t).CPUs(2, 4).Add(devices.NVIDIA, 4)
+	plain, gpus := fakesysfs.New(t).CPUs(2, 4), fakesysfs.New(t).CPUs(2, 4).Add(discover.NVIDIA, 4)
 	const cores = "gorun -np 4 --cpu-set 0-7 " // without the second threads
 	for _, c := range []struct{ line, plain, gpus string }{
 		{line: "gorun -np 2", plain: " "},
@@ -164,9 +165,9 @@ func TestBinding(t *testing.T) {
 		if c.gpus == "" {
 			c.gpus = c.plain
 		}
-		for machine, want := range map[*devicestest.Machine]string{plain: c.plain, gpus: c.gpus} {
+		for machine, want := range map[*fakesysfs.Machine]string{plain: c.plain, gpus: c.gpus} {
 			launches, _, err := launchesOf(t, specOf(t, machine, c.line+" true"))
-			if got := outcome(launches, err, func(l *job.Launch) string { return devices.FormatCPUList(l.CPUs) }); !matches(got, want) {
+			if got := outcome(launches, err, func(l *job.Launch) string { return textio.Ranges(l.CPUs) }); !matches(got, want) {
 				t.Errorf("%s (GPUs: %t): got %q, want %q", c.line, machine == gpus, got, want)
 			}
 		}
@@ -174,7 +175,7 @@ func TestBinding(t *testing.T) {
 }
 
 func TestVariables(t *testing.T) {
-	m := devicestest.New(t).Add(devices.NVIDIA, 4)
+	m := fakesysfs.New(t).Add(discover.NVIDIA, 4)
 	const outer = "RANK=9 MASTER_PORT=9 TORCHELASTIC_RUN_ID=x TORCHELASTIC_USE_AGENT_STORE=True PMI_FD=9 OMPI_COMM_WORLD_RANK=9 OMPI_MCA_pml=gorun.. "
 	// Each case gives variables of the last of four ranks on two nodes; NAME alone must be unset.
 	for line, want := range map[string]string{
@@ -213,7 +214,7 @@ func TestHostKeepsItsOwnVariables(t *testing.T) {
 	t.Setenv("SSH_CONNECTION", "here")
 	t.Setenv("HIP_VISIBLE_DEVICES", "1")
 	t.Setenv("ONLY_HERE", "1")
-	spec := specOf(t, devicestest.New(t), "SSH_CONNECTION=there SLURMD_NODENAME=there HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2 gorun true")
+	spec := specOf(t, fakesysfs.New(t), "SSH_CONNECTION=there SLURMD_NODENAME=there HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2 gorun true")
 	spec.Origin = "another host"
 	launches, _, err := launchesOf(t, spec)
 	got := outcome(launches, err, func(l *job.Launch) string {
@@ -225,7 +226,7 @@ func TestHostKeepsItsOwnVariables(t *testing.T) {
 }
 
 func TestRoutes(t *testing.T) {
-	m := devicestest.New(t)
+	m := fakesysfs.New(t)
 	show := func(r job.Route) string {
 		return fmt.Sprint(map[bool]string{true: "console"}[r.Console], "|", r.Tag, "|", r.File, "|", r.FilterFile)
 	}
@@ -273,7 +274,7 @@ func TestBackendChoice(t *testing.T) {
 		{"--backend local -np 3", []job.Node{both}, "backend local needs ...or add --share-devices"},
 		{"--backend local", []job.Node{both, both}, "backend local works within one node..."},
 	} {
-		p, err := plan.Place(specOf(t, devicestest.New(t), "gorun "+c.flags+" true"), c.nodes)
+		p, err := plan.Place(specOf(t, fakesysfs.New(t), "gorun "+c.flags+" true"), c.nodes)
 		got := fmt.Sprint(p.Backend, " ", p.Fallbacks, " ", p.Unused)
 		if err != nil {
 			got = err.Error()
@@ -285,7 +286,7 @@ func TestBackendChoice(t *testing.T) {
 }
 
 func TestEachSurveyHasANewPort(t *testing.T) {
-	spec, last := specOf(t, devicestest.New(t), "gorun true"), 0
+	spec, last := specOf(t, fakesysfs.New(t), "gorun true"), 0
 	for range 20 {
 		survey, err := plan.Survey(t.Context(), spec)
 		if err != nil || survey.PortError != "" || survey.Port == last || survey.Port < 1024 {
@@ -296,7 +297,7 @@ func TestEachSurveyHasANewPort(t *testing.T) {
 }
 
 func TestAnyBytesReachTheRank(t *testing.T) {
-	spec := specOf(t, devicestest.New(t), "gorun true")
+	spec := specOf(t, fakesysfs.New(t), "gorun true")
 	spec.Programs[0].Args = append(spec.Programs[0].Args, "\xff\xfe", "", "é")
 	spec.Environ = append(spec.Environ, "LATIN1=caf\xe9")
 	sent, err := json.Marshal(spec)

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/pluginhost"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -20,14 +20,14 @@ import (
 // started in vain. Any other plugin has to be asked.
 var shippedVendors = map[string][]string{
 	hostBackend: nil,
-	"nccl":      {devices.NVIDIA, devices.AMD},
-	"sdma":      {devices.NVIDIA, devices.AMD},
-	"hccl":      {devices.Ascend},
+	"nccl":      {discover.NVIDIA, discover.AMD},
+	"sdma":      {discover.NVIDIA, discover.AMD},
+	"hccl":      {discover.Ascend},
 }
 
 // surveyBackends finds the node's devices, and the backends that could drive them.
 func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *job.Survey) error {
-	visible := slices.DeleteFunc(devices.All(environ.lookup), func(set devices.Set) bool { return len(set.List) == 0 })
+	visible := slices.DeleteFunc(discover.All(environ.lookup), func(set discover.Set) bool { return len(set.List) == 0 })
 	if len(visible) > 0 {
 		s.Devices = devicesOf(visible[0].Vendor, visible[0].Variable, visible[0].List)
 	}
@@ -47,22 +47,22 @@ func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *j
 	return nil
 }
 
-func uncertain(visible []devices.Set) bool {
-	return slices.ContainsFunc(visible, func(set devices.Set) bool { return set.Uncertain })
+func uncertain(visible []discover.Set) bool {
+	return slices.ContainsFunc(visible, func(set discover.Set) bool { return set.Uncertain })
 }
 
 // describePlugins lists the backends with devices, best first.
 // It has them load the vendor's libraries only where the node's files leave the devices uncertain.
-func describePlugins(ctx context.Context, visible []devices.Set, environ variables, s *job.Survey) {
-	plugins := slices.DeleteFunc(pluginhost.List(environ.get), func(p pluginhost.Plugin) bool {
+func describePlugins(ctx context.Context, visible []discover.Set, environ variables, s *job.Survey) {
+	plugins := slices.DeleteFunc(loader.List(environ.get), func(p loader.Plugin) bool {
 		vendors, shipped := shippedVendors[p.Name]
-		return shipped && !slices.ContainsFunc(visible, func(set devices.Set) bool { return slices.Contains(vendors, set.Vendor) })
+		return shipped && !slices.ContainsFunc(visible, func(set discover.Set) bool { return slices.Contains(vendors, set.Vendor) })
 	})
 	if len(plugins) == 0 {
 		return
 	}
-	query := pluginhost.Query{Environ: environ.pairs(), Probe: uncertain(visible)}
-	for _, report := range pluginhost.InspectAll(ctx, plugins, query) {
+	query := loader.Query{Environ: environ.pairs(), Probe: uncertain(visible)}
+	for _, report := range loader.InspectAll(ctx, plugins, query) {
 		if report.Err != nil {
 			s.Notes = append(s.Notes, fmt.Sprintf("--backend auto leaves out %s: %v", report.Name, report.Err))
 		} else if len(report.Description.Devices) > 0 {
@@ -77,16 +77,16 @@ func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *
 	if c.Backend == hostBackend && c.Placement != env.PlacementPlugin {
 		return checkOptions(c, nil)
 	}
-	path, err := pluginhost.Find(c.Backend, environ.get)
+	path, err := loader.Find(c.Backend, environ.get)
 	switch {
-	case errors.Is(err, pluginhost.ErrNotFound) && c.Placement == env.PlacementRank:
+	case errors.Is(err, loader.ErrNotFound) && c.Placement == env.PlacementRank:
 		return nil
-	case errors.Is(err, pluginhost.ErrNotFound) && c.Placement == env.PlacementAuto:
+	case errors.Is(err, loader.ErrNotFound) && c.Placement == env.PlacementAuto:
 		return job.Usagef("--backend: %w; if the program links this backend, add --placement rank", err)
 	case err != nil:
 		return job.Usagef("--backend: %w", err)
 	}
-	report, _ := pluginhost.Inspect(ctx, path, pluginhost.Query{Environ: environ.pairs(), Probe: true, Options: c.Options})
+	report, _ := loader.Inspect(ctx, path, loader.Query{Environ: environ.pairs(), Probe: true, Options: c.Options})
 	if err := report.Unusable(); err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 	"text/tabwriter"
 	"unicode"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // shownRanks is how many values of a variable are listed before the last rank's.
@@ -98,7 +98,7 @@ func previewRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) (*preview, erro
 			})
 			v.addVariables(r.rank, set)
 			v.rows[r.rank] = fmt.Sprintf("%d\t%s\t%d\t%s\t%s\t%s", r.rank, r.host(), r.local, r.describeDevice(),
-				cmp.Or(devices.FormatCPUList(masks[r.local]), "any"), quoteAll(r.arguments(&commands[r.program])))
+				cmp.Or(textio.Ranges(masks[r.local]), "any"), quoteAll(r.arguments(&commands[r.program])))
 		}
 	}
 	return v, nil

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // defaultPath is searched if PATH is not set, as by execvp.

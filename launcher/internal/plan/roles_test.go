@@ -3,13 +3,13 @@ package plan_test
 import (
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/devices/devicestest"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 func TestRanksAreCountedWithinTheirRole(t *testing.T) {
-	machine := devicestest.New(t)
+	machine := fakesysfs.New(t)
 	var specs []*job.Spec
 	var nodes []job.Node
 	for _, role := range []string{"trainer", "reader", "trainer"} {

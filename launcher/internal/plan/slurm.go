@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/launcher/internal/hosts"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 var (
@@ -45,8 +45,8 @@ func (r *rank) setSlurmJob(v variables) {
 // restoreSlurmRequests takes the user's requests, and in a heterogeneous job those of this node's component.
 func (r *rank) restoreSlurmRequests(v variables) {
 	user := parseVariables(r.spec.Environ)
-	components, _ := hosts.SlurmComponents(user.get) // if they are unreadable, the job's own values remain
-	if i := hosts.ComponentOf(components, r.slurmName(v)); i >= 0 && components[i].Suffix != "" {
+	components, _ := hostfile.SlurmComponents(user.get) // if they are unreadable, the job's own values remain
+	if i := hostfile.ComponentOf(components, r.slurmName(v)); i >= 0 && components[i].Suffix != "" {
 		for _, name := range append([]string{"SLURM_JOB_NAME"}, slurmShares...) {
 			if user[name] = user[name+components[i].Suffix]; user[name] == "" {
 				delete(user, name)
@@ -62,7 +62,7 @@ func (r *rank) restoreSlurmRequests(v variables) {
 }
 
 // joinComponents describes the whole of a heterogeneous job, where the agent's step tells of its own component.
-func joinComponents(v variables, components []hosts.Component) {
+func joinComponents(v variables, components []hostfile.Component) {
 	var nodes, cpus []string
 	for _, component := range components {
 		cpus = append(cpus, v["SLURM_JOB_CPUS_PER_NODE"+component.Suffix])
@@ -70,7 +70,7 @@ func joinComponents(v variables, components []hosts.Component) {
 			nodes = append(nodes, host.Name)
 		}
 	}
-	v["SLURM_JOB_NODELIST"], v["SLURM_JOB_CPUS_PER_NODE"] = hosts.Compress(nodes), strings.Join(cpus, ",")
+	v["SLURM_JOB_NODELIST"], v["SLURM_JOB_CPUS_PER_NODE"] = hostfile.Compress(nodes), strings.Join(cpus, ",")
 	v["SLURM_NODELIST"] = v["SLURM_JOB_NODELIST"]
 	v.setInt("SLURM_JOB_NUM_NODES", len(nodes))
 }
@@ -105,7 +105,7 @@ func (r *rank) setSlurmLayout(v variables) {
 		own = append(own, strconv.Itoa(number))
 	}
 	v["SLURM_GTIDS"] = strings.Join(own, ",")
-	v["SLURM_TASKS_PER_NODE"] = hosts.CompressCounts(counts)
+	v["SLURM_TASKS_PER_NODE"] = hostfile.CompressCounts(counts)
 	v.setInt("SLURM_NTASKS", r.plan.Size)
 	v.setInt("SLURM_NPROCS", r.plan.Size)
 	v.setInt("SLURM_NODEID", r.site.Node)
@@ -116,7 +116,7 @@ func (r *rank) setSlurmLayout(v variables) {
 	}
 	// Libraries take these as the sign of a step, so only ranks within one get them.
 	if v["SLURM_STEP_NODELIST"] != "" {
-		v["SLURM_STEP_NODELIST"] = hosts.Compress(nodes)
+		v["SLURM_STEP_NODELIST"] = hostfile.Compress(nodes)
 		v["SLURM_STEP_TASKS_PER_NODE"] = v["SLURM_TASKS_PER_NODE"]
 		v.setInt("SLURM_STEP_NUM_TASKS", r.plan.Size)
 		v.setInt("SLURM_STEP_NUM_NODES", len(nodes))

@@ -3,7 +3,7 @@ package plan
 import (
 	"strconv"
 
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // VarAgentStore is "True" if the agent of rank 0 serves torch's store, and "False" if rank 0 does.

@@ -11,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/devices"
-	"github.com/gorun-hpc/gorun/internal/job"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Survey looks at this node, once for each attempt. Errors carry an exit code.
@@ -28,7 +29,7 @@ func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
 	// The first program's variables decide which devices and plugins the node has.
 	environ := inherited(spec, s.Hostname, false)
 	environ.setPairs(spec.Programs[0].Env)
-	if err := surveyCPUs(spec, devices.SysrootOf(environ.lookup), &s); err != nil {
+	if err := surveyCPUs(spec, discover.SysrootOf(environ.lookup), &s); err != nil {
 		return s, err
 	}
 	if err := surveyBackends(ctx, spec, environ, &s); err != nil {
@@ -69,8 +70,8 @@ func surveyPrograms(spec *job.Spec, s *job.Survey) error {
 }
 
 // surveyCPUs reads only the topology that the layout needs: it takes a file for each core.
-func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
-	allowed, err := root.AllowedCPUs()
+func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *job.Survey) error {
+	allowed, err := allowedCPUs(root)
 	if err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
 	} else if layout.CPUSet != nil {
 		if s.CPUs = intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
 			return job.Usagef("--cpu-set %s has none of the CPUs that this job may use on %s (%s)",
-				devices.FormatCPUList(layout.CPUSet), s.Hostname, devices.FormatCPUList(allowed))
+				textio.Ranges(layout.CPUSet), s.Hostname, textio.Ranges(allowed))
 		}
 	}
 	units := []job.Unit{layout.PerUnit}
@@ -97,19 +98,19 @@ func surveyCPUs(spec *job.Spec, root devices.Sysroot, s *job.Survey) error {
 			if s.Parts == nil {
 				s.Parts = map[job.Unit][]job.Part{}
 			}
-			s.Parts[unit] = root.Parts(unit, s.CPUs)
+			s.Parts[unit] = divideCPUs(root, unit, s.CPUs)
 		}
 	}
 	return nil
 }
 
 // logicalCPUs reads --cpu-set as Open MPI does: it counts the cores, or hardware threads, socket after socket.
-func logicalCPUs(layout *job.Layout, root devices.Sysroot, allowed []int) ([]int, error) {
+func logicalCPUs(layout *job.Layout, root discover.Sysroot, allowed []int) ([]int, error) {
 	units, name := [][]int{allowed}, "cores"
 	for _, level := range []job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitCore} {
 		var finer [][]int
 		for _, cpus := range units {
-			for _, part := range root.Parts(level, cpus) {
+			for _, part := range divideCPUs(root, level, cpus) {
 				finer = append(finer, part.CPUs)
 			}
 		}
@@ -122,7 +123,7 @@ func logicalCPUs(layout *job.Layout, root devices.Sysroot, allowed []int) ([]int
 	for _, i := range layout.CPUSet {
 		if i >= len(units) {
 			return nil, fmt.Errorf("--cpu-set %s counts the %d %s that this job may use, from 0: choose among those",
-				devices.FormatCPUList(layout.CPUSet), len(units), name)
+				textio.Ranges(layout.CPUSet), len(units), name)
 		}
 		chosen = append(chosen, units[i])
 	}

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/job"
-	"github.com/gorun-hpc/gorun/internal/procs"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Action is what a signal asks for.
@@ -116,7 +116,7 @@ func (w *Watcher) Interruptible(cancel func(), work func() error) error {
 
 // Error is the result of a job that a signal has ended.
 func Error(number syscall.Signal) error {
-	return job.Errorf(job.ExitSignal+int(number), "the job was stopped by %s", procs.SignalName(number))
+	return job.Errorf(job.ExitSignal+int(number), "the job was stopped by %s", process.SignalName(number))
 }
 
 // Sleep stops this process, as Ctrl-Z would have, and returns when it is continued.

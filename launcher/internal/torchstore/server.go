@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/sockdiag"
+	"github.com/gorun-hpc/gorun/launcher/internal/sockdiag"
 )
 
 const loopback = "127.0.0.1"

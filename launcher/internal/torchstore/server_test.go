@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 // start serves a store on a free port of loopback.
@@ -57,7 +57,7 @@ func exchange(t *testing.T, address net.Addr, size int64, parts ...any) string {
 // The script checks the same against torch's own server.
 func TestRealTorch(t *testing.T) {
 	_, address := start(t)
-	python := testenv.Peer(t, "torch/bin/python")
+	python := testutil.Peer(t, "torch/bin/python")
 	cmd := exec.CommandContext(t.Context(), python, "testdata/client.py", strconv.Itoa(address.Port))
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
@@ -112,7 +112,7 @@ func TestCloseDropsWaitersAndFreesThePort(t *testing.T) {
 
 func TestOtherUsersAreKeptOut(t *testing.T) {
 	if os.Geteuid() != 0 {
-		testenv.Missing(t, "root, to run a client as another user")
+		testutil.Missing(t, "root, to run a client as another user")
 	}
 	_, address := start(t)
 	for uid, want := range map[uint32]int{0: 8, 65534: 0} {

@@ -16,16 +16,16 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 )
 
 const count = 1 << 16
 
 // program holds what a framework would: a stream, and memory that gorun did not allocate.
 type program struct {
-	*gpu.Device
+	*cudahip.Device
 	world  *ccl.Comm
-	stream gpu.Stream
+	stream cudahip.Stream
 	// in and out lie inside one allocation, as a caching allocator's tensors do.
 	base, in, out uint64
 	// results is pinned, so that copies to it are in stream order. So is gate.
@@ -35,7 +35,7 @@ type program struct {
 }
 
 func newProgram(world *ccl.Comm) *program {
-	p := &program{Device: must(must(gpu.LoadDetected()).Open(world.Setup().Device)), world: world}
+	p := &program{Device: must(must(cudahip.LoadDetected()).Open(world.Setup().Device)), world: world}
 	p.stream = must(p.NewStream(false))
 	p.base = must(p.Alloc(4 << 20))
 	p.in, p.out = p.base+512, p.base+512+count
@@ -58,7 +58,7 @@ func (p *program) allReduce() *ccl.Work {
 func (p *program) produce(round int) {
 	need(p.Fill(p.stream, p.in, byte(round+p.world.Rank()), count))
 }
-func (p *program) consume() { need(p.Copy(p.stream, gpu.HostAddress(p.results), p.out, count)) }
+func (p *program) consume() { need(p.Copy(p.stream, cudahip.HostAddress(p.results), p.out, count)) }
 
 func (p *program) verify(round int) error {
 	need(p.Synchronize(p.stream))
@@ -77,7 +77,7 @@ func (p *program) verify(round int) error {
 func callersMemoryAndStream(ctx context.Context, world *ccl.Comm) error {
 	p := newProgram(world)
 	for round := 1; round <= 5; round++ {
-		need(p.WaitValue(p.stream, p.gateAddr, gpu.AtLeast, uint32(round)))
+		need(p.WaitValue(p.stream, p.gateAddr, cudahip.AtLeast, uint32(round)))
 		p.produce(round)
 		work := p.allReduce()
 		p.consume()

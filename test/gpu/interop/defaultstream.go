@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/gpu"
+	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 )
 
 // followDefaultStream holds the default stream with the program's kernels in it. A collective that
@@ -19,7 +19,7 @@ func followDefaultStream(ctx context.Context, world *ccl.Comm) error {
 	in, out := ccl.Wrap(uintptr(p.in), ccl.Uint8, count), ccl.Wrap(uintptr(p.out), ccl.Uint8, count)
 	for i, stream := range []int{ccl.PolicyStream, 0, ccl.PolicyStream, 0} {
 		round := i + 1
-		need(p.WaitValue(p.stream, p.gateAddr, gpu.AtLeast, uint32(round)))
+		need(p.WaitValue(p.stream, p.gateAddr, cudahip.AtLeast, uint32(round)))
 		p.produce(round)
 		work := world.Stream(stream).AllReduce(out, in, ccl.Sum)
 		if stream == ccl.PolicyStream {

@@ -1,0 +1,99 @@
+package status
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/textio"
+)
+
+// PrintJobs writes a table with a line for each job.
+func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
+	rows := [][]string{{"JOB", "RANKS", "NODES", "ATTEMPT", "TIME", "STATE", "COMMAND"}}
+	for _, j := range jobs {
+		if j.Ranks == 0 {
+			rows = append(rows, []string{j.ID, "", "", "", "", "not answering", ""})
+			continue
+		}
+		rows = append(rows, []string{j.ID, strconv.Itoa(j.Ranks), strconv.Itoa(j.Nodes), strconv.Itoa(j.Attempt), age(j), state(j), command(j)})
+	}
+	return printTable(out, rows)
+}
+
+// PrintStatus writes a table with a line for each rank, and one more for each further operation that it is in.
+func PrintStatus(out io.Writer, status agentapi.Status) error {
+	j := status.Job
+	if _, err := fmt.Fprintf(out, "job %s, attempt %d, %s, started %s ago: %s\n", j.ID, j.Attempt, state(j), age(j), printable(command(j))); err != nil {
+		return err
+	}
+	rows := [][]string{{"RANK", "HOST", "PID", "STATE", "TIME", "OPERATION", "WAITS FOR"}}
+	for _, rank := range status.Ranks {
+		row := []string{strconv.Itoa(rank.Rank), rank.Host, "", rank.State}
+		if rank.PID != 0 {
+			row[2] = strconv.Itoa(rank.PID)
+		}
+		if len(rank.Waits) == 0 {
+			rows = append(rows, append(row, "", "", ""))
+		}
+		for _, wait := range rank.Waits {
+			awaited := ""
+			if len(wait.For) > 0 {
+				awaited = textio.NameRanks(wait.For)
+			}
+			rows = append(rows, append(row[:len(row):len(row)], (time.Duration(wait.Seconds)*time.Second).String(), wait.Operation, awaited))
+		}
+	}
+	return printTable(out, rows)
+}
+
+func age(j agentapi.JobInfo) string { return time.Since(j.Started).Truncate(time.Second).String() }
+
+func state(j agentapi.JobInfo) string {
+	if j.Suspended {
+		return "suspended"
+	}
+	return "running"
+}
+
+func command(j agentapi.JobInfo) string {
+	const width = 100
+	text := []rune(shellquote.Join(j.Command...))
+	if len(text) > width {
+		return string(text[:width-3]) + "..."
+	}
+	return string(text)
+}
+
+// printable keeps a command's or a key's control characters from the terminal and the table.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// printTable writes "-" for an empty cell.
+func printTable(out io.Writer, rows [][]string) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			if row[i] = printable(cell); cell == "" {
+				row[i] = "-"
+			}
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(row, "\t")); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}

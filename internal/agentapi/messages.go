@@ -1,0 +1,184 @@
+// Package agentapi is the protocol on an agent's socket, and its client. Ranks,
+// plugins and gorun's subcommands speak it.
+//
+// Each message is a wire.Frame. A request's Type is its method; the reply has
+// the same ID and the type Reply or Failure. A request with ID 0 gets no reply.
+// Requests are answered in any order. Bodies only ever gain fields.
+package agentapi
+
+import "github.com/gorun-hpc/gorun/plugins/backend"
+
+// Version is the newest version of this protocol and of the shared-memory
+// layouts that come with it. An agent serves every released version.
+const Version = 1
+
+// Frame types.
+const (
+	// TypeReply answers a request.
+	TypeReply = "reply"
+	// TypeFailure answers a request with an Error.
+	TypeFailure = "failure"
+	// TypeNotice is a Notice from the agent to a world's member.
+	TypeNotice = "notice"
+
+	// TypeJoin (Join, Joined) makes the connection a member of a world. The
+	// reply carries two files: the node's heap and its board. It does not wait
+	// for other ranks. When a rank's connection closes, the rank has left the world.
+	TypeJoin = "join"
+	// TypeExchange (Exchange and a payload, Exchanged and the payloads end to end).
+	TypeExchange = "exchange"
+	// TypeSegment (Segment, ipc.SystemV) replies with one file of that size, or
+	// with no file and a name if the world's heap is System V memory.
+	TypeSegment = "segment"
+	// TypeRelease (Segment, no reply) gives up one hold on a segment.
+	TypeRelease = "release"
+	// TypeOpenComm (Comm, no reply) tells the watchdog of a communicator.
+	TypeOpenComm = "open-comm"
+	// TypeCloseComm (Comm without members, no reply) sends its other members a NoticeLeft.
+	TypeCloseComm = "close-comm"
+	// TypeAbort (Notice, no reply) sends a NoticeAbort to every member, the sender included.
+	TypeAbort = "abort"
+	// TypeBlame (Blame, no reply) says that a call failed because of another rank.
+	TypeBlame = "blame"
+	// TypeWarn (Warning, no reply) has the launcher print a text, once a job.
+	TypeWarn = "warn"
+	// TypeTrace (a list of Span, no reply) adds to the job's timeline.
+	TypeTrace = "trace"
+	// TypeStartPlugin (StartPlugin, PluginStarted) starts and attaches a plugin
+	// for this member. If it dies or freezes, the agent aborts the world and
+	// names it. It is shut down when the member's connection closes.
+	TypeStartPlugin = "start-plugin"
+)
+
+// WorldComm is the ID of the communicator that holds every rank. The agent
+// knows it without TypeOpenComm.
+const WorldComm = 1
+
+// NoRank stands where no rank is to blame.
+const NoRank = backend.NoRank
+
+// Error is the body of a failure.
+type Error struct {
+	Message string
+	// Culprit is the world rank whose departure or abort caused it, or NoRank.
+	Culprit int
+	// TimedOut says that the request's own time-out ended it.
+	TimedOut bool `json:",omitempty"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Unwrap returns the error in the form that backends know.
+func (e *Error) Unwrap() error { return &backend.RankError{Culprit: e.Culprit, Message: e.Message} }
+
+// Join asks for membership.
+type Join struct {
+	// MinVersion and MaxVersion bound the versions that the client speaks.
+	MinVersion, MaxVersion int
+	Rank                   int
+	// Plugin is true for the plugin process of a rank that is in World.
+	// Otherwise the rank's k-th Join enters world k, from 0.
+	Plugin bool
+	World  int
+	// SystemV says that the client can use System V memory, which a node needs under a limit on file size.
+	SystemV bool
+}
+
+// Joined describes the world. Notices that predate the Join follow it.
+type Joined struct {
+	Version int
+	World   int
+	// Nodes holds the node number of each rank.
+	Nodes []int
+	// Trace asks for TypeTrace.
+	Trace bool
+	// Address is this node's IP address on the network that joins the nodes,
+	// and Secret authenticates links between ranks. Both are empty on one node.
+	Address string
+	Secret  []byte
+}
+
+// Exchange is one member's part in an allgather through the coordinator. Keys
+// are local to the world. It fails if a member leaves the world, or its rank
+// exits, without having taken part, or if the whole world is aborted.
+type Exchange struct {
+	Key string
+	// Members holds world ranks. Nil means all.
+	Members []int
+}
+
+// Exchanged holds the size of each member's payload.
+type Exchanged struct {
+	Sizes []int
+}
+
+// Segment names memory shared within one node and world.
+type Segment struct {
+	Name string
+	Size int
+}
+
+// Comm describes a communicator.
+type Comm struct {
+	ID      uint64
+	Members []int
+}
+
+// Kinds of notice.
+const (
+	// NoticeLeft says that Rank will do nothing more on Comm.
+	NoticeLeft = "left"
+	// NoticeAbort says that Comm has failed.
+	NoticeAbort = "abort"
+)
+
+// Notice tells of an event that ends waits.
+type Notice struct {
+	Kind string
+	// Comm is a communicator's ID, or 0 for all of the world's.
+	Comm uint64
+	// Rank is the world rank that left or is to blame, or NoRank.
+	Rank int
+	// Message is a whole clause that names the rank, such as
+	// "rank 2 (host a, pid 71) exited with status 0".
+	Message string
+}
+
+// Blame names the rank that made the sender fail.
+type Blame struct {
+	Culprit int
+}
+
+// Warning is a text for the user.
+type Warning struct {
+	Text string
+}
+
+// Span is one bar of the timeline.
+type Span struct {
+	Name   string
+	Stream string
+	// Start and End are Unix times in nanoseconds.
+	Start, End int64
+	Bytes      int
+}
+
+// StartPlugin asks for a plugin process.
+type StartPlugin struct {
+	Backend string
+	// Environ, Dir and CPUs are the rank's, as they are now.
+	Environ []string
+	Dir     string
+	CPUs    []int
+	// Config is what the plugin opens its session with. Its Device is still the
+	// launcher's number, and its Options still hold every key.
+	Config backend.Config
+	// Channel names the segment that holds the command and completion rings.
+	Channel Segment
+}
+
+// PluginStarted describes an attached plugin.
+type PluginStarted struct {
+	Description backend.Description
+	PID         int
+}

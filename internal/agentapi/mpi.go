@@ -1,0 +1,33 @@
+package agentapi
+
+// The requests of the PMIx server. They need no TypeJoin.
+const (
+	// TypeMPI (MPIEvent, no body) reports what a rank of this node has done.
+	TypeMPI = "mpi"
+	// TypeFence (Fence and a payload, the payloads end to end) gathers one
+	// payload from each node that has members.
+	TypeFence = "fence"
+)
+
+// Kinds of MPIEvent.
+const (
+	MPIInit     = "init"
+	MPIFinalize = "finalize"
+	MPIAbort    = "abort"
+	// MPILost says that the program has ended without MPI_Finalize.
+	MPILost = "lost"
+)
+
+// MPIEvent is a step in the life of an MPI program.
+type MPIEvent struct {
+	Rank int
+	Kind string
+	// Code is MPI_Abort's.
+	Code int
+}
+
+// Fence is a node's part in a fence. Fences of the same members match in order.
+type Fence struct {
+	// Members holds ascending ranks. Nil means all.
+	Members []int
+}

@@ -1,0 +1,120 @@
+package loader
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/gorun-hpc/gorun/internal/plugin/pb"
+	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+var protocol = subprocess.Protocol{Kind: pb.Kind, Version: pb.Version}
+
+// Client is a backend plugin that runs without a rank.
+type Client struct {
+	path    string
+	process *subprocess.Process
+	rpc     pb.BackendClient
+}
+
+// Load starts the plugin at path with environ, or with this process's environment if that is nil.
+func Load(ctx context.Context, path string, environ []string) (*Client, error) {
+	patience, err := readPatience(lookup(environ), subprocess.DefaultPatience)
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, subprocess.Command{Path: path, Environ: environ, Patience: patience})
+}
+
+func start(ctx context.Context, command subprocess.Command) (*Client, error) {
+	path, err := filepath.Abs(command.Path)
+	if err != nil {
+		return nil, err
+	}
+	command.Protocol, command.Path = protocol, path
+	process, err := subprocess.Start(ctx, command)
+	if err != nil {
+		return nil, fmt.Errorf("plugin %s %w", path, err)
+	}
+	return &Client{path: path, process: process, rpc: pb.NewBackendClient(process.Conn)}, nil
+}
+
+// Describe returns the plugin's description, once that has passed [CheckDescription].
+func (c *Client) Describe(ctx context.Context) (backend.Description, error) {
+	reply, err := c.rpc.Describe(ctx, &pb.DescribeRequest{})
+	if err != nil {
+		return backend.Description{}, c.explain(ctx, "describing itself", err)
+	}
+	return c.decodeDescription(reply)
+}
+
+func (c *Client) decodeDescription(reply *pb.DescribeReply) (backend.Description, error) {
+	var d backend.Description
+	err := json.Unmarshal(reply.GetDescriptionJson(), &d)
+	if err == nil {
+		err = CheckDescription(d)
+	}
+	if name, named := strings.CutPrefix(filepath.Base(c.path), Prefix); err == nil && named && name != d.Name {
+		err = fmt.Errorf("its Name is %q, so its file must be called %s", d.Name, Prefix+d.Name)
+	}
+	if err != nil {
+		return d, fmt.Errorf("plugin %s has a bad description: %w", c.path, err)
+	}
+	return d, nil
+}
+
+// Probe has the plugin load its libraries.
+func (c *Client) Probe(ctx context.Context, options map[string]string) (backend.Status, error) {
+	var result backend.Status
+	reply, err := c.rpc.Probe(ctx, &pb.ProbeRequest{Options: options})
+	if err == nil {
+		err = json.Unmarshal(reply.GetStatusJson(), &result)
+	}
+	if err != nil {
+		return result, c.explain(ctx, "loading its libraries", err)
+	}
+	return result, nil
+}
+
+// explain turns the error of a call into one that names the plugin and the cause.
+func (c *Client) explain(ctx context.Context, doing string, err error) error {
+	cause := errors.New(status.Convert(err).Message())
+	if ctx.Err() != nil {
+		cause = context.Cause(ctx)
+	} else if status.Code(err) == codes.Unavailable {
+		if end := c.process.AwaitExit(); end != nil {
+			cause = fmt.Errorf("it %w", end)
+		}
+	}
+	return fmt.Errorf("plugin %s failed while %s: %w", c.path, doing, cause)
+}
+
+// Close ends the process.
+func (c *Client) Close() error {
+	if err := c.process.Stop(); err != nil {
+		return fmt.Errorf("plugin %s %w", c.path, err)
+	}
+	return nil
+}
+
+// CheckDescription reports what makes a description unusable.
+func CheckDescription(d backend.Description) error {
+	if err := CheckName(d.Name); err != nil {
+		return err
+	}
+	if !d.Supports(backend.Batch, 0, 0) {
+		return errors.New("it must declare the Batch capability")
+	}
+	if !d.DeviceMemory && !d.HostMemory {
+		return errors.New("it must declare DeviceMemory or HostMemory")
+	}
+	return nil
+}

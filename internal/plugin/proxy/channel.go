@@ -1,0 +1,106 @@
+// Package proxy carries a backend.Session from a rank to its plugin process
+// through shared memory: [Open] is the rank's side and [Serve] the plugin's.
+//
+// The two share one segment, the channel:
+//
+//   - The queue takes the operations of an asynchronous backend. Nothing is
+//     replied: the plugin polls recorded events and publishes each in a word.
+//   - A lane takes one call at a time and its reply, and has a goroutine of its
+//     own in the plugin, so a call that blocks holds up no other.
+//   - Two notes say why the session has failed. They bypass the rings, which
+//     may be full or stuck.
+//   - Gates order the program's own device streams with the plugin's.
+package proxy
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/ipc"
+)
+
+// layoutVersion changes with channel, and with any change to a message other
+// than a new field at its end. A plugin serves every released version.
+const layoutVersion = 1
+
+const (
+	maxLanes  = 1024
+	maxEvents = 1 << 16
+	maxGates  = 1024
+
+	queueCapacity = 256 << 10
+	laneCapacity  = 4 << 10
+	pageSize      = 4 << 10
+	cacheLine     = 64
+)
+
+// channel is the segment's layout. Pages that are never touched cost nothing.
+type channel struct {
+	version   atomic.Uint32
+	lanesUsed atomic.Uint32
+	// pulse grows while the plugin closes its session.
+	pulse atomic.Uint32
+	_     [pageSize - 12]byte
+	// aborted is written by the rank. failed is written by the plugin, also in answer to aborted.
+	aborted, failed note
+	gates           [maxGates]gate
+	events          [maxEvents]eventSlot
+	queue           [ipc.RingHeader + queueCapacity]byte
+	lanes           [maxLanes]struct {
+		calls, replies [ipc.RingHeader + laneCapacity]byte
+	}
+}
+
+const channelSize = int(unsafe.Sizeof(channel{}))
+
+func channelIn(memory []byte) (*channel, error) {
+	if len(memory) < channelSize {
+		return nil, fmt.Errorf("the channel has %d bytes, not %d", len(memory), channelSize)
+	}
+	return (*channel)(unsafe.Pointer(&memory[0])), nil
+}
+
+// eventSlot counts an event's Records: those that the rank has issued, and the
+// latest of them that the plugin has seen reached.
+type eventSlot struct {
+	handle            uint64
+	recorded, reached atomic.Uint64
+	_                 [cacheLine - 24]byte
+}
+
+// gate counts the hand-offs on one stream of the program: to the plugin, and back.
+type gate struct {
+	entered, left atomic.Uint32
+	_             [cacheLine - 8]byte
+}
+
+// note holds one error, written once.
+type note struct {
+	size atomic.Uint32
+	bell ipc.Doorbell
+	data [4*pageSize - 8]byte
+}
+
+func (n *note) written() bool { return n.size.Load() != 0 }
+
+func (n *note) write(cause error) {
+	var w writer
+	w.error(cause)
+	n.size.Store(uint32(copy(n.data[:], w)))
+	n.bell.Ring()
+}
+
+func (n *note) read() error {
+	r := reader{data: n.data[:min(int(n.size.Load()), len(n.data))]}
+	return r.error()
+}
+
+// wakeRank makes the rank's waiters look at the notes.
+func (c *channel) wakeRank() {
+	newPipe(c.queue[:]).ring.Writable().Ring()
+	for i := range min(c.lanesUsed.Load(), maxLanes) {
+		newPipe(c.lanes[i].calls[:]).ring.Writable().Ring()
+		newPipe(c.lanes[i].replies[:]).ring.Readable().Ring()
+	}
+}

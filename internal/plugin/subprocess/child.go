@@ -1,0 +1,152 @@
+package subprocess
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/process"
+)
+
+// drainTime bounds the wait for output after an exit, since a descendant may hold the pipe.
+const drainTime = 500 * time.Millisecond
+
+// child is go-plugin's runner.Runner over package procs, which owns every wait in an agent.
+type child struct {
+	command   Command
+	output    output
+	handshake *io.PipeReader
+	lifeline  *os.File
+	done      chan struct{}
+
+	mu      sync.Mutex
+	process *process.Process
+	killed  bool
+}
+
+func newChild(command Command) *child {
+	c := &child{command: command, done: make(chan struct{})}
+	c.handshake, c.output.handshake = io.Pipe()
+	c.output.sink = command.Output
+	return c
+}
+
+// spawn starts the process with go-plugin's variables.
+func (c *child) spawn(variables []string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.killed {
+		return context.Canceled
+	}
+	printed, stdout, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer stdout.Close()
+	lifeline, held, err := os.Pipe()
+	if err != nil {
+		return errors.Join(err, printed.Close())
+	}
+	defer lifeline.Close()
+	args := append(slices.Clone(c.command.Wrapper), c.command.Path)
+	process, err := process.Start(process.Command{
+		Path: args[0], Args: args, Env: append(withoutHandshake(c.command.Environ), variables...),
+		Dir: c.command.Dir, CPUs: c.command.CPUs, Files: []*os.File{1: stdout, 2: stdout, lifelineFD: lifeline},
+	})
+	if err != nil {
+		return errors.Join(explainExec(err), printed.Close(), held.Close())
+	}
+	c.process, c.lifeline = process, held
+	go func() {
+		process.Wait()
+		_ = printed.SetReadDeadline(time.Now().Add(drainTime)) // fails once the relay has closed it
+	}()
+	go func() {
+		c.output.relay(printed)
+		_ = printed.Close() // never written through
+		process.Wait()
+		close(c.done)
+	}()
+	return nil
+}
+
+// withoutHandshake drops what a go-plugin further up the process tree has set.
+func withoutHandshake(environ []string) []string {
+	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		switch name, _, _ := strings.Cut(entry, "="); name {
+		case varKind, "PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_DIR", "PLUGIN_UNIX_SOCKET_GROUP":
+			return true
+		}
+		return false
+	})
+}
+
+func explainExec(err error) error {
+	var errno syscall.Errno
+	errors.As(err, &errno)
+	switch errno {
+	case syscall.EACCES:
+		return fmt.Errorf("cannot be started: %w: make it executable (chmod +x)", errno)
+	case syscall.ENOEXEC:
+		return fmt.Errorf("cannot be started: %w: build it for this machine", errno)
+	case syscall.ENOENT:
+		return fmt.Errorf("cannot be started: %w: it, or the interpreter that it names, is missing", errno)
+	}
+	return fmt.Errorf("cannot be started: %w", err)
+}
+
+// pid is 0 until the process has started.
+func (c *child) pid() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.process == nil {
+		return 0
+	}
+	return c.process.PID
+}
+
+func (c *child) kill() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.killed = true; c.process != nil {
+		c.process.SignalGroup(syscall.SIGKILL)
+	}
+}
+
+func (c *child) withOutput(err error) error {
+	if text := c.output.kept(); text != "" {
+		return fmt.Errorf("%w; it printed: %s", err, text)
+	}
+	return err
+}
+
+func (c *child) Start(context.Context) error     { return nil }
+func (c *child) Diagnose(context.Context) string { return "" }
+func (c *child) Stdout() io.ReadCloser           { return c.handshake }
+func (c *child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
+func (c *child) Name() string                    { return c.command.Path }
+func (c *child) ID() string                      { return strconv.Itoa(c.pid()) }
+
+func (c *child) Wait(context.Context) error {
+	<-c.done
+	return nil
+}
+
+// Kill leaves that to Start and Stop, so that go-plugin's SIGKILL hides no exit status.
+func (c *child) Kill(context.Context) error { return nil }
+
+func (c *child) PluginToHost(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+func (c *child) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}

@@ -1,0 +1,216 @@
+package subprocess
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"github.com/hashicorp/go-plugin/runner"
+	"google.golang.org/grpc"
+)
+
+const (
+	// DefaultPatience is how long a process may take to start or to answer.
+	DefaultPatience = 30 * time.Second
+	// Forever is a Command.Patience without limit.
+	Forever = 100 * 365 * 24 * time.Hour
+	// exitGrace is how long a process has to exit when asked.
+	exitGrace = 2 * time.Second
+	// wrapperGrace is that time under a wrapper, which may have a profile to write.
+	wrapperGrace = time.Minute
+)
+
+// Command describes a process to start.
+type Command struct {
+	Protocol Protocol
+	Path     string
+	// Wrapper, if not empty, is a command line that gets Path as its last word.
+	Wrapper []string
+	// Environ is the whole environment. Nil means this process's.
+	Environ []string
+	Dir     string
+	// CPUs is the affinity. Nil leaves it as it is.
+	CPUs []int
+	// Output gets what the process prints, in whole lines. If it is nil, the
+	// first lines become part of the errors.
+	Output io.Writer
+	// Patience replaces DefaultPatience if it is not zero.
+	Patience time.Duration
+}
+
+// Process is a running plugin.
+type Process struct {
+	// Conn reaches the plugin's service.
+	Conn *grpc.ClientConn
+	// PID is the plugin's own, also under a wrapper.
+	PID int
+
+	command Command
+	client  *plugin.Client
+	child   *child
+	stop    func() error
+}
+
+// Start starts a plugin and connects to it. The caller must call Stop.
+// Errors do not repeat the path.
+func Start(ctx context.Context, command Command) (*Process, error) {
+	if command.Environ == nil {
+		command.Environ = os.Environ()
+	}
+	if command.Patience == 0 {
+		command.Patience = DefaultPatience
+	}
+	p := &Process{command: command, child: newChild(command)}
+	p.stop = sync.OnceValue(p.shutDown)
+	parent, err := socketParent()
+	if err != nil {
+		return nil, err
+	}
+	var socketDir string
+	p.client = plugin.NewClient(&plugin.ClientConfig{
+		HandshakeConfig:  command.Protocol.handshake(),
+		Plugins:          plugin.PluginSet{command.Protocol.Kind: &service{}},
+		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
+		SkipHostEnv:      true,
+		StartTimeout:     Forever, // ctx ends the wait, by killing the child
+		Logger:           hclog.NewNullLogger(),
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: parent},
+		// An idle connection must stay open, since its socket file is gone.
+		GRPCDialOptions: []grpc.DialOption{grpc.WithIdleTimeout(0)},
+		RunnerFunc: func(_ hclog.Logger, spec *exec.Cmd, dir string) (runner.Runner, error) {
+			socketDir = dir
+			return p.child, p.child.spawn(spec.Env)
+		},
+	})
+	ctx, cancel := context.WithTimeoutCause(ctx, command.Patience,
+		fmt.Errorf("gave no handshake within %v: check that it is a gorun plugin", command.Patience))
+	defer cancel()
+	connected := make(chan error, 1)
+	go func() { connected <- p.connect() }()
+	select {
+	case err = <-connected:
+		if err != nil {
+			err = p.explainStart(err)
+		}
+	case <-ctx.Done():
+		p.child.kill()
+		select {
+		case <-connected:
+		case <-time.After(exitGrace): // stuck in the kernel, as on a dead file server
+			return nil, context.Cause(ctx)
+		}
+		err = p.child.withOutput(context.Cause(ctx))
+	}
+	// With the file gone now, a SIGKILL later leaves nothing behind.
+	removeSocketDir(socketDir)
+	if err != nil {
+		p.child.kill()
+		_ = p.stop() // err says more
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) connect() error {
+	client, err := p.client.Client()
+	if err != nil {
+		return err
+	}
+	p.Conn = client.(*plugin.GRPCClient).Conn
+	p.PID = p.child.pid()
+	if len(p.command.Wrapper) > 0 {
+		address, _ := p.client.Start() // returns what it has found already
+		p.PID = listenerPID(address.String(), p.PID)
+	}
+	return nil
+}
+
+// explainStart replaces go-plugin's account of a failed start with the cause.
+func (p *Process) explainStart(err error) error {
+	if p.child.pid() == 0 {
+		return err
+	}
+	switch version := p.child.output.version(); {
+	case version == 0:
+		if cause := p.AwaitExit(); cause != nil && len(p.command.Wrapper) > 0 {
+			return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
+		} else if cause != nil {
+			return fmt.Errorf("is not a working gorun plugin: before its handshake it %w", cause)
+		}
+	case version > p.command.Protocol.Version:
+		return fmt.Errorf("speaks plugin protocol %d, and this gorun only %d: upgrade gorun, or build the plugin against this version",
+			version, p.command.Protocol.Version)
+	case version < p.command.Protocol.Version:
+		return fmt.Errorf("speaks plugin protocol %d, and this gorun %d: build the plugin against this version of gorun",
+			version, p.command.Protocol.Version)
+	}
+	return p.child.withOutput(fmt.Errorf("cannot be reached: %w", err))
+}
+
+// Done is closed when the process has ended and its output has been passed on.
+func (p *Process) Done() <-chan struct{} { return p.child.done }
+
+// Err says how the process ended, as in "was killed by SIGKILL". It is nil
+// until Done is closed, and never after, even for status 0.
+func (p *Process) Err() error {
+	select {
+	case <-p.child.done:
+		how := p.child.process.Wait().String()
+		if len(p.command.Wrapper) > 0 {
+			how = "has ended, and its wrapper " + how
+		}
+		return p.child.withOutput(errors.New(how))
+	default:
+		return nil
+	}
+}
+
+// AwaitExit is Err after a short wait, for a caller whose connection has just broken.
+func (p *Process) AwaitExit() error {
+	select {
+	case <-p.child.done:
+	case <-time.After(exitGrace):
+	}
+	return p.Err()
+}
+
+// Kill ends the process and its group at once.
+func (p *Process) Kill() { p.child.kill() }
+
+// Stop ends the process, by force if it must, and frees what Start made. It
+// reports an end other than status 0. It may be called more than once.
+func (p *Process) Stop() error { return p.stop() }
+
+func (p *Process) shutDown() error {
+	if p.child.pid() == 0 {
+		return nil
+	}
+	grace := exitGrace
+	if len(p.command.Wrapper) > 0 {
+		grace = wrapperGrace
+	}
+	_ = p.child.lifeline.Close() // the close itself is the message
+	select {
+	case <-p.child.done:
+	case <-time.After(grace):
+		p.child.kill()
+	}
+	select {
+	case <-p.child.done:
+	case <-time.After(DefaultPatience):
+		return errors.New("outlives SIGKILL, so it is stuck in a driver")
+	}
+	// go-plugin's Kill has no deadline, so it runs only on a dead process.
+	p.client.Kill()
+	if p.child.process.Wait().Code() == 0 {
+		return nil
+	}
+	return p.Err()
+}

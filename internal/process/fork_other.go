@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package process
+
+import "syscall"
+
+var forkExec = syscall.ForkExec

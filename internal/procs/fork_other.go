@@ -1,7 +1,0 @@
-//go:build !amd64
-
-package procs
-
-import "syscall"
-
-var forkExec = syscall.ForkExec

@@ -1,0 +1,102 @@
+// Package testutil gives tests the project's binaries and the peers that gorun is compared with.
+package testutil
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// Root returns the repository's top folder.
+func Root(t testing.TB) string {
+	t.Helper()
+	dir, err := root()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+var root = sync.OnceValues(func() (string, error) {
+	dir, err := os.Getwd()
+	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
+		if _, missing := os.Stat(filepath.Join(dir, "cmd", "gorun")); missing == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("testenv: run the tests inside the repository: %w", errors.Join(err, os.ErrNotExist))
+})
+
+var built sync.Map
+
+// Make brings a target of the Makefile up to date, such as "bin/gorun" or
+// "bin/examples/allreduce", and returns its absolute path. With
+// GORUN_TEST_PREBUILT set, as make test does, a target that exists is taken as it is.
+func Make(t testing.TB, target string) string {
+	t.Helper()
+	top := Root(t)
+	path := filepath.Join(top, target)
+	once, _ := built.LoadOrStore(target, sync.OnceValue(func() error {
+		if _, err := os.Stat(path); err == nil && os.Getenv("GORUN_TEST_PREBUILT") != "" {
+			return nil
+		}
+		// Packages are tested in parallel, and must not write one file at once.
+		lock, err := os.Open(filepath.Join(top, "Makefile"))
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+		if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+			return err
+		}
+		if output, err := exec.Command("make", "-C", top, target).CombinedOutput(); err != nil {
+			return fmt.Errorf("make %s: %w\n%s", target, err, output)
+		}
+		return nil
+	}))
+	if err := once.(func() error)(); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Missing skips the test for want of a peer, or fails it where
+// GORUN_TEST_REQUIRE_PEERS is set, as it is in CI.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("GORUN_TEST_REQUIRE_PEERS") != "" {
+		t.Fatalf("%s is missing, and GORUN_TEST_REQUIRE_PEERS is set", what)
+	}
+	t.Skipf("%s is missing: .ci/install-peers installs it", what)
+}
+
+// Program returns the path of a program on PATH, or calls [Missing].
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name)
+	}
+	return path
+}
+
+// Peer returns the path of a file in the conda environments below GORUN_PEERS
+// (build/peers by default), such as "torch/bin/python", or calls [Missing].
+func Peer(t testing.TB, name string) string {
+	t.Helper()
+	dir := os.Getenv("GORUN_PEERS")
+	if dir == "" {
+		dir = filepath.Join(Root(t), "build", "peers")
+	}
+	path := filepath.Join(dir, name)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, path)
+	}
+	return path
+}

@@ -1,0 +1,209 @@
+// Package nodeproto is the protocol between a coordinator and its agents.
+//
+// An attempt goes: Survey, Surveyed, Start, then an Exited for each rank, WrapUp
+// and Done. Finish follows the last attempt. Frames of package hub travel
+// beside these. An agent whose stream ends kills its ranks and exits.
+package nodeproto
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/job"
+)
+
+// Version rises when a change would confuse an older peer. New fields and frame types do not.
+const Version = 1
+
+// Frames to an agent, with their bodies.
+const (
+	TypeSurvey = "survey" // Survey
+	TypeStart  = "start"  // Start
+	// TypeStop passes a signal to the ranks and their process groups, which should then end.
+	TypeStop = "stop" // syscall.Signal
+	// TypeKill ends all processes of the attempt. Unless it is hurried, filters may finish their work.
+	TypeKill = "kill" // bool: hurried
+	// TypeSuspend stops or continues them.
+	TypeSuspend = "suspend" // bool
+	TypeResize  = "resize"  // output.Display
+	// TypeInput carries gorun's input as its payload, and is answered once the rank has read it or has ended.
+	// An empty one is the end.
+	TypeInput = "input"
+	// TypeInputOffered asks for an answer once the rank waits for input.
+	TypeInputOffered = "input-offered"
+	// TypeOutputTaken acknowledges bytes of the channel that is its ID.
+	TypeOutputTaken = "output-taken" // int
+	// TypeWrapUp says that every rank of the job has ended.
+	TypeWrapUp = "wrap-up"
+	TypeFinish = "finish" // job.Error, with code 0 for success
+)
+
+// Frames to the coordinator.
+const (
+	TypeSurveyed = "surveyed" // Surveyed
+	TypeExited   = "exited"   // Exited
+	// TypeOutput is made by OutputFrame.
+	TypeOutput = "output"
+	// TypeInputTaken answers with the number of bytes that the rank has read.
+	TypeInputTaken = "input-taken" // int
+	// TypeFailed ends the job for good, for a reason that is not a rank's.
+	TypeFailed = "failed" // job.Error
+	// TypeLeaving says that a signal has told the node to end. It stays until its Done.
+	TypeLeaving = "leaving" // syscall.Signal
+	// TypeLost is the last frame from a node whose agent has died, with the reason.
+	TypeLost = "lost" // string
+	// TypeDone says that nothing of the attempt is left, and that all output has been sent.
+	TypeDone = "done" // Done
+)
+
+// Frames in both directions.
+const (
+	// TypeForward passes on a signal after which the job continues.
+	TypeForward = "forward" // syscall.Signal
+	// TypeNote is a line for the user.
+	TypeNote = "note" // string
+)
+
+// Survey opens an attempt.
+type Survey struct {
+	Version int
+	// Spec is nil on the way to a node that has its own.
+	Spec *job.Spec
+}
+
+// Surveyed answers a Survey.
+type Surveyed struct {
+	Survey job.Survey
+	Error  *job.Error
+}
+
+// Input says where the rank that reads gorun's input gets it.
+type Input int
+
+// The sources of input.
+const (
+	InputNone Input = iota
+	// InputInherited is the agent's descriptor 0.
+	InputInherited
+	// InputRelayed is TypeInput.
+	InputRelayed
+)
+
+// Start starts a node's ranks.
+type Start struct {
+	Plan    job.Plan
+	Attempt job.Attempt
+	Node    int
+	// Address and Secret are for links between ranks, and are empty on one node.
+	Address string
+	Secret  []byte
+	// Sources are the addresses of all nodes, if there are several. Only the first node is told.
+	Sources []netip.Addr `json:",omitempty"`
+	Trace   bool
+	Display output.Display
+	Input   Input
+}
+
+// HubJob describes the attempt to package hub.
+func (s *Start) HubJob(spec *job.Spec) service.Job {
+	described := service.Job{ID: s.Attempt.JobID, Attempt: s.Attempt.Number, Nodes: s.Plan.NodeOfRank(), Trace: s.Trace}
+	for _, node := range s.Plan.Nodes {
+		described.Hosts = append(described.Hosts, node.Name)
+	}
+	if len(s.Plan.ProgramSizes) > 1 {
+		for rank := range s.Plan.Size {
+			described.Apps = append(described.Apps, s.Plan.Program(rank))
+		}
+	}
+	for i, program := range spec.Programs {
+		if i > 0 {
+			described.Command = append(described.Command, ":")
+		}
+		described.Command = append(described.Command, program.Args...)
+	}
+	return described
+}
+
+// Exited is the end of one rank.
+type Exited struct {
+	Rank int
+	// Exit has no PID if the rank never started.
+	Exit    process.Exit
+	Elapsed time.Duration
+	// Stopped says that gorun had told the rank to end.
+	Stopped bool
+}
+
+// Failed reports whether the rank failed of its own accord.
+func (e *Exited) Failed() bool { return !e.Stopped && e.Exit.Code() != 0 }
+
+// Done holds what is known of ranks that failed or recorded an error.
+type Done struct {
+	Remains []Remains
+}
+
+// Remains is what a rank left behind.
+type Remains struct {
+	Rank      int
+	LastLines []string
+	// Error is from the file that torch's @record wrote at ErrorTime. ErrorFile is set if that is kept.
+	Error     string
+	ErrorTime time.Time
+	ErrorFile string
+	// Log is the file that holds its stderr, if one does.
+	Log string
+}
+
+// WarmUp has encoding/json study the messages' types, which takes about a
+// millisecond, for a caller that is waiting for its peer anyway.
+func WarmUp() {
+	for _, message := range []any{Surveyed{}, Start{}, Exited{}, Done{}} {
+		_, _ = json.Marshal(message)
+	}
+}
+
+// AsError returns err in the form that travels, or nil.
+func AsError(err error) *job.Error {
+	if err == nil {
+		return nil
+	}
+	return &job.Error{Code: job.ExitCode(err), Message: err.Error()}
+}
+
+// Handle decodes a frame's body and gives it to action.
+func Handle[T any](f wire.Frame, action func(T)) error {
+	var body T
+	if err := f.Decode(&body); err != nil {
+		return err
+	}
+	action(body)
+	return nil
+}
+
+// OutputFrame returns the frame and body that carry a chunk.
+func OutputFrame(chunk output.Chunk) (wire.Frame, any) {
+	f := wire.Frame{Type: TypeOutput, ID: uint32(chunk.Channel), Payload: chunk.Data}
+	if chunk.OpenTag == "" {
+		return f, nil
+	}
+	return f, chunk.OpenTag
+}
+
+// Feed returns a feed to console for the agent behind p, which it acknowledges.
+func (p *Peer) Feed(console *output.Console) *output.Feed {
+	return console.NewFeed(func(channel output.Channel, size int) {
+		p.Pass(wire.Frame{Type: TypeOutputTaken, ID: uint32(channel)}, size)
+	})
+}
+
+// Print gives an output frame to feed.
+func Print(feed *output.Feed, f wire.Frame) error {
+	return Handle(f, func(openTag string) {
+		feed.Put(output.Chunk{Channel: output.Channel(f.ID), Data: f.Payload, OpenTag: openTag, Release: f.Recycle})
+	})
+}
