@@ -1,4 +1,5 @@
-// Package wire frames messages between gorun's processes.
+// Package wire carries messages between gorun's processes. A protocol declares
+// each as a [Message], and a receiver hands them to its code through a [Router].
 //
 // A frame is a 16-byte little-endian header, then the type, a JSON body and a
 // raw payload. The header holds the type's length (1 byte), the number of files
@@ -37,12 +38,13 @@ type Frame struct {
 	Files []*os.File
 
 	memory *buffer
+	err    error // why Body could not be encoded
 }
 
 // Decode reads the frame's body into v. An empty body leaves v as it is.
 func (f Frame) Decode(v any) error {
 	if len(f.Body) == 0 {
-		return nil
+		return f.err
 	}
 	if err := json.Unmarshal(f.Body, v); err != nil {
 		return fmt.Errorf("malformed %q message: %w", f.Type, err)
@@ -70,10 +72,10 @@ func NewConn(stream io.ReadWriteCloser) *Conn {
 // Send writes f, with body encoded as its Body unless body is nil.
 func (c *Conn) Send(f Frame, body any) error {
 	if body != nil {
-		var err error
-		if f.Body, err = json.Marshal(body); err != nil {
-			return fmt.Errorf("encode %q message: %w", f.Type, err)
-		}
+		f.Body, f.err = json.Marshal(body)
+	}
+	if f.err != nil {
+		return fmt.Errorf("encode %q message: %w", f.Type, f.err)
 	}
 	if size := len(f.Body) + len(f.Payload); size > MaxFrame || len(f.Type) > math.MaxUint8 {
 		return fmt.Errorf("%q message of %d bytes is over the limit of %d", f.Type, size, MaxFrame)
