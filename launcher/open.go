@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -38,9 +39,9 @@ func preview(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	var nodes []job.Node
+	var nodes []jobplan.Node
 	for _, host := range choice.Hosts {
-		nodes = append(nodes, job.Node{Host: host, Survey: survey})
+		nodes = append(nodes, jobplan.Node{Host: host, Survey: survey})
 	}
 	placed, err := plan.Place(spec, nodes)
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
@@ -45,7 +46,7 @@ type agent struct {
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
 	spec      *job.Spec
-	found     job.Survey
+	found     jobplan.Survey
 }
 
 // Serve is the life of the process that [Keep] has started, with the given argument.

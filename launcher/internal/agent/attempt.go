@@ -15,6 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
@@ -66,7 +67,7 @@ type attempt struct {
 // rank is one rank's life. The attempt's lock guards process, stopped and signalled.
 type rank struct {
 	number int
-	launch *job.Launch
+	launch *jobplan.Launch
 	output *output.Rank
 	// errorFile is where torch's @record writes. It is scratch unless launch names it.
 	errorFile string
@@ -109,7 +110,7 @@ func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 	return t
 }
 
-func (t *attempt) prepare(survey job.Survey) error {
+func (t *attempt) prepare(survey jobplan.Survey) error {
 	start, settings := t.start, t.spec.Output
 	var err error
 	t.hub, err = service.NewNode(service.NodeConfig{

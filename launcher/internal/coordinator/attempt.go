@@ -12,10 +12,10 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
-	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 const (
@@ -27,13 +27,13 @@ const (
 
 // attempt is one start of the ranks.
 type attempt struct {
-	job.Attempt
+	jobplan.Attempt
 	// active is true from the fleet's giving its nodes to their last Done.
 	active  bool
 	changes <-chan nodeset.Change
 	// nodes are those that were offered and, from the start of the ranks, those that have any.
 	nodes []*node
-	plan  job.Plan
+	plan  jobplan.Plan
 	input *input.Sender // nil unless it is relayed
 
 	ranks   []rank // nil until they start
@@ -128,7 +128,7 @@ func (c *coordinator) form(t *attempt) {
 }
 
 // survey asks each node what it has.
-func (c *coordinator) survey(t *attempt) []job.Node {
+func (c *coordinator) survey(t *attempt) []jobplan.Node {
 	for _, n := range t.nodes {
 		request := nodeproto.Survey{Version: nodeproto.Version, Spec: c.Spec}
 		if n.Independent {
@@ -149,18 +149,18 @@ func (c *coordinator) survey(t *attempt) []job.Node {
 		}
 		return answered == len(t.nodes) || t.cause != nil
 	})
-	var offered []job.Node
+	var offered []jobplan.Node
 	for _, n := range t.nodes[:answered] {
 		if n.surveyed.Error != nil {
 			c.abort(syscall.SIGTERM, c.onNode(n, n.surveyed.Error))
 			return nil
 		}
-		offered = append(offered, job.Node{Host: n.Host, Survey: n.surveyed.Survey})
+		offered = append(offered, jobplan.Node{Host: n.Host, Survey: n.surveyed.Survey})
 	}
 	return offered
 }
 
-func (c *coordinator) place(t *attempt, offered []job.Node) (err error) {
+func (c *coordinator) place(t *attempt, offered []jobplan.Node) (err error) {
 	if t.plan, err = plan.Place(c.Spec, offered); err != nil {
 		return err
 	}

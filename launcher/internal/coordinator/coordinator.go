@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
@@ -115,7 +116,7 @@ func (c *coordinator) runAttempts() error {
 		})
 	}
 	for number, restarts := 0, 0; c.final == nil; number++ {
-		t := &attempt{Attempt: job.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
+		t := &attempt{Attempt: jobplan.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
 		c.attempt = t
 		c.runAttempt(t)
 		result := t.result()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -78,7 +79,7 @@ type Survey struct {
 
 // Surveyed answers a Survey.
 type Surveyed struct {
-	Survey job.Survey
+	Survey jobplan.Survey
 	Error  *job.Error
 }
 
@@ -96,8 +97,8 @@ const (
 
 // Start starts a node's ranks.
 type Start struct {
-	Plan    job.Plan
-	Attempt job.Attempt
+	Plan    jobplan.Plan
+	Attempt jobplan.Attempt
 	Node    int
 	// Address and Secret are for links between ranks, and are empty on one node.
 	Address string

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 )
 
 // Settings configure a [Collector].
@@ -70,7 +70,7 @@ func (r *Rank) Release() {
 func (r *Rank) LastLines() []string { return r.tail.lines() }
 
 // Add makes a rank's pipes. reads says that the rank has gorun's input. Add may be called concurrently.
-func (c *Collector) Add(launch *job.Launch, reads bool) (*Rank, error) {
+func (c *Collector) Add(launch *jobplan.Launch, reads bool) (*Rank, error) {
 	errChannel := c.errChannel()
 	rank := &Rank{tail: &tail{}}
 	var err error
@@ -90,7 +90,7 @@ func (c *Collector) Add(launch *job.Launch, reads bool) (*Rank, error) {
 }
 
 // Helper returns a writer of whole lines that go where a rank's stderr does.
-func (c *Collector) Helper(launch *job.Launch) io.Writer {
+func (c *Collector) Helper(launch *jobplan.Launch) io.Writer {
 	route, channel := launch.Stderr, c.errChannel()
 	if c.settings.MergeStderr {
 		route, channel = launch.Stdout, Stdout
@@ -109,12 +109,12 @@ func (c *Collector) errChannel() Channel {
 	return Stderr
 }
 
-func sameRoute(a, b job.Route) bool {
+func sameRoute(a, b jobplan.Route) bool {
 	return a.Console == b.Console && a.Tag == b.Tag && a.File == b.File && len(a.Filters)+len(b.Filters) == 0
 }
 
 // open returns the writing end of a stream that goes where route says, and to extra.
-func (c *Collector) open(route job.Route, channel Channel, reads bool, extra ...sink) (*os.File, error) {
+func (c *Collector) open(route jobplan.Route, channel Channel, reads bool, extra ...sink) (*os.File, error) {
 	sinks, err := c.logSinks(route)
 	if err != nil {
 		return nil, err
@@ -135,12 +135,12 @@ func (c *Collector) open(route job.Route, channel Channel, reads bool, extra ...
 	return theirs, nil
 }
 
-func (c *Collector) consoleSource(route job.Route, channel Channel) *source {
+func (c *Collector) consoleSource(route jobplan.Route, channel Channel) *source {
 	return &source{merger: c.console[channel], tag: route.Tag, timestamp: c.settings.Timestamp, delay: settle}
 }
 
 // logSinks returns the sinks for a route's files.
-func (c *Collector) logSinks(route job.Route) (fanOut, error) {
+func (c *Collector) logSinks(route jobplan.Route) (fanOut, error) {
 	var sinks fanOut
 	if route.File != "" {
 		log, err := c.log(route.File, route.Fresh)

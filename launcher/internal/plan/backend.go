@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -11,7 +12,7 @@ import (
 const hostBackend = "shm"
 
 // chooseBackend checks the backend that was asked for. Under auto it ranks those that fit.
-func chooseBackend(spec *job.Spec, nodes []job.Node, p *job.Plan) error {
+func chooseBackend(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
 	c := &spec.Collectives
 	if p.Backend = c.Backend; c.Backend != job.BackendAuto {
 		if len(nodes[0].Survey.Backends) == 0 { // it runs in the rank, and has described nothing
@@ -47,7 +48,7 @@ func chooseBackend(spec *job.Spec, nodes []job.Node, p *job.Plan) error {
 }
 
 // misfit says why a backend cannot serve the placed ranks, or returns "".
-func misfit(name string, share bool, nodes []job.Node, p *job.Plan) string {
+func misfit(name string, share bool, nodes []jobplan.Node, p *jobplan.Plan) string {
 	for i, placed := range p.Nodes {
 		b := backendNamed(name, &nodes[i].Survey)
 		switch {
@@ -67,15 +68,15 @@ func misfit(name string, share bool, nodes []job.Node, p *job.Plan) string {
 	return ""
 }
 
-func backendNamed(name string, s *job.Survey) *job.Backend {
-	if i := slices.IndexFunc(s.Backends, func(b job.Backend) bool { return b.Name == name }); i >= 0 {
+func backendNamed(name string, s *jobplan.Survey) *jobplan.Backend {
+	if i := slices.IndexFunc(s.Backends, func(b jobplan.Backend) bool { return b.Name == name }); i >= 0 {
 		return &s.Backends[i]
 	}
 	return nil
 }
 
 // devicesFor returns the devices that a node's ranks are spread over.
-func devicesFor(backend string, s *job.Survey) job.Devices {
+func devicesFor(backend string, s *jobplan.Survey) jobplan.Devices {
 	if b := backendNamed(backend, s); b != nil && len(b.Devices.List) > 0 {
 		return b.Devices
 	}

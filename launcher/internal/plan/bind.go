@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -19,7 +20,7 @@ type home struct {
 func binds(layout *job.Layout) bool { return layout.BindTo != "" || layout.CPUsPerRank > 0 }
 
 // bind returns each local rank's CPUs, which are nil for a rank that is not bound.
-func bind(layout *job.Layout, s *job.Survey, found job.Devices, count int) ([][]int, error) {
+func bind(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) ([][]int, error) {
 	masks := make([][]int, count)
 	if !binds(layout) {
 		for i := 0; i < count && layout.CPUSet != nil; i++ {
@@ -39,13 +40,13 @@ func bind(layout *job.Layout, s *job.Survey, found job.Devices, count int) ([][]
 	return masks, nil
 }
 
-func homesOf(layout *job.Layout, s *job.Survey, found job.Devices, count int) []home {
-	whole := job.Part{ID: -1, CPUs: s.CPUs}
-	partOf := func(int) job.Part { return whole }
+func homesOf(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) []home {
+	whole := jobplan.Part{ID: -1, CPUs: s.CPUs}
+	partOf := func(int) jobplan.Part { return whole }
 	parts := s.Parts[layout.MapBy]
 	switch numa := s.Parts[job.UnitNUMA]; {
 	case len(parts) > 0 && layout.PerUnit == layout.MapBy:
-		partOf = func(rank int) job.Part { return parts[rank/layout.PerNode%len(parts)] }
+		partOf = func(rank int) jobplan.Part { return parts[rank/layout.PerNode%len(parts)] }
 	case len(parts) > 0 && !withinCore(layout.MapBy):
 		dealt := make([]int, count)
 		for rank := range dealt {
@@ -54,14 +55,14 @@ func homesOf(layout *job.Layout, s *job.Survey, found job.Devices, count int) []
 		if layout.RankBy == job.UnitCore {
 			slices.Sort(dealt)
 		}
-		partOf = func(rank int) job.Part { return parts[dealt[rank]] }
+		partOf = func(rank int) jobplan.Part { return parts[dealt[rank]] }
 	case len(found.List) > 0:
-		near := func(d job.Device) int {
-			return slices.IndexFunc(numa, func(p job.Part) bool { return p.ID == d.NUMANode })
+		near := func(d jobplan.Device) int {
+			return slices.IndexFunc(numa, func(p jobplan.Part) bool { return p.ID == d.NUMANode })
 		}
 		// Homes must not overlap, so one device without CPUs nearby decides for all.
-		if !slices.ContainsFunc(found.List[:min(count, len(found.List))], func(d job.Device) bool { return near(d) < 0 }) {
-			partOf = func(rank int) job.Part { return numa[near(found.List[rank%len(found.List)])] }
+		if !slices.ContainsFunc(found.List[:min(count, len(found.List))], func(d jobplan.Device) bool { return near(d) < 0 }) {
+			partOf = func(rank int) jobplan.Part { return numa[near(found.List[rank%len(found.List)])] }
 		}
 	}
 	var homes []home
@@ -83,7 +84,7 @@ func withinCore(unit job.Unit) bool {
 }
 
 // bindOne returns the CPUs of the rank that has the given turn in its home.
-func bindOne(layout *job.Layout, s *job.Survey, h home, turn int) []int {
+func bindOne(layout *job.Layout, s *jobplan.Survey, h home, turn int) []int {
 	cores := partsIn(s.Parts[job.UnitCore], h.cpus)
 	switch unit := layout.BindTo; {
 	case unit == job.UnitShare:
@@ -107,7 +108,7 @@ func bindOne(layout *job.Layout, s *job.Survey, h home, turn int) []int {
 }
 
 // bindSeveral gives each rank CPUsPerRank cores, or threads, of its own.
-func bindSeveral(layout *job.Layout, s *job.Survey, homes []home, masks [][]int) error {
+func bindSeveral(layout *job.Layout, s *jobplan.Survey, homes []home, masks [][]int) error {
 	each, name := layout.CPUsPerRank, "cores"
 	unitsOf := func(h home) [][]int { return partsIn(s.Parts[job.UnitCore], h.cpus) }
 	if coresOf := unitsOf; layout.HardwareThreads || layout.BindTo == job.UnitThread {
@@ -117,7 +118,7 @@ func bindSeveral(layout *job.Layout, s *job.Survey, homes []home, masks [][]int)
 		}
 	}
 	if slices.ContainsFunc(homes, func(h home) bool { return len(unitsOf(h)) < each*len(h.ranks) }) {
-		homes = homesOf(&job.Layout{}, s, job.Devices{}, len(masks))
+		homes = homesOf(&job.Layout{}, s, jobplan.Devices{}, len(masks))
 	}
 	for _, h := range homes {
 		units := unitsOf(h)
@@ -133,7 +134,7 @@ func bindSeveral(layout *job.Layout, s *job.Survey, homes []home, masks [][]int)
 }
 
 // partsIn returns the CPUs of each part that overlaps the sorted list within.
-func partsIn(parts []job.Part, within []int) [][]int {
+func partsIn(parts []jobplan.Part, within []int) [][]int {
 	var found [][]int
 	for _, part := range parts {
 		if len(intersect(part.CPUs, within)) > 0 {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
-	"github.com/gorun-hpc/gorun/launcher/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 )
 
 // onInstances reports whether the node's ranks divide MIG instances among them. Each is then
@@ -13,7 +13,7 @@ import (
 func (r *rank) onInstances() bool {
 	list := r.devices().List
 	return r.localSize() > 1 && len(list) > 1 &&
-		slices.ContainsFunc(list, func(d job.Device) bool { return discover.IsInstance(d.ID) })
+		slices.ContainsFunc(list, func(d jobplan.Device) bool { return discover.IsInstance(d.ID) })
 }
 
 // sharesDevice reports whether the node's ranks may, and must, share devices.

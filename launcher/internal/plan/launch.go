@@ -8,14 +8,15 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Site is one node's part in an attempt.
 type Site struct {
-	// Node indexes [job.Plan.Nodes].
+	// Node indexes [jobplan.Plan.Nodes].
 	Node   int
-	Survey job.Survey
+	Survey jobplan.Survey
 	// Socket names the agent's socket.
 	Socket string
 }
@@ -23,14 +24,14 @@ type Site struct {
 // rank is all that decides how one rank starts.
 type rank struct {
 	spec                 *job.Spec
-	plan                 *job.Plan
-	attempt              *job.Attempt
+	plan                 *jobplan.Plan
+	attempt              *jobplan.Attempt
 	site                 *Site
 	rank, local, program int
 }
 
 // ranksOf returns a node's ranks by local rank.
-func ranksOf(spec *job.Spec, p *job.Plan, attempt *job.Attempt, site *Site) []rank {
+func ranksOf(spec *job.Spec, p *jobplan.Plan, attempt *jobplan.Attempt, site *Site) []rank {
 	ranks := make([]rank, len(p.Nodes[site.Node].Ranks))
 	for local, number := range p.Nodes[site.Node].Ranks {
 		// A node with a command line of its own may have fewer programs than the coordinator.
@@ -43,7 +44,7 @@ func ranksOf(spec *job.Spec, p *job.Plan, attempt *job.Attempt, site *Site) []ra
 func (r *rank) host() string   { return r.plan.Nodes[r.site.Node].Name }
 func (r *rank) localSize() int { return len(r.plan.Nodes[r.site.Node].Ranks) }
 
-func (r *rank) devices() job.Devices { return devicesFor(r.plan.Backend, &r.site.Survey) }
+func (r *rank) devices() jobplan.Devices { return devicesFor(r.plan.Backend, &r.site.Survey) }
 
 func (r *rank) device() int {
 	if count := len(r.devices().List); count > 0 {
@@ -53,7 +54,7 @@ func (r *rank) device() int {
 }
 
 // Launches returns how this node's ranks start, by local rank. It runs on that node.
-func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]job.Launch, error) {
+func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Site) ([]jobplan.Launch, error) {
 	if site.Node >= len(p.Nodes) {
 		return nil, nil
 	}
@@ -62,7 +63,7 @@ func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]jo
 	if err != nil {
 		return nil, err
 	}
-	launches := make([]job.Launch, len(ranks))
+	launches := make([]jobplan.Launch, len(ranks))
 	var found command
 	var shared, environ variables
 	var pairs []string
@@ -82,7 +83,7 @@ func Launches(spec *job.Spec, p *job.Plan, attempt job.Attempt, site Site) ([]jo
 			return nil, err
 		}
 		pairs = environ.pairsLike(pairs)
-		launches[i] = job.Launch{
+		launches[i] = jobplan.Launch{
 			Rank: r.rank, LocalRank: r.local, Program: r.program,
 			Path: found.path, Args: r.arguments(&found), Env: pairs, Dir: found.dir, CPUs: masks[i], Device: r.device(),
 			Stdout: r.route(job.Stdout), Stderr: r.route(job.Stderr), ErrorFile: r.errorFile(),

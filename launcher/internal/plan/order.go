@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -14,7 +15,7 @@ type turn struct {
 }
 
 // turnsOf returns the entries of the host list in order, or nil if the job is not placed as by Hydra.
-func turnsOf(spec *job.Spec, nodes []job.Node) []turn {
+func turnsOf(spec *job.Spec, nodes []jobplan.Node) []turn {
 	if spec.Nodes.Dialect != job.DialectHydra {
 		return nil
 	}

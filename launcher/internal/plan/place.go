@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Place spreads the job's ranks over nodes, and chooses the backend and the MPI wiring.
-func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
+func Place(spec *job.Spec, nodes []jobplan.Node) (jobplan.Plan, error) {
 	if len(nodes) == 0 {
-		return job.Plan{}, job.Usagef("the job has no node")
+		return jobplan.Plan{}, job.Usagef("the job has no node")
 	}
 	rooms := make([]room, len(nodes))
 	for i := range nodes {
@@ -19,24 +20,24 @@ func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
 	}
 	turns := turnsOf(spec, nodes)
 	slots := countSlots(rooms, turns)
-	p := job.Plan{ProgramSizes: programSizes(spec, slots, turns != nil || anyStated(rooms))}
+	p := jobplan.Plan{ProgramSizes: programSizes(spec, slots, turns != nil || anyStated(rooms))}
 	for _, size := range p.ProgramSizes {
 		p.Size += size
 	}
 	if spec.Layout.PerNodeIsExact && p.Size != slots {
-		return job.Plan{}, job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
+		return jobplan.Plan{}, job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
 			"drop one of them", p.Size, slots)
 	}
 	byNode, err := spread(spec, rooms, turns, &p)
 	if err != nil {
-		return job.Plan{}, err
+		return jobplan.Plan{}, err
 	}
 	if spec.Rendezvous.MaxNodes > 1 && len(byNode) < len(nodes) {
-		return job.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: use --nproc-per-node", p.Size, len(nodes))
+		return jobplan.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: use --nproc-per-node", p.Size, len(nodes))
 	}
 	nodes = nodes[:len(byNode)]
 	for i, ranks := range byNode {
-		p.Nodes = append(p.Nodes, job.PlacedNode{Name: rooms[i].name, Role: nodes[i].Survey.Role, Ranks: ranks})
+		p.Nodes = append(p.Nodes, jobplan.PlacedNode{Name: rooms[i].name, Role: nodes[i].Survey.Role, Ranks: ranks})
 		for _, note := range nodes[i].Survey.Notes {
 			if !slices.Contains(p.Notes, note) {
 				p.Notes = append(p.Notes, note)
@@ -44,7 +45,7 @@ func Place(spec *job.Spec, nodes []job.Node) (job.Plan, error) {
 		}
 	}
 	if err := chooseBackend(spec, nodes, &p); err != nil {
-		return job.Plan{}, err
+		return jobplan.Plan{}, err
 	}
 	chooseMPI(spec, nodes, &p)
 	return p, check(spec, nodes, &p)
@@ -61,7 +62,7 @@ type room struct {
 	reason string
 }
 
-func roomOf(spec *job.Spec, node *job.Node) room {
+func roomOf(spec *job.Spec, node *jobplan.Node) room {
 	s := &node.Survey
 	r := room{name: cmp.Or(node.Host.Name, s.Hostname), limit: cmp.Or(s.MaxRanks, job.MaxRanksPerNode), reason: cmp.Or(s.Limit, "gorun's limit for one node")}
 	lower := func(limit int, reason string) {
@@ -127,7 +128,7 @@ func programSizes(spec *job.Spec, slots int, stated bool) []int {
 }
 
 // spread returns each node's ranks, without the nodes at the end that run none.
-func spread(spec *job.Spec, rooms []room, turns []turn, p *job.Plan) ([][]int, error) {
+func spread(spec *job.Spec, rooms []room, turns []turn, p *jobplan.Plan) ([][]int, error) {
 	if turns != nil {
 		return dealTurns(turns, rooms, p.Size)
 	}
@@ -225,20 +226,20 @@ func number(counts []int, inTurn bool) [][]int {
 	return ranks
 }
 
-func chooseMPI(spec *job.Spec, nodes []job.Node, p *job.Plan) {
+func chooseMPI(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) {
 	asked := spec.Collectives.MPI
 	p.PMI, p.PMIx = asked == job.MPIPMI, asked == job.MPIPMIx
 	if asked == job.MPIAuto && spec.Style != job.StyleTorchrun {
 		p.PMI, p.PMIx = true, true
 	}
-	if p.Size > 1 && slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Survey.UnwiredMPI }) {
+	if p.Size > 1 && slices.ContainsFunc(nodes, func(n jobplan.Node) bool { return n.Survey.UnwiredMPI }) {
 		p.Notes = append(p.Notes, "the program links MPI, but in torchrun's style each rank is an MPI world of its own: "+
 			"use -np, or add --mpi pmix for Open MPI, --mpi pmi for MPICH, or --mpi none if that is meant")
 	}
 }
 
 // check finds what would fail on one node, before any other starts its ranks.
-func check(spec *job.Spec, nodes []job.Node, p *job.Plan) error {
+func check(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
 	if problem := nodes[0].Survey.PortError; problem != "" {
 		return job.Errorf(job.ExitInternal, "on %s, %s", p.Nodes[0].Name, problem)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/testutil/fakesysfs"
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/cmdline"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -33,26 +34,26 @@ func specOf(t *testing.T, m *fakesysfs.Machine, line string) *job.Spec {
 }
 
 // launchesOf plans a job on hosts that are all like m, and returns its ranks in order.
-func launchesOf(t *testing.T, spec *job.Spec, hosts ...job.Host) ([]job.Launch, job.Plan, error) {
+func launchesOf(t *testing.T, spec *job.Spec, hosts ...job.Host) ([]jobplan.Launch, jobplan.Plan, error) {
 	t.Helper()
 	survey, err := plan.Survey(t.Context(), spec)
 	if err != nil {
-		return nil, job.Plan{}, err
+		return nil, jobplan.Plan{}, err
 	}
-	nodes := []job.Node{{Survey: survey}}
+	nodes := []jobplan.Node{{Survey: survey}}
 	if len(hosts) > 0 {
 		nodes = nil
 	}
 	for _, host := range hosts {
-		nodes = append(nodes, job.Node{Host: host, Survey: survey})
+		nodes = append(nodes, jobplan.Node{Host: host, Survey: survey})
 	}
 	p, err := plan.Place(spec, nodes)
 	if err != nil {
 		return nil, p, err
 	}
-	all := make([]job.Launch, p.Size)
+	all := make([]jobplan.Launch, p.Size)
 	for node := range nodes {
-		attempt := job.Attempt{JobID: "id", Number: 2, Restarts: 1, MasterAddr: "addr", MasterPort: 7}
+		attempt := jobplan.Attempt{JobID: "id", Number: 2, Restarts: 1, MasterAddr: "addr", MasterPort: 7}
 		launches, err := plan.Launches(spec, &p, attempt, plan.Site{Node: node, Survey: survey, Socket: "@socket"})
 		if err != nil {
 			return nil, p, err
@@ -65,7 +66,7 @@ func launchesOf(t *testing.T, spec *job.Spec, hosts ...job.Host) ([]job.Launch, 
 }
 
 // outcome is what each rank shows, or the error.
-func outcome(launches []job.Launch, err error, show func(l *job.Launch) string) string {
+func outcome(launches []jobplan.Launch, err error, show func(l *jobplan.Launch) string) string {
 	if err != nil {
 		return fmt.Sprintf("exit %d: %v", job.ExitCode(err), err)
 	}
@@ -124,7 +125,7 @@ func TestPlacement(t *testing.T) {
 		{gpus, bare, "gorun -np 2", "0 1"},
 	} {
 		launches, _, err := launchesOf(t, specOf(t, c.machine, c.line+" true"), c.hosts...)
-		if got := outcome(launches, err, func(l *job.Launch) string { return l.Getenv("GORUN_NODE_RANK") }); !matches(got, c.want) {
+		if got := outcome(launches, err, func(l *jobplan.Launch) string { return l.Getenv("GORUN_NODE_RANK") }); !matches(got, c.want) {
 			t.Errorf("%s on %v: got %q, want %q", c.line, c.hosts, got, c.want)
 		}
 	}
@@ -167,7 +168,7 @@ func TestBinding(t *testing.T) {
 		}
 		for machine, want := range map[*fakesysfs.Machine]string{plain: c.plain, gpus: c.gpus} {
 			launches, _, err := launchesOf(t, specOf(t, machine, c.line+" true"))
-			if got := outcome(launches, err, func(l *job.Launch) string { return textio.Ranges(l.CPUs) }); !matches(got, want) {
+			if got := outcome(launches, err, func(l *jobplan.Launch) string { return textio.Ranges(l.CPUs) }); !matches(got, want) {
 				t.Errorf("%s (GPUs: %t): got %q, want %q", c.line, machine == gpus, got, want)
 			}
 		}
@@ -217,7 +218,7 @@ func TestHostKeepsItsOwnVariables(t *testing.T) {
 	spec := specOf(t, fakesysfs.New(t), "SSH_CONNECTION=there SLURMD_NODENAME=there HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2 gorun true")
 	spec.Origin = "another host"
 	launches, _, err := launchesOf(t, spec)
-	got := outcome(launches, err, func(l *job.Launch) string {
+	got := outcome(launches, err, func(l *jobplan.Launch) string {
 		return strings.Join([]string{l.Getenv("SSH_CONNECTION"), l.Getenv("HIP_VISIBLE_DEVICES"), l.Getenv("ROCR_VISIBLE_DEVICES"), l.Getenv("ONLY_HERE")}, ",")
 	})
 	if got != "here,1,2," || launches[0].Getenv("SLURMD_NODENAME") == "there" {
@@ -227,7 +228,7 @@ func TestHostKeepsItsOwnVariables(t *testing.T) {
 
 func TestRoutes(t *testing.T) {
 	m := fakesysfs.New(t)
-	show := func(r job.Route) string {
+	show := func(r jobplan.Route) string {
 		return fmt.Sprint(map[bool]string{true: "console"}[r.Console], "|", r.Tag, "|", r.File, "|", r.FilterFile)
 	}
 	// Each case gives the stdout and stderr of rank 3, which is local rank 1 of node 1.
@@ -254,25 +255,25 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestBackendChoice(t *testing.T) {
-	two := job.Devices{Vendor: "v", List: make([]job.Device, 2)}
-	best := job.Backend{Name: "best", Priority: 50, Devices: two}
-	local := job.Backend{Name: "local", Priority: 20, Devices: two, SingleNode: true, SharesDevices: true}
-	both, none := job.Node{Survey: job.Survey{Hostname: "a", Devices: two, Backends: []job.Backend{best, local}}}, job.Node{Survey: job.Survey{Hostname: "b"}}
+	two := jobplan.Devices{Vendor: "v", List: make([]jobplan.Device, 2)}
+	best := jobplan.Backend{Name: "best", Priority: 50, Devices: two}
+	local := jobplan.Backend{Name: "local", Priority: 20, Devices: two, SingleNode: true, SharesDevices: true}
+	both, none := jobplan.Node{Survey: jobplan.Survey{Hostname: "a", Devices: two, Backends: []jobplan.Backend{best, local}}}, jobplan.Node{Survey: jobplan.Survey{Hostname: "b"}}
 	for _, c := range []struct {
 		flags string
-		nodes []job.Node
+		nodes []jobplan.Node
 		want  string
 	}{
-		{"", []job.Node{none}, "shm [] "},
-		{"", []job.Node{both}, "best [local shm] "},
-		{"", []job.Node{both, both}, "best [shm] "},
-		{"-np 3 --share-devices", []job.Node{both}, "local [shm] "},
-		{"-np 3", []job.Node{both}, "shm [] best needs a device for each of the 3 ranks on a, which shows 2: run fewer ranks"},
-		{"", []job.Node{none, both}, "shm [] best has no plugin or no device on b"},
-		{"--backend shm", []job.Node{none}, "shm [] "},
-		{"--backend local", []job.Node{both}, "local [] "},
-		{"--backend local -np 3", []job.Node{both}, "backend local needs ...or add --share-devices"},
-		{"--backend local", []job.Node{both, both}, "backend local works within one node..."},
+		{"", []jobplan.Node{none}, "shm [] "},
+		{"", []jobplan.Node{both}, "best [local shm] "},
+		{"", []jobplan.Node{both, both}, "best [shm] "},
+		{"-np 3 --share-devices", []jobplan.Node{both}, "local [shm] "},
+		{"-np 3", []jobplan.Node{both}, "shm [] best needs a device for each of the 3 ranks on a, which shows 2: run fewer ranks"},
+		{"", []jobplan.Node{none, both}, "shm [] best has no plugin or no device on b"},
+		{"--backend shm", []jobplan.Node{none}, "shm [] "},
+		{"--backend local", []jobplan.Node{both}, "local [] "},
+		{"--backend local -np 3", []jobplan.Node{both}, "backend local needs ...or add --share-devices"},
+		{"--backend local", []jobplan.Node{both, both}, "backend local works within one node..."},
 	} {
 		p, err := plan.Place(specOf(t, fakesysfs.New(t), "gorun "+c.flags+" true"), c.nodes)
 		got := fmt.Sprint(p.Backend, " ", p.Fallbacks, " ", p.Unused)

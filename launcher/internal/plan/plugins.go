@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -26,7 +27,7 @@ var shippedVendors = map[string][]string{
 }
 
 // surveyBackends finds the node's devices, and the backends that could drive them.
-func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *job.Survey) error {
+func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *jobplan.Survey) error {
 	visible := slices.DeleteFunc(discover.All(environ.lookup), func(set discover.Set) bool { return len(set.List) == 0 })
 	if len(visible) > 0 {
 		s.Devices = devicesOf(visible[0].Vendor, visible[0].Variable, visible[0].List)
@@ -39,7 +40,7 @@ func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *j
 	if len(s.Backends) > 0 && len(s.Backends[0].Devices.List) > 0 {
 		s.Devices = s.Backends[0].Devices
 	} else if spec.Collectives.Backend != job.BackendAuto && uncertain(visible) { // only a plugin can ask the runtime
-		var asked job.Survey
+		var asked jobplan.Survey
 		if describePlugins(ctx, visible, environ, &asked); len(asked.Backends) > 0 {
 			s.Devices = asked.Backends[0].Devices
 		}
@@ -53,7 +54,7 @@ func uncertain(visible []discover.Set) bool {
 
 // describePlugins lists the backends with devices, best first.
 // It has them load the vendor's libraries only where the node's files leave the devices uncertain.
-func describePlugins(ctx context.Context, visible []discover.Set, environ variables, s *job.Survey) {
+func describePlugins(ctx context.Context, visible []discover.Set, environ variables, s *jobplan.Survey) {
 	plugins := slices.DeleteFunc(loader.List(environ.get), func(p loader.Plugin) bool {
 		vendors, shipped := shippedVendors[p.Name]
 		return shipped && !slices.ContainsFunc(visible, func(set discover.Set) bool { return slices.Contains(vendors, set.Vendor) })
@@ -69,11 +70,11 @@ func describePlugins(ctx context.Context, visible []discover.Set, environ variab
 			s.Backends = append(s.Backends, backendOf(report.Name, &report.Description))
 		}
 	}
-	slices.SortStableFunc(s.Backends, func(a, b job.Backend) int { return cmp.Compare(b.Priority, a.Priority) })
+	slices.SortStableFunc(s.Backends, func(a, b jobplan.Backend) int { return cmp.Compare(b.Priority, a.Priority) })
 }
 
 // probePlugin has the backend that --backend names load its libraries.
-func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *job.Survey) error {
+func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *jobplan.Survey) error {
 	if c.Backend == hostBackend && c.Placement != env.PlacementPlugin {
 		return checkOptions(c, nil)
 	}
@@ -90,7 +91,7 @@ func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *
 	if err := report.Unusable(); err != nil {
 		return err
 	}
-	s.Backends = []job.Backend{backendOf(c.Backend, &report.Description)}
+	s.Backends = []jobplan.Backend{backendOf(c.Backend, &report.Description)}
 	return checkOptions(c, report.Description.Options)
 }
 
@@ -109,17 +110,17 @@ func checkOptions(c *job.Collectives, declared []backend.Option) error {
 	return nil
 }
 
-func backendOf(name string, d *backend.Description) job.Backend {
-	return job.Backend{
+func backendOf(name string, d *backend.Description) jobplan.Backend {
+	return jobplan.Backend{
 		Name: name, Priority: d.Priority, SingleNode: d.SingleNode, SharesDevices: d.SharesDevices,
 		Devices: devicesOf(d.Vendor, d.VisibilityVariable, d.Devices),
 	}
 }
 
-func devicesOf(vendor, variable string, list []backend.Device) job.Devices {
-	found := job.Devices{Vendor: vendor, Variable: variable}
+func devicesOf(vendor, variable string, list []backend.Device) jobplan.Devices {
+	found := jobplan.Devices{Vendor: vendor, Variable: variable}
 	for _, device := range list {
-		found.List = append(found.List, job.Device{ID: device.ID, Model: device.Model, NUMANode: device.NUMANode})
+		found.List = append(found.List, jobplan.Device{ID: device.ID, Model: device.Model, NUMANode: device.NUMANode})
 	}
 	return found
 }

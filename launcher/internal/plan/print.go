@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -30,7 +31,7 @@ type preview struct {
 
 // Print writes what --dry-run shows: the job, a table of ranks, and the
 // variables that gorun sets or changes.
-func Print(w io.Writer, spec *job.Spec, nodes []job.Node, p *job.Plan) error {
+func Print(w io.Writer, spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
 	ranks, err := previewRanks(spec, nodes, p)
 	if err != nil {
 		return err
@@ -59,8 +60,8 @@ func Print(w io.Writer, spec *job.Spec, nodes []job.Node, p *job.Plan) error {
 	return cmp.Or(table.Flush(), buffered.Flush())
 }
 
-func previewRanks(spec *job.Spec, nodes []job.Node, p *job.Plan) (*preview, error) {
-	attempt := job.Attempt{JobID: "JOB-ID", MasterAddr: cmp.Or(spec.Rendezvous.MasterAddr, p.Nodes[0].Name), MasterPort: nodes[0].Survey.Port}
+func previewRanks(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) (*preview, error) {
+	attempt := jobplan.Attempt{JobID: "JOB-ID", MasterAddr: cmp.Or(spec.Rendezvous.MasterAddr, p.Nodes[0].Name), MasterPort: nodes[0].Survey.Port}
 	if len(p.Nodes) == 1 {
 		attempt.MasterAddr = cmp.Or(spec.Rendezvous.MasterAddr, "127.0.0.1")
 	}
@@ -145,7 +146,7 @@ func (r *rank) describeDevice() string {
 	return fmt.Sprintf("%s (%s)", device.ID, cmp.Or(device.Model, found.Vendor))
 }
 
-func describeBackend(p *job.Plan) string {
+func describeBackend(p *jobplan.Plan) string {
 	switch {
 	case p.Unused != "":
 		return p.Backend + ", because " + p.Unused
@@ -155,7 +156,7 @@ func describeBackend(p *job.Plan) string {
 	return p.Backend
 }
 
-func describeMPI(p *job.Plan) string {
+func describeMPI(p *jobplan.Plan) string {
 	switch {
 	case p.PMI && p.PMIx:
 		return "pmi, pmix"

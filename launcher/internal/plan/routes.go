@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -16,7 +17,7 @@ import (
 const torchTag = "[${role_name}${local_rank}]:"
 
 // route says where one of the rank's streams goes.
-func (r *rank) route(stream job.Streams) job.Route {
+func (r *rank) route(stream job.Streams) jobplan.Route {
 	o := &r.spec.Output
 	name, pattern, filters := "stdout", o.StdoutPattern, o.StdoutFilters
 	if stream == job.Stderr {
@@ -24,10 +25,10 @@ func (r *rank) route(stream job.Streams) job.Route {
 	}
 	if pattern != "" {
 		file := r.fromDir(r.expand(pattern, name))
-		return job.Route{File: file, Fresh: r.empties(pattern, file), Console: o.PatternsCopy, Tag: r.expand(o.Tag, name)}
+		return jobplan.Route{File: file, Fresh: r.empties(pattern, file), Console: o.PatternsCopy, Tag: r.expand(o.Tag, name)}
 	}
 	teed, redirected := o.Tee.Of(r.local)&stream != 0, o.Redirects.Of(r.local)&stream != 0
-	route := job.Route{
+	route := jobplan.Route{
 		Console: (teed || !redirected) && (o.LocalRanks == nil || slices.Contains(o.LocalRanks, r.local)),
 		Tag:     o.Tag,
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
-	"github.com/gorun-hpc/gorun/launcher/job"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 )
 
 var (
@@ -130,7 +130,7 @@ func (r *rank) setSlurmLayout(v variables) {
 func (r *rank) slurmName(v variables) string { return cmp.Or(v["SLURMD_NODENAME"], r.host()) }
 
 // distribution returns Slurm's name for the way in which ranks are numbered, if it has one.
-func distribution(p *job.Plan) string {
+func distribution(p *jobplan.Plan) string {
 	var dealt []int
 	for round := 0; len(dealt) < p.Size; round++ {
 		for _, node := range p.Nodes {

@@ -13,12 +13,13 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Survey looks at this node, once for each attempt. Errors carry an exit code.
-func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
-	s := job.Survey{Role: spec.Torch.Role}
+func Survey(ctx context.Context, spec *job.Spec) (jobplan.Survey, error) {
+	s := jobplan.Survey{Role: spec.Torch.Role}
 	var err error
 	if s.Hostname, err = os.Hostname(); err != nil {
 		return s, fmt.Errorf("read the host's name: %w", err)
@@ -49,7 +50,7 @@ func Survey(ctx context.Context, spec *job.Spec) (job.Survey, error) {
 
 // surveyPrograms fails if no program can run here. One of several may be meant
 // for other nodes, so that is left to [Launches].
-func surveyPrograms(spec *job.Spec, s *job.Survey) error {
+func surveyPrograms(spec *job.Spec, s *jobplan.Survey) error {
 	if len(spec.Programs) == 0 {
 		return job.Usagef("no program to run")
 	}
@@ -70,7 +71,7 @@ func surveyPrograms(spec *job.Spec, s *job.Survey) error {
 }
 
 // surveyCPUs reads only the topology that the layout needs: it takes a file for each core.
-func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *job.Survey) error {
+func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *jobplan.Survey) error {
 	allowed, err := allowedCPUs(root)
 	if err != nil {
 		return err
@@ -96,7 +97,7 @@ func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *job.Survey) error {
 	for _, unit := range units {
 		if isPart(unit) && s.Parts[unit] == nil {
 			if s.Parts == nil {
-				s.Parts = map[job.Unit][]job.Part{}
+				s.Parts = map[job.Unit][]jobplan.Part{}
 			}
 			s.Parts[unit] = divideCPUs(root, unit, s.CPUs)
 		}
@@ -135,7 +136,7 @@ func isPart(unit job.Unit) bool {
 	return slices.Contains([]job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitL2, job.UnitL1, job.UnitCore, job.UnitThread}, unit)
 }
 
-func ranksPerNode(layout *job.Layout, s *job.Survey) (int, error) {
+func ranksPerNode(layout *job.Layout, s *jobplan.Survey) (int, error) {
 	units := 1
 	switch unit := layout.PerUnit; {
 	case isPart(unit):

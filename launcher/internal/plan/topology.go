@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -34,15 +35,15 @@ func allowedCPUs(r discover.Sysroot) ([]int, error) {
 
 // divideCPUs divides a sorted list of CPUs into sockets, cores or another unit. Where
 // /sys does not say, each CPU is a core, and all are one socket, NUMA node and L3 cache.
-func divideCPUs(r discover.Sysroot, unit job.Unit, cpus []int) []job.Part {
-	var parts []job.Part
+func divideCPUs(r discover.Sysroot, unit job.Unit, cpus []int) []jobplan.Part {
+	var parts []jobplan.Part
 	left := slices.Clone(cpus)
 	take := func(id int, list string, otherwise []int) {
 		members, err := textio.ParseCPUList(list)
 		if err != nil {
 			members = slices.Clone(otherwise)
 		}
-		part := job.Part{ID: id}
+		part := jobplan.Part{ID: id}
 		left = slices.DeleteFunc(left, func(cpu int) bool {
 			_, member := slices.BinarySearch(members, cpu)
 			if member {

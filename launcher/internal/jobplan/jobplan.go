@@ -1,31 +1,13 @@
-package job
+// Package jobplan holds what the launcher works out from a job's Spec, as plain data that survives JSON: what each
+// node has ([Survey]), where the ranks go ([Plan]) and how each one starts ([Launch]).
+package jobplan
 
 import (
 	"slices"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
-
-// Host is a machine that a job may use.
-type Host struct {
-	Name string
-	// Slots is how many ranks it takes, or 0 if its source does not say.
-	Slots int
-	// MaxSlots is a limit that oversubscription may not pass, or 0.
-	MaxSlots int
-	// User and Port are for ssh, if the host file gives them.
-	User string
-	Port int
-	// Mentions are its places in a host list or file, if it comes from one.
-	Mentions []Mention
-}
-
-// Mention is an entry of a host list, or several in a row that name one host.
-type Mention struct {
-	// Position orders the entries of the list.
-	Position int
-	// Slots is 0 for a lone name that states none.
-	Slots int
-}
 
 // Survey is what an agent finds on its node.
 type Survey struct {
@@ -33,8 +15,8 @@ type Survey struct {
 	// CPUs lists the hardware threads that ranks may use.
 	CPUs []int
 	// Parts divides CPUs by each unit that the job's layout refers to.
-	Parts map[Unit][]Part
-	// MaxRanks is how many ranks the node can run, and Limit says why. 0 is MaxRanksPerNode.
+	Parts map[job.Unit][]Part
+	// MaxRanks is how many ranks the node can run, and Limit says why. 0 is job.MaxRanksPerNode.
 	MaxRanks int
 	Limit    string
 	// Backends lists the installed backends that have devices here, best first,
@@ -88,7 +70,7 @@ type Device struct {
 
 // Node is a host whose agent has reported.
 type Node struct {
-	Host   Host
+	Host   job.Host
 	Survey Survey
 }
 
@@ -200,7 +182,8 @@ type Route struct {
 func (l *Launch) Setenv(pairs ...string) {
 	for _, pair := range pairs {
 		prefix := pair[:strings.IndexByte(pair, '=')+1]
-		if i := slices.IndexFunc(l.Env, func(old string) bool { return strings.HasPrefix(old, prefix) }); i >= 0 && prefix != "" {
+		i := slices.IndexFunc(l.Env, func(old string) bool { return strings.HasPrefix(old, prefix) })
+		if i >= 0 && prefix != "" {
 			l.Env[i] = pair
 		} else {
 			l.Env = append(l.Env, pair)
@@ -209,4 +192,4 @@ func (l *Launch) Setenv(pairs ...string) {
 }
 
 // Getenv returns the value of a variable in l.Env.
-func (l *Launch) Getenv(name string) string { return Strings(l.Env).Getenv(name) }
+func (l *Launch) Getenv(name string) string { return job.Strings(l.Env).Getenv(name) }
