@@ -64,7 +64,7 @@ func (w *world) newComm(ctx context.Context, group backend.Group, shared *channe
 		return nil, errors.Join(ErrClosed, w.leave(shared))
 	}
 	if group.ID != agentapi.WorldComm {
-		w.member.Tell(agentapi.TypeOpenComm, agentapi.Comm{ID: group.ID, Members: group.Members})
+		w.member.Tell(agentapi.TypeOpenComm.Frame(agentapi.Comm{ID: group.ID, Members: group.Members}))
 	}
 	w.supervisor.wake() // for an abort that came before the watch
 	if err := c.joinChannels(ctx); err != nil {
@@ -272,7 +272,7 @@ func (c *Comm) free() {
 	w.audit.Flush()
 	c.freeErr = errors.Join(w.leave(c.fallbackChannel), w.leave(c.vendorChannel), w.leave(c.hostChannel))
 	if c.group.ID != agentapi.WorldComm {
-		w.member.Tell(agentapi.TypeCloseComm, agentapi.Comm{ID: c.group.ID})
+		w.member.Tell(agentapi.TypeCloseComm.Frame(agentapi.Comm{ID: c.group.ID}))
 	}
 	c.watch.Stop()
 	w.mu.Lock()

@@ -43,9 +43,8 @@ func onJob(t *testing.T, job *launchertest.Job, body rankBody, options ...ccl.Op
 func pluginJob(t *testing.T, ranks int) *launchertest.Job {
 	t.Setenv(env.VarPluginPath, filepath.Dir(testutil.Make(t, "bin/gorun-plugin-shm")))
 	return launchertest.Start(t, launchertest.Options{
-		Nodes:       make([]int, ranks),
-		Configure:   func(r *env.Rank) { r.Placement = env.PlacementPlugin },
-		StartPlugin: launchertest.StartPlugin,
+		Nodes:     make([]int, ranks),
+		Configure: func(r *env.Rank) { r.Placement = env.PlacementPlugin },
 	})
 }
 

@@ -117,7 +117,7 @@ func (w *world) open(ctx context.Context) (*Comm, error) {
 		return nil, err
 	}
 	if place := &w.member.Env; place.BackendNote != "" && place.LocalRank == 0 {
-		w.member.Tell(agentapi.TypeWarn, agentapi.Warning{Text: place.BackendNote})
+		w.member.Tell(agentapi.TypeWarn.Frame(agentapi.Warning{Text: place.BackendNote}))
 	}
 	w.policy = w.member.Env.StreamPolicy
 	if w.policy == env.PolicyAuto {
@@ -169,7 +169,8 @@ func (w *world) chooseBackend(ctx context.Context) (err error) {
 		if err != nil || round == len(names)-1 {
 			return cmp.Or(err, unusable)
 		}
-		w.member.Tell(agentapi.TypeWarn, agentapi.Warning{Text: fmt.Sprintf("trying backend %s, as %v", names[round+1], unusable)})
+		text := fmt.Sprintf("trying backend %s, as %v", names[round+1], unusable)
+		w.member.Tell(agentapi.TypeWarn.Frame(agentapi.Warning{Text: text}))
 	}
 	w.host = w.chosen
 	if w.chosen.Name != hostBackend {

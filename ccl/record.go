@@ -103,6 +103,6 @@ func (l *timeline) flush() {
 	l.spans = nil
 	l.mu.Unlock()
 	if len(spans) > 0 {
-		l.member.Tell(agentapi.TypeTrace, spans)
+		l.member.Tell(agentapi.TypeTrace.Frame(spans))
 	}
 }

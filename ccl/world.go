@@ -52,7 +52,7 @@ type world struct {
 func newWorld(m *rankconn.Member) *world {
 	w := &world{member: m, comms: map[*Comm]struct{}{}, streams: map[streamKey]*stream{}}
 	w.scratch.world, w.timeline.member = w, m
-	w.audit.Send = func(entries []*audit.Entry) { m.Tell(agentapi.TypeAudit, entries) }
+	w.audit.Send = func(entries []*audit.Entry) { m.Tell(agentapi.TypeAudit.Frame(entries)) }
 	w.compute = w.stream(streamKey{})
 	return w
 }
@@ -70,7 +70,7 @@ func (w *world) openComms() []*Comm {
 // blame tells the launcher if err is another rank's doing, so that it reports that rank.
 func (w *world) blame(err error) {
 	if culprit, ok := Culprit(err); ok && culprit != w.member.Env.Rank {
-		w.member.Tell(agentapi.TypeBlame, agentapi.Blame{Culprit: culprit})
+		w.member.Tell(agentapi.TypeBlame.Frame(agentapi.Blame{Culprit: culprit}))
 	}
 }
 

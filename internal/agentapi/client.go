@@ -59,7 +59,7 @@ func (c *Client) receive(onNotice func(Notice)) {
 		if err != nil {
 			return
 		}
-		if f.Type == TypeNotice {
+		if TypeNotice.Is(f) {
 			var notice Notice
 			if onNotice != nil && f.Decode(&notice) == nil {
 				onNotice(notice)
@@ -85,7 +85,7 @@ func (c *Client) forget(id uint32) chan wire.Frame {
 // Call sends a request and decodes the reply's body into result, unless that
 // is nil. The returned frame holds the reply's payload and files. The agent's
 // refusal is an [*Error].
-func (c *Client) Call(ctx context.Context, method string, body any, payload []byte, result any) (wire.Frame, error) {
+func (c *Client) Call(ctx context.Context, request wire.Frame, payload []byte, result any) (wire.Frame, error) {
 	reply := make(chan wire.Frame, 1)
 	c.mu.Lock()
 	c.lastID = max(c.lastID+1, 1)
@@ -94,7 +94,7 @@ func (c *Client) Call(ctx context.Context, method string, body any, payload []by
 	c.mu.Unlock()
 	defer c.forget(id)
 
-	if err := c.conn.Send(wire.Frame{Type: method, ID: id, Payload: payload}, body); err != nil {
+	if err := c.conn.Send(request.With(id, payload), nil); err != nil {
 		return wire.Frame{}, fmt.Errorf("send to gorun's agent: %w", err)
 	}
 	var f wire.Frame
@@ -108,7 +108,7 @@ func (c *Client) Call(ctx context.Context, method string, body any, payload []by
 		}
 		f = <-reply
 	}
-	if f.Type == TypeFailure {
+	if TypeFailure.Is(f) {
 		refusal := &Error{Culprit: NoRank}
 		if err := f.Decode(refusal); err != nil {
 			return f, err
@@ -122,8 +122,8 @@ func (c *Client) Call(ctx context.Context, method string, body any, payload []by
 }
 
 // Tell sends a request that has no reply. A lost connection shows in Done.
-func (c *Client) Tell(method string, body any) {
-	_ = c.conn.Send(wire.Frame{Type: method}, body)
+func (c *Client) Tell(request wire.Frame) {
+	_ = c.conn.Send(request, nil)
 }
 
 // Done is closed when the connection has ended.

@@ -6,7 +6,11 @@
 // Requests are answered in any order. Bodies only ever gain fields.
 package agentapi
 
-import "github.com/gorun-hpc/gorun/plugins/backend"
+import (
+	"github.com/gorun-hpc/gorun/internal/agentapi/audit"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
 
 // Version is the newest version of this protocol and of the shared-memory
 // layouts that come with it. An agent serves every released version.
@@ -15,39 +19,42 @@ const Version = 1
 // Frame types.
 const (
 	// TypeReply answers a request.
-	TypeReply = "reply"
+	TypeReply wire.Message[any] = "reply"
 	// TypeFailure answers a request with an Error.
-	TypeFailure = "failure"
+	TypeFailure wire.Message[*Error] = "failure"
 	// TypeNotice is a Notice from the agent to a world's member.
-	TypeNotice = "notice"
+	TypeNotice wire.Message[Notice] = "notice"
 
 	// TypeJoin (Join, Joined) makes the connection a member of a world. The
 	// reply carries two files: the node's heap and its board. It does not wait
 	// for other ranks. When a rank's connection closes, the rank has left the world.
-	TypeJoin = "join"
+	TypeJoin wire.Message[Join] = "join"
 	// TypeExchange (Exchange and a payload, Exchanged and the payloads end to end).
-	TypeExchange = "exchange"
+	TypeExchange wire.Message[Exchange] = "exchange"
 	// TypeSegment (Segment, ipc.SystemV) replies with one file of that size, or
 	// with no file and a name if the world's heap is System V memory.
-	TypeSegment = "segment"
+	TypeSegment wire.Message[Segment] = "segment"
 	// TypeRelease (Segment, no reply) gives up one hold on a segment.
-	TypeRelease = "release"
+	TypeRelease wire.Message[Segment] = "release"
 	// TypeOpenComm (Comm, no reply) tells the watchdog of a communicator.
-	TypeOpenComm = "open-comm"
+	TypeOpenComm wire.Message[Comm] = "open-comm"
 	// TypeCloseComm (Comm without members, no reply) sends its other members a NoticeLeft.
-	TypeCloseComm = "close-comm"
+	TypeCloseComm wire.Message[Comm] = "close-comm"
 	// TypeAbort (Notice, no reply) sends a NoticeAbort to every member, the sender included.
-	TypeAbort = "abort"
+	TypeAbort wire.Message[Notice] = "abort"
 	// TypeBlame (Blame, no reply) says that a call failed because of another rank.
-	TypeBlame = "blame"
+	TypeBlame wire.Message[Blame] = "blame"
 	// TypeWarn (Warning, no reply) has the launcher print a text, once a job.
-	TypeWarn = "warn"
+	TypeWarn wire.Message[Warning] = "warn"
 	// TypeTrace (a list of Span, no reply) adds to the job's timeline.
-	TypeTrace = "trace"
+	TypeTrace wire.Message[[]Span] = "trace"
+	// TypeAudit (no reply) reports calls that a vendor's backend has completed.
+	// If they differ from another member's, the job fails.
+	TypeAudit wire.Message[[]*audit.Entry] = "audit"
 	// TypeStartPlugin (StartPlugin, PluginStarted) starts and attaches a plugin
 	// for this member. If it dies or freezes, the agent aborts the world and
 	// names it. It is shut down when the member's connection closes.
-	TypeStartPlugin = "start-plugin"
+	TypeStartPlugin wire.Message[StartPlugin] = "start-plugin"
 )
 
 // WorldComm is the ID of the communicator that holds every rank. The agent

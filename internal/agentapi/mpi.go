@@ -1,12 +1,14 @@
 package agentapi
 
+import "github.com/gorun-hpc/gorun/internal/agentapi/wire"
+
 // The requests of the PMIx server. They need no TypeJoin.
 const (
 	// TypeMPI (MPIEvent, no body) reports what a rank of this node has done.
-	TypeMPI = "mpi"
+	TypeMPI wire.Message[MPIEvent] = "mpi"
 	// TypeFence (Fence and a payload, the payloads end to end) gathers one
 	// payload from each node that has members.
-	TypeFence = "fence"
+	TypeFence wire.Message[Fence] = "fence"
 )
 
 // Kinds of MPIEvent.

@@ -1,23 +1,27 @@
 package agentapi
 
-import "time"
+import (
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+)
 
 // The requests of gorun's subcommands. They need no TypeJoin.
 const (
 	// TypeMeet (Meet and a payload, Met and the payloads end to end) is a
 	// rank's part in its next shell collective. A part whose connection closes
 	// before the others arrive is withdrawn.
-	TypeMeet = "meet"
+	TypeMeet wire.Message[Meet] = "meet"
 	// TypeContinue (Continue and a payload, Exchanged and the payloads) is a
 	// further round of a collective whose Met had More set. Closing the
 	// connection fails the rounds that the rank has not taken part in.
-	TypeContinue = "continue"
+	TypeContinue wire.Message[Continue] = "continue"
 	// TypeKV (KV and a value, a value) uses the job's key-value store.
-	TypeKV = "kv"
+	TypeKV wire.Message[KV] = "kv"
 	// TypeDescribe (no body, JobInfo) is answered by the agent alone.
-	TypeDescribe = "describe"
+	TypeDescribe wire.Message[wire.None] = "describe"
 	// TypeStatus (no body, Status) asks every node about its ranks.
-	TypeStatus = "status"
+	TypeStatus wire.Message[wire.None] = "status"
 )
 
 // Limits of the key-value store, in bytes.

@@ -133,14 +133,15 @@ var eventKinds = map[C.int]string{
 func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
 	go func() {
 		event := agentapi.MPIEvent{Rank: int(rank), Kind: eventKinds[kind], Code: int(code)}
-		_, err := agent.Call(context.Background(), agentapi.TypeMPI, event, nil, nil)
+		_, err := agent.Call(context.Background(), agentapi.TypeMPI.Frame(event), nil, nil)
 		C.finish_event(done, state, statusOf(err))
 	}()
 }
 
 //export showMessage
 func showMessage(text *C.char) {
-	agent.Tell(agentapi.TypeWarn, agentapi.Warning{Text: "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")})
+	message := "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")
+	agent.Tell(agentapi.TypeWarn.Frame(agentapi.Warning{Text: message}))
 }
 
 // finishLater leaves the library's thread, which holds a lock that done takes.
@@ -163,7 +164,7 @@ func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.siz
 	slices.Sort(fence.Members)
 	part := C.GoBytes(unsafe.Pointer(data), C.int(size))
 	go func() {
-		reply, err := agent.Call(context.Background(), agentapi.TypeFence, fence, part, nil)
+		reply, err := agent.Call(context.Background(), agentapi.TypeFence.Frame(fence), part, nil)
 		var gathered unsafe.Pointer
 		if len(reply.Payload) > 0 {
 			gathered = C.CBytes(reply.Payload)

@@ -19,7 +19,7 @@ func blame() {
 	must(err)
 	m, err := rankconn.Join(context.Background(), place)
 	must(err)
-	m.Tell(agentapi.TypeBlame, agentapi.Blame{Culprit: culprit})
+	m.Tell(agentapi.TypeBlame.Frame(agentapi.Blame{Culprit: culprit}))
 	must(m.Close())
 }
 

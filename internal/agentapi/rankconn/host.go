@@ -24,7 +24,8 @@ func (m *Member) Exchange(ctx context.Context, key string, members []int, data [
 		return [][]byte{slices.Clone(data)}, nil
 	}
 	var result agentapi.Exchanged
-	reply, err := m.Client.Call(ctx, agentapi.TypeExchange, agentapi.Exchange{Key: key, Members: members}, data, &result)
+	request := agentapi.Exchange{Key: key, Members: members}
+	reply, err := m.Client.Call(ctx, agentapi.TypeExchange.Frame(request), data, &result)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +49,7 @@ func (m *Member) Segment(ctx context.Context, name string, size int) ([]byte, fu
 	}
 	return memory, sync.OnceFunc(func() {
 		_ = ipc.Unmap(memory) // fails only for memory that is not mapped
-		m.Tell(agentapi.TypeRelease, request)
+		m.Tell(agentapi.TypeRelease.Frame(request))
 	}), nil
 }
 
@@ -65,7 +66,7 @@ func (m *Member) mapSegment(ctx context.Context, request agentapi.Segment) ([]by
 		defer file.Close()
 		return ipc.Map(file, 0, request.Size)
 	}
-	reply, err := m.Client.Call(ctx, agentapi.TypeSegment, request, nil, nil)
+	reply, err := m.Client.Call(ctx, agentapi.TypeSegment.Frame(request), nil, nil)
 	if err != nil {
 		return nil, err
 	}

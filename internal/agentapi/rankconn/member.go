@@ -14,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -93,7 +94,7 @@ func (m *Member) connect(ctx context.Context, request agentapi.Join) ([]*os.File
 	}()
 	request.MinVersion, request.MaxVersion, request.Rank = 1, agentapi.Version, m.Env.Rank
 	request.SystemV = true
-	reply, err := client.Call(ctx, agentapi.TypeJoin, request, nil, &m.Joined)
+	reply, err := client.Call(ctx, agentapi.TypeJoin.Frame(request), nil, &m.Joined)
 	if err != nil {
 		return nil, err
 	}
@@ -160,9 +161,9 @@ func Configure(d backend.Description, config backend.Config) backend.Config {
 }
 
 // Tell sends the agent a request that has no reply. Outside a job it does nothing.
-func (m *Member) Tell(method string, body any) {
+func (m *Member) Tell(request wire.Frame) {
 	if m.Client != nil {
-		m.Client.Tell(method, body)
+		m.Client.Tell(request)
 	}
 }
 

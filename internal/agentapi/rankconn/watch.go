@@ -102,5 +102,5 @@ func (w *watch) Stop() {
 func (m *Member) Abort(comm uint64, culprit int, message string) {
 	notice := agentapi.Notice{Kind: agentapi.NoticeAbort, Comm: comm, Rank: culprit, Message: message}
 	m.news.deliver(notice)
-	m.Tell(agentapi.TypeAbort, notice)
+	m.Tell(agentapi.TypeAbort.Frame(notice))
 }

@@ -1,17 +1,16 @@
 package proxy_test
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
@@ -27,6 +26,8 @@ var served = map[string]backend.Backend{"echo": echo{synchronous: true}, "queued
 
 func TestMain(m *testing.M) {
 	if name, isPlugin := strings.CutPrefix(filepath.Base(os.Args[0]), loader.Prefix); isPlugin {
+		pidFile := filepath.Join(filepath.Dir(os.Args[0]), "pid")
+		must(0, os.WriteFile(pidFile, []byte(strconv.Itoa(os.Getpid())), 0o600))
 		plugins.Serve(served[name])
 	}
 	os.Exit(m.Run())
@@ -56,19 +57,14 @@ func open(t testing.TB, name string) *rig {
 	}
 	t.Setenv(env.VarPluginPath, dir)
 	r := &rig{t: t}
-	pids := make(chan int, 1)
-	r.job = launchertest.Start(t, launchertest.Options{Nodes: []int{0}, StartPlugin: func(ctx context.Context, request launchertest.PluginRequest) (agentapi.PluginStarted, func(), error) {
-		started, stop, err := launchertest.StartPlugin(ctx, request)
-		pids <- started.PID
-		return started, stop, err
-	}})
+	r.job = launchertest.Local(t, 1)
 	r.member = must(rankconn.Join(t.Context(), r.job.Place(0)))
 	t.Cleanup(func() { _ = r.member.Close() })
 	var err error
 	if r.Session, _, err = proxy.Open(t.Context(), r.member, name, r.member.Config()); err != nil {
 		t.Fatal(err)
 	}
-	r.pid = <-pids
+	r.pid = must(strconv.Atoi(string(must(os.ReadFile(filepath.Join(dir, "pid"))))))
 	t.Cleanup(func() { _ = r.Close() })
 	return r
 }

@@ -71,7 +71,7 @@ func Open(ctx context.Context, m *rankconn.Member, name string, config backend.C
 	var started agentapi.PluginStarted
 	if err == nil {
 		c.version.Store(layoutVersion)
-		_, err = m.Client.Call(ctx, agentapi.TypeStartPlugin, request, nil, &started)
+		_, err = m.Client.Call(ctx, agentapi.TypeStartPlugin.Frame(request), nil, &started)
 	}
 	if err != nil {
 		release()

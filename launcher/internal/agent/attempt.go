@@ -20,7 +20,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/nodeserver"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -38,7 +38,7 @@ type attempt struct {
 	witness *witness
 
 	// hub and collector are nil if they could not be made, and no rank starts then.
-	hub       *service.Node
+	hub       *nodeserver.Server
 	collector *output.Collector
 	// store is nil unless this agent serves torch's.
 	store *torchstore.Server
@@ -113,11 +113,11 @@ func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 func (t *attempt) prepare(survey jobplan.Survey) error {
 	start, settings := t.start, t.spec.Output
 	var err error
-	t.hub, err = service.NewNode(service.NodeConfig{
+	t.hub, err = nodeserver.New(nodeserver.Config{
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
-		Send:        func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
-		StartPlugin: service.Starter{Output: t.pluginOutput, Suspended: t.suspended.Load}.Start,
+		Send:         func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
+		PluginOutput: t.pluginOutput,
 	})
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 )
 
 const (
@@ -186,7 +187,7 @@ func (t *attempt) address(n *node) string {
 }
 
 // start has the agents start their ranks.
-func (c *coordinator) start(t *attempt) *service.Center {
+func (c *coordinator) start(t *attempt) *jobserver.Server {
 	c.history = append(c.history, t)
 	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
 	start := nodeproto.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
@@ -207,8 +208,8 @@ func (c *coordinator) start(t *attempt) *service.Center {
 	// A node that is quick may cause frames for one whose Start has yet to be queued.
 	queued := make(chan struct{})
 	defer close(queued)
-	var center *service.Center
-	center = service.NewCenter(service.CenterConfig{
+	var center *jobserver.Server
+	center = jobserver.New(jobserver.Config{
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt

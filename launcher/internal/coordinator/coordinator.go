@@ -20,7 +20,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
-	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -38,7 +38,7 @@ type Config struct {
 type coordinator struct {
 	Config
 	jobID string
-	trace *service.Trace
+	trace *jobserver.Trace
 	noted map[string]bool
 
 	events  chan func()
@@ -53,7 +53,7 @@ type coordinator struct {
 	nodes   map[*nodeset.Node]*node
 	closing sync.WaitGroup
 	// center is that of the running attempt, for the goroutines that receive frames.
-	center atomic.Pointer[service.Center]
+	center atomic.Pointer[jobserver.Server]
 
 	attempt *attempt
 	history []*attempt

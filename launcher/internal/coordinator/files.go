@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -18,7 +18,7 @@ func (c *coordinator) openFiles() (report *os.File, err error) {
 		if err != nil {
 			return nil, job.Usagef("--trace: %w", err)
 		}
-		c.trace = service.NewTrace(file)
+		c.trace = jobserver.NewTrace(file)
 	}
 	if settings.Report != "" {
 		if report, err = createFile(settings.Report, settings.LogDir); err != nil {

@@ -198,7 +198,7 @@ func (n *Node) fence(c *client, f wire.Frame, request agentapi.Fence) error {
 	part.Key = fmt.Sprintf("fence %x %d", group, n.mpi.fences[group])
 	n.mpi.fences[group]++
 	n.mpiExchange(part, f.Payload, func(_ answer, payload []byte) {
-		c.out.post(wire.Frame{Type: agentapi.TypeReply, ID: f.ID, Payload: payload})
+		c.out.post(wire.Frame{Type: string(agentapi.TypeReply), ID: f.ID, Payload: payload})
 	})
 	return nil
 }

@@ -29,7 +29,8 @@ type NodeConfig struct {
 
 	// Send takes a frame to [Center.Deliver]. It may block. Frames come in
 	// order, from one goroutine at a time.
-	Send func(wire.Frame)
+	Send         func(wire.Frame)
+	PluginOutput func(rank int) io.Writer
 	// StartPlugin serves agentapi.TypeStartPlugin. ctx ends when the rank leaves
 	// its world, after which stop is called. stop returns once the plugin has ended.
 	StartPlugin func(ctx context.Context, request PluginRequest) (started agentapi.PluginStarted, stop func(), err error)
@@ -103,6 +104,13 @@ func NewNode(config NodeConfig) (*Node, error) {
 		worlds: map[int]*nodeWorld{}, pending: map[uint32]func(answer, []byte){},
 	}
 	n.out.send = config.Send
+	if config.StartPlugin == nil {
+		n.config.StartPlugin = Starter{Output: config.PluginOutput, Suspended: func() bool {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			return n.clock.suspended()
+		}}.Start
+	}
 	n.mpi.open()
 	for i, rank := range n.local {
 		n.ranks[rank] = &rankState{localRank: i, ended: make(chan struct{}), inputs: map[*input]bool{}}

@@ -109,24 +109,24 @@ func (c *client) reply(id uint32, body any, files ...*os.File) {
 		closeFiles(files)
 		return
 	}
-	f := newFrame(agentapi.TypeReply, id, body, nil)
+	f := newFrame(string(agentapi.TypeReply), id, body, nil)
 	f.Files = files
 	c.out.post(f)
 }
 
 func (c *client) refuse(id uint32, err error) {
 	if id != 0 {
-		c.out.post(newFrame(agentapi.TypeFailure, id, asControlError(err), nil))
+		c.out.post(newFrame(string(agentapi.TypeFailure), id, asControlError(err), nil))
 	}
 }
 
 func (n *Node) dispatch(c *client, f wire.Frame) error {
 	switch f.Type {
-	case agentapi.TypeJoin:
+	case string(agentapi.TypeJoin):
 		return handle(f, func(request agentapi.Join) error { return n.join(c, f.ID, request) })
-	case agentapi.TypeMeet:
+	case string(agentapi.TypeMeet):
 		return handle(f, func(request agentapi.Meet) error { return n.meet(c, f, request) })
-	case agentapi.TypeContinue:
+	case string(agentapi.TypeContinue):
 		return handle(f, func(request agentapi.Continue) error {
 			if c.shellWorld == 0 {
 				return refusal("this connection has no collective to continue")
@@ -136,7 +136,7 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 			n.relay(c, f, linkExchange, part, nil)
 			return nil
 		})
-	case agentapi.TypeKV:
+	case string(agentapi.TypeKV):
 		return handle(f, func(request agentapi.KV) error {
 			if len(f.Payload) > agentapi.MaxValue {
 				return refusal("the value is over the limit of %d MiB", agentapi.MaxValue>>20)
@@ -147,7 +147,7 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 			n.relay(c, f, linkKV, request, nil)
 			return nil
 		})
-	case agentapi.TypeMPI:
+	case string(agentapi.TypeMPI):
 		return handle(f, func(event agentapi.MPIEvent) error {
 			err := n.mpiEvent(event)
 			if err == nil {
@@ -155,22 +155,22 @@ func (n *Node) dispatch(c *client, f wire.Frame) error {
 			}
 			return err
 		})
-	case agentapi.TypeFence:
+	case string(agentapi.TypeFence):
 		return handle(f, func(request agentapi.Fence) error { return n.fence(c, f, request) })
-	case agentapi.TypeDescribe:
+	case string(agentapi.TypeDescribe):
 		c.reply(f.ID, n.job.describe(n.started, &n.clock))
-	case agentapi.TypeStatus:
+	case string(agentapi.TypeStatus):
 		n.status(c, f)
-	case agentapi.TypeAudit:
+	case string(agentapi.TypeAudit):
 		if c.world != nil {
 			n.out.post(newFrame(linkAudit, 0, auditLog{World: c.world.number, Rank: c.rank}, f.Body))
 		}
-	case agentapi.TypeWarn:
+	case string(agentapi.TypeWarn):
 		return handle(f, func(warning agentapi.Warning) error { n.tell(linkWarn, warning); return nil })
-	case agentapi.TypeExchange, agentapi.TypeSegment, agentapi.TypeRelease, agentapi.TypeOpenComm, agentapi.TypeCloseComm,
-		agentapi.TypeAbort, agentapi.TypeBlame, agentapi.TypeTrace, agentapi.TypeStartPlugin:
+	case string(agentapi.TypeExchange), string(agentapi.TypeSegment), string(agentapi.TypeRelease), string(agentapi.TypeOpenComm), string(agentapi.TypeCloseComm),
+		string(agentapi.TypeAbort), string(agentapi.TypeBlame), string(agentapi.TypeTrace), string(agentapi.TypeStartPlugin):
 		if c.world == nil {
-			return refusal("%q needs a %q first", f.Type, agentapi.TypeJoin)
+			return refusal("%q needs a %q first", f.Type, string(agentapi.TypeJoin))
 		}
 		return n.dispatchMember(c, f)
 	default:
@@ -207,7 +207,7 @@ func (n *Node) relay(c *client, request wire.Frame, kind string, body any, obser
 		if a.Error != nil {
 			c.refuse(id, a.Error)
 		} else if id != 0 {
-			c.out.post(wire.Frame{Type: agentapi.TypeReply, ID: id, Body: a.Body, Payload: payload})
+			c.out.post(wire.Frame{Type: string(agentapi.TypeReply), ID: id, Body: a.Body, Payload: payload})
 		}
 	})
 	c.tickets[ticket] = true

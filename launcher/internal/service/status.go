@@ -61,9 +61,9 @@ func (c *Center) serveObserver(conn *net.UnixConn, frames *wire.Conn) {
 		switch info := c.job.describe(c.started, &c.clock); {
 		case c.closed:
 			observer.refuse(f.ID, refusal("the job has ended"))
-		case f.Type == agentapi.TypeDescribe:
+		case f.Type == string(agentapi.TypeDescribe):
 			observer.reply(f.ID, info)
-		case f.Type == agentapi.TypeStatus:
+		case f.Type == string(agentapi.TypeStatus):
 			c.takePicture(func(p *picture) { observer.reply(f.ID, agentapi.Status{Job: info, Ranks: p.ranks}) })
 		default:
 			observer.refuse(f.ID, refusal("the coordinator does not serve %q", f.Type))

@@ -15,7 +15,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
-	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -24,9 +23,9 @@ func allReduce(seq uint64, count int64) *oplog.Record {
 }
 
 // lagging starts a job in which ranks 0 and 2 have queued many operations that rank 1 has not reached.
-func lagging(t *testing.T, options launchertest.Options) (*launchertest.Job, []*rankconn.Member) {
+func lagging(t *testing.T, options Options) (*Job, []*rankconn.Member) {
 	options.Nodes = twoNodes.Nodes
-	j := launchertest.Start(t, options)
+	j := Start(t, options)
 	members := []*rankconn.Member{join(t, j, 0), join(t, j, 1), join(t, j, 2)}
 	for rank, m := range members {
 		for seq := range uint64(300) {
@@ -48,7 +47,7 @@ func wantText(t *testing.T, got string, wants ...string) {
 	}
 }
 
-func failure(t *testing.T, j *launchertest.Job) service.Failure {
+func failure(t *testing.T, j *Job) service.Failure {
 	t.Helper()
 	select {
 	case f := <-j.Failed():
@@ -61,7 +60,7 @@ func failure(t *testing.T, j *launchertest.Job) service.Failure {
 
 func TestWarningSaysWhoWaitsForWhom(t *testing.T) {
 	t.Parallel()
-	j, _ := lagging(t, launchertest.Options{WarnAfter: time.Second})
+	j, _ := lagging(t, Options{WarnAfter: time.Second})
 	eventually(t, "a warning", func() bool { return len(j.Warnings()) > 0 })
 	wantText(t, j.Warnings()[0], "ranks 0,2: ", " in allreduce(8 float32, sum) #300, waiting for rank 1\n", "rank 1 (host node1, pid ", "is in no operation")
 	if len(j.Failed()) > 0 {
@@ -71,7 +70,7 @@ func TestWarningSaysWhoWaitsForWhom(t *testing.T) {
 
 func TestTimeoutIsSuspendedWithTheJob(t *testing.T) {
 	t.Parallel()
-	j, _ := lagging(t, launchertest.Options{CollectiveTimeout: time.Second})
+	j, _ := lagging(t, Options{CollectiveTimeout: time.Second})
 	j.Suspend(true)
 	time.Sleep(2500 * time.Millisecond)
 	if s := status(t, j); len(j.Failed()) > 0 || !s.Job.Suspended {
@@ -88,9 +87,9 @@ func TestTimeoutIsSuspendedWithTheJob(t *testing.T) {
 
 func TestTimeoutShowsACycleBetweenKindsOfWait(t *testing.T) {
 	t.Parallel()
-	j, _ := lagging(t, launchertest.Options{CollectiveTimeout: 2 * time.Second})
+	j, _ := lagging(t, Options{CollectiveTimeout: 2 * time.Second})
 	client := dial(t, j, 1)
-	client.Tell(agentapi.TypeMeet, agentapi.Meet{Rank: 1, Operation: "barrier"})
+	client.Tell(agentapi.TypeMeet.Frame(agentapi.Meet{Rank: 1, Operation: "barrier"}))
 	f := failure(t, j)
 	wantText(t, f.Message, "#300, waiting for rank 1", "in gorun barrier, waiting for ranks 0,2")
 	if f.Rank != agentapi.NoRank {
@@ -100,7 +99,7 @@ func TestTimeoutShowsACycleBetweenKindsOfWait(t *testing.T) {
 
 func TestBusyRanksNeverTimeOut(t *testing.T) {
 	t.Parallel()
-	j := launchertest.Start(t, launchertest.Options{Nodes: []int{0}, CollectiveTimeout: time.Second})
+	j := Start(t, Options{Nodes: []int{0}, CollectiveTimeout: time.Second})
 	m := join(t, j, 0)
 	for seq := range uint64(50) {
 		ticket := m.Board.Begin(allReduce(seq, 8))
@@ -113,10 +112,10 @@ func TestBusyRanksNeverTimeOut(t *testing.T) {
 }
 
 func TestStatusOfTransfersAndSubgroups(t *testing.T) {
-	j := launchertest.Start(t, twoNodes)
+	j := Start(t, twoNodes)
 	members := []*rankconn.Member{join(t, j, 0), join(t, j, 1), join(t, j, 2)}
 	members[0].Board.Begin(&oplog.Record{Comm: agentapi.WorldComm, Count: 4, Peer: 1, Kind: backend.Batch, Type: backend.Int8})
-	members[1].Tell(agentapi.TypeOpenComm, agentapi.Comm{ID: 9, Members: []int{2, 1}})
+	members[1].Tell(agentapi.TypeOpenComm.Frame(agentapi.Comm{ID: 9, Members: []int{2, 1}}))
 	members[1].Board.Begin(&oplog.Record{Comm: 9, Count: 4, Peer: 2, Kind: backend.Broadcast, Type: backend.Int8})
 	want := []string{"recv(4 int8, from rank 1) #0 [1]", "broadcast(4 int8, root rank 2) #0 among ranks 1-2 [2]"}
 	eventually(t, fmt.Sprint(want), func() bool {
@@ -134,7 +133,7 @@ func TestDisagreementOnADeviceIsNamed(t *testing.T) {
 	for name, nodes := range map[string][]int{"one node": {0, 0, 0}, "across nodes": {0, 1, 0}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			j := launchertest.Start(t, launchertest.Options{Nodes: nodes})
+			j := Start(t, Options{Nodes: nodes})
 			var watches []backend.Watch
 			for rank, count := range []int64{8, 9, 8} {
 				m, record := join(t, j, rank), allReduce(0, count)
@@ -152,7 +151,7 @@ func TestDisagreementOnADeviceIsNamed(t *testing.T) {
 
 func TestHostAndDeviceBuffersDoNotMeet(t *testing.T) {
 	t.Parallel()
-	j := launchertest.Local(t, 2)
+	j := Local(t, 2)
 	for rank := range 2 {
 		record := allReduce(0, 8)
 		record.Device = rank == 0
@@ -169,15 +168,15 @@ func TestTraceHasATrackForEachRankAndStream(t *testing.T) {
 		t.Fatal(err)
 	}
 	trace := service.NewTrace(file)
-	j, now := launchertest.Start(t, launchertest.Options{Nodes: []int{0, 1}, Trace: trace}), time.Now().UnixNano()
+	j, now := Start(t, Options{Nodes: []int{0, 1}, Trace: trace}), time.Now().UnixNano()
 	for rank := range 2 {
 		m := join(t, j, rank)
-		m.Tell(agentapi.TypeTrace, []agentapi.Span{
+		m.Tell(agentapi.TypeTrace.Frame([]agentapi.Span{
 			{Name: `a "b"`, Stream: "stream 0", Start: now, End: now + 2000, Bytes: 4},
 			{Name: "overlaps", Stream: "stream 0", Start: now + 1000, End: now + 4000},
 			{Name: "follows", Stream: "stream 0", Start: now + 2000, End: now + 3000},
 			{Name: "other", Stream: "stream 1", Start: now, End: now},
-		})
+		}))
 		j.Exit(rank, "exited with status 0")
 	}
 	if err := trace.Close(); err != nil {

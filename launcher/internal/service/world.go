@@ -181,32 +181,32 @@ func (n *Node) free(w *nodeWorld) {
 func (n *Node) dispatchMember(c *client, f wire.Frame) error {
 	w := c.world
 	switch f.Type {
-	case agentapi.TypeExchange:
+	case string(agentapi.TypeExchange):
 		return handle(f, func(request agentapi.Exchange) error {
 			operation := fmt.Sprintf("set-up exchange %q", request.Key)
 			n.relay(c, f, linkExchange, exchangePart{Exchange: request, World: w.number, Rank: c.rank, Operation: operation}, nil)
 			return nil
 		})
-	case agentapi.TypeSegment:
+	case string(agentapi.TypeSegment):
 		return handle(f, func(request agentapi.Segment) error { return c.hold(f.ID, request) })
-	case agentapi.TypeRelease:
+	case string(agentapi.TypeRelease):
 		return handle(f, func(request agentapi.Segment) error { c.letGo(request.Name); return nil })
-	case agentapi.TypeOpenComm:
+	case string(agentapi.TypeOpenComm):
 		return handle(f, func(comm agentapi.Comm) error { n.openComm(c, comm); return nil })
-	case agentapi.TypeCloseComm:
+	case string(agentapi.TypeCloseComm):
 		return handle(f, func(comm agentapi.Comm) error { n.closeComm(c, comm.ID); return nil })
-	case agentapi.TypeAbort:
+	case string(agentapi.TypeAbort):
 		return handle(f, func(notice agentapi.Notice) error {
 			notice.Kind = agentapi.NoticeAbort
 			n.tell(linkNotice, worldNotice{Notice: notice, World: w.number, Members: w.membersOf(notice.Comm)})
 			return nil
 		})
-	case agentapi.TypeBlame:
+	case string(agentapi.TypeBlame):
 		return handle(f, func(b agentapi.Blame) error {
 			n.tell(linkBlame, blame{Rank: c.rank, Culprit: b.Culprit})
 			return nil
 		})
-	case agentapi.TypeTrace:
+	case string(agentapi.TypeTrace):
 		return handle(f, func(list []agentapi.Span) error { n.trace(c.rank, list); return nil })
 	default:
 		return handle(f, func(request agentapi.StartPlugin) error { return n.startPlugin(c, f.ID, request) })
@@ -264,7 +264,7 @@ func (n *Node) spread(notice worldNotice) {
 func (c *client) notify(notice worldNotice) {
 	ownDeparture := notice.Kind == agentapi.NoticeLeft && notice.Rank == c.rank
 	if !ownDeparture && (notice.Members == nil || slices.Contains(notice.Members, c.rank)) {
-		c.out.post(newFrame(agentapi.TypeNotice, 0, notice.Notice, nil))
+		c.out.post(newFrame(string(agentapi.TypeNotice), 0, notice.Notice, nil))
 	}
 }
 

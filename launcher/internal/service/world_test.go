@@ -12,14 +12,14 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
-	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
 const patience = 30 * time.Second
 
-var twoNodes = launchertest.Options{Nodes: []int{0, 1, 0}}
+var twoNodes = Options{Nodes: []int{0, 1, 0}}
 
 func deadline(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -36,7 +36,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func join(t *testing.T, j *launchertest.Job, rank int) *rankconn.Member {
+func join(t *testing.T, j *Job, rank int) *rankconn.Member {
 	t.Helper()
 	m, err := rankconn.Join(deadline(t), j.Place(rank))
 	if err != nil {
@@ -54,7 +54,7 @@ func wantFailure(t *testing.T, err error, culprit int, text string) {
 }
 
 func TestEachJoinEntersTheNextWorld(t *testing.T) {
-	j, ctx := launchertest.Start(t, twoNodes), deadline(t)
+	j, ctx := Start(t, twoNodes), deadline(t)
 	j.Run(func(rank int, _ func(string) string) error {
 		for world := range 20 {
 			m, err := rankconn.Join(ctx, j.Place(rank))
@@ -89,16 +89,16 @@ func openSegments(t *testing.T) (count int) {
 
 func TestAbsentRankFailsThoseWhoWait(t *testing.T) {
 	for name, test := range map[string]struct {
-		before, during func(*testing.T, *launchertest.Job)
+		before, during func(*testing.T, *Job)
 		want           string
 	}{
-		"exits first":  {before: func(_ *testing.T, j *launchertest.Job) { j.Exit(1, "exited with status 0") }, want: "exited with status 0"},
-		"exits later":  {during: func(_ *testing.T, j *launchertest.Job) { j.Exit(1, "exited with status 0") }, want: "exited with status 0"},
-		"leaves":       {during: func(t *testing.T, j *launchertest.Job) { join(t, j, 1).Close() }, want: "has left the world"},
-		"node is lost": {during: func(_ *testing.T, j *launchertest.Job) { j.Center.NodeLost(1, "no heartbeat") }, want: "was lost: no heartbeat"},
+		"exits first":  {before: func(_ *testing.T, j *Job) { j.Exit(1, "exited with status 0") }, want: "exited with status 0"},
+		"exits later":  {during: func(_ *testing.T, j *Job) { j.Exit(1, "exited with status 0") }, want: "exited with status 0"},
+		"leaves":       {during: func(t *testing.T, j *Job) { join(t, j, 1).Close() }, want: "has left the world"},
+		"node is lost": {during: func(_ *testing.T, j *Job) { j.Center.NodeLost(1, "no heartbeat") }, want: "was lost: no heartbeat"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j, ctx := launchertest.Start(t, twoNodes), deadline(t)
+			j, ctx := Start(t, twoNodes), deadline(t)
 			if test.before != nil {
 				test.before(t, j)
 			}
@@ -120,7 +120,7 @@ func TestAbsentRankFailsThoseWhoWait(t *testing.T) {
 	}
 }
 
-func dial(t *testing.T, j *launchertest.Job, rank int) *agentapi.Client {
+func dial(t *testing.T, j *Job, rank int) *agentapi.Client {
 	t.Helper()
 	client, err := agentapi.Dial(deadline(t), j.Place(rank).Socket, nil)
 	if err != nil {
@@ -130,18 +130,18 @@ func dial(t *testing.T, j *launchertest.Job, rank int) *agentapi.Client {
 	return client
 }
 
-func status(t *testing.T, j *launchertest.Job) (s agentapi.Status) {
+func status(t *testing.T, j *Job) (s agentapi.Status) {
 	t.Helper()
 	client := dial(t, j, 0)
 	defer client.Close()
-	if _, err := client.Call(deadline(t), agentapi.TypeStatus, nil, nil, &s); err != nil {
+	if _, err := client.Call(deadline(t), agentapi.TypeStatus.Frame(wire.None{}), nil, &s); err != nil {
 		t.Fatal(err)
 	}
 	return s
 }
 
 func TestSegmentsAreSharedWithinANodeUntilReleased(t *testing.T) {
-	j, ctx := launchertest.Start(t, twoNodes), deadline(t)
+	j, ctx := Start(t, twoNodes), deadline(t)
 	members := []*rankconn.Member{join(t, j, 0), join(t, j, 1), join(t, j, 2)}
 	var seen []byte
 	var releases []func()
@@ -165,11 +165,11 @@ func TestSegmentsAreSharedWithinANodeUntilReleased(t *testing.T) {
 }
 
 func TestNoticesReachMembersOnly(t *testing.T) {
-	j := launchertest.Start(t, twoNodes)
+	j := Start(t, twoNodes)
 	members := []*rankconn.Member{join(t, j, 0), join(t, j, 1), join(t, j, 2)}
 	inside, outside := members[1].Watch(9, nil), members[2].Watch(9, nil)
-	members[0].Tell(agentapi.TypeOpenComm, agentapi.Comm{ID: 9, Members: []int{0, 1}})
-	members[0].Tell(agentapi.TypeCloseComm, agentapi.Comm{ID: 9})
+	members[0].Tell(agentapi.TypeOpenComm.Frame(agentapi.Comm{ID: 9, Members: []int{0, 1}}))
+	members[0].Tell(agentapi.TypeCloseComm.Frame(agentapi.Comm{ID: 9}))
 	members[0].Abort(0, 0, "rank 0 gave up")
 	eventually(t, "the abort everywhere", func() bool { return inside.Aborted() != nil && outside.Aborted() != nil })
 	wantFailure(t, inside.Left(0), 0, "closed the communicator")
@@ -187,10 +187,10 @@ func TestPluginIsStoppedAndItsDeathNamed(t *testing.T) {
 		requests <- request
 		return agentapi.PluginStarted{PID: 42}, func() { close(stopped) }, nil
 	}
-	j := launchertest.Start(t, options)
+	j := Start(t, options)
 	owner, other := join(t, j, 1), join(t, j, 0).Watch(0, nil)
 	var started agentapi.PluginStarted
-	if _, err := owner.Client.Call(deadline(t), agentapi.TypeStartPlugin, agentapi.StartPlugin{Backend: "x"}, nil, &started); err != nil || started.PID != 42 {
+	if _, err := owner.Client.Call(deadline(t), agentapi.TypeStartPlugin.Frame(agentapi.StartPlugin{Backend: "x"}), nil, &started); err != nil || started.PID != 42 {
 		t.Fatal(started, err)
 	}
 	(<-requests).Failed(errors.New("plugin x crashed"))
@@ -205,7 +205,7 @@ func TestPluginIsStoppedAndItsDeathNamed(t *testing.T) {
 }
 
 func TestBadRequestsAreRefusedAndTheJobGoesOn(t *testing.T) {
-	j := launchertest.Start(t, twoNodes)
+	j := Start(t, twoNodes)
 	stranger, joined := dial(t, j, 0), join(t, j, 0).Client
 	for _, test := range []struct {
 		client *agentapi.Client
@@ -214,22 +214,22 @@ func TestBadRequestsAreRefusedAndTheJobGoesOn(t *testing.T) {
 		want   string
 	}{
 		{stranger, "teleport", nil, "newer gorun"},
-		{stranger, agentapi.TypeExchange, nil, `needs a "join" first`},
-		{stranger, agentapi.TypeJoin, "text", "malformed"},
-		{stranger, agentapi.TypeJoin, agentapi.Join{MinVersion: 90, MaxVersion: 99}, "versions 90 to 99"},
-		{stranger, agentapi.TypeJoin, agentapi.Join{MinVersion: 1, MaxVersion: 1, Rank: 1}, "does not run on this node"},
-		{stranger, agentapi.TypeJoin, agentapi.Join{MinVersion: 1, MaxVersion: 1, Plugin: true, World: 5}, "not in world 5"},
-		{stranger, agentapi.TypeContinue, nil, "no collective"},
-		{joined, agentapi.TypeExchange, agentapi.Exchange{Members: []int{0, 7}}, "rank 7"},
-		{joined, agentapi.TypeExchange, agentapi.Exchange{Members: []int{0, 0}}, "repeated"},
-		{joined, agentapi.TypeExchange, agentapi.Exchange{Members: []int{1, 2}}, "not a member"},
-		{joined, agentapi.TypeSegment, agentapi.Segment{Size: -1}, "must be positive"},
+		{stranger, string(agentapi.TypeExchange), nil, `needs a "join" first`},
+		{stranger, string(agentapi.TypeJoin), "text", "malformed"},
+		{stranger, string(agentapi.TypeJoin), agentapi.Join{MinVersion: 90, MaxVersion: 99}, "versions 90 to 99"},
+		{stranger, string(agentapi.TypeJoin), agentapi.Join{MinVersion: 1, MaxVersion: 1, Rank: 1}, "does not run on this node"},
+		{stranger, string(agentapi.TypeJoin), agentapi.Join{MinVersion: 1, MaxVersion: 1, Plugin: true, World: 5}, "not in world 5"},
+		{stranger, string(agentapi.TypeContinue), nil, "no collective"},
+		{joined, string(agentapi.TypeExchange), agentapi.Exchange{Members: []int{0, 7}}, "rank 7"},
+		{joined, string(agentapi.TypeExchange), agentapi.Exchange{Members: []int{0, 0}}, "repeated"},
+		{joined, string(agentapi.TypeExchange), agentapi.Exchange{Members: []int{1, 2}}, "not a member"},
+		{joined, string(agentapi.TypeSegment), agentapi.Segment{Size: -1}, "must be positive"},
 	} {
-		_, err := test.client.Call(deadline(t), test.method, test.body, nil, nil)
+		_, err := test.client.Call(deadline(t), wire.Message[any](test.method).Frame(test.body), nil, nil)
 		wantFailure(t, err, agentapi.NoRank, test.want)
 	}
 	var welcome agentapi.Joined
-	reply, err := dial(t, j, 2).Call(deadline(t), agentapi.TypeJoin, agentapi.Join{MinVersion: 1, MaxVersion: 99, Rank: 2}, nil, &welcome)
+	reply, err := dial(t, j, 2).Call(deadline(t), agentapi.TypeJoin.Frame(agentapi.Join{MinVersion: 1, MaxVersion: 99, Rank: 2}), nil, &welcome)
 	if err != nil || welcome.Version != agentapi.Version {
 		t.Errorf("a newer client got version %d: %v", welcome.Version, err)
 	}

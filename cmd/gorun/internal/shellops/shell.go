@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -56,8 +57,8 @@ func Connect(ctx context.Context, getenv func(string) string, options Options) (
 // Close ends the connection.
 func (r *Rank) Close() error { return r.client.Close() }
 
-func (r *Rank) call(ctx context.Context, method string, body any, payload []byte, result any) ([]byte, error) {
-	reply, err := r.client.Call(ctx, method, body, payload, result)
+func (r *Rank) call(ctx context.Context, request wire.Frame, payload []byte, result any) ([]byte, error) {
+	reply, err := r.client.Call(ctx, request, payload, result)
 	if err == nil {
 		return reply.Payload, nil
 	}
@@ -74,7 +75,7 @@ func (r *Rank) call(ctx context.Context, method string, body any, payload []byte
 func (r *Rank) meet(ctx context.Context, operation string, part []byte, more bool) ([][]byte, map[int]bool, error) {
 	var met agentapi.Met
 	request := agentapi.Meet{Rank: r.rank, Operation: operation, Local: r.Local, More: more, Timeout: r.Timeout}
-	joined, err := r.call(ctx, agentapi.TypeMeet, request, part, &met)
+	joined, err := r.call(ctx, agentapi.TypeMeet.Frame(request), part, &met)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,5 +107,5 @@ func (r *Rank) Barrier(ctx context.Context) error {
 // KV does one of package control's actions on the key-value store.
 func (r *Rank) KV(ctx context.Context, action, key, value string) ([]byte, error) {
 	request := agentapi.KV{Rank: r.rank, Action: action, Key: []byte(key), Local: r.Local, Timeout: r.Timeout}
-	return r.call(ctx, agentapi.TypeKV, request, []byte(value), nil)
+	return r.call(ctx, agentapi.TypeKV.Frame(request), []byte(value), nil)
 }

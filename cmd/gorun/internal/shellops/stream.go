@@ -106,7 +106,8 @@ func (t *transfer) relayPiece(ctx context.Context, sender int) (more, wanted boo
 	t.round++
 	var result agentapi.Exchanged
 	done := t.ahead.waiting()
-	joined, err := t.call(ctx, agentapi.TypeContinue, agentapi.Continue{Round: t.round, Timeout: t.Timeout}, append(piece, flags), &result)
+	request := agentapi.Continue{Round: t.round, Timeout: t.Timeout}
+	joined, err := t.call(ctx, agentapi.TypeContinue.Frame(request), append(piece, flags), &result)
 	done()
 	if err != nil {
 		return false, false, err

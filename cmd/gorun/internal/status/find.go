@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -45,8 +46,11 @@ func sockets() (map[string][]string, error) {
 	return byJob, nil
 }
 
+// question is a request that has no body.
+type question = wire.Message[wire.None]
+
 // ask returns the first answer from one of a job's sockets.
-func ask(ctx context.Context, names []string, limit time.Duration, method string, result any) (err error) {
+func ask(ctx context.Context, names []string, limit time.Duration, method question, result any) (err error) {
 	for _, name := range names {
 		if err = askOne(ctx, name, limit, method, result); err == nil {
 			break
@@ -55,7 +59,7 @@ func ask(ctx context.Context, names []string, limit time.Duration, method string
 	return err
 }
 
-func askOne(ctx context.Context, name string, limit time.Duration, method string, result any) error {
+func askOne(ctx context.Context, name string, limit time.Duration, method question, result any) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	client, err := agentapi.Dial(ctx, name, nil)
@@ -63,7 +67,7 @@ func askOne(ctx context.Context, name string, limit time.Duration, method string
 		return err
 	}
 	defer client.Close()
-	_, err = client.Call(ctx, method, nil, nil, result)
+	_, err = client.Call(ctx, method.Frame(wire.None{}), nil, result)
 	return err
 }
 
