@@ -21,18 +21,22 @@ const (
 	linkedBench      = "gorun-bench"
 )
 
-func init() {
-	register(&cli.Command{Name: "bench", Usage: "time and check a collective over a range of sizes", SkipFlagParsing: true, HideHelp: true, Action: runBench})
-	register(&cli.Command{Name: benchRankCommand, Hidden: true, SkipFlagParsing: true, Action: func(c *cli.Context) error {
-		options, _, _, err := bench.Parse(c.Args().Slice())
-		if err == nil {
-			err = bench.Run(c.Context, options)
-		}
-		if err != nil {
-			return job.Errorf(1, "bench: %w", err)
-		}
-		return nil
-	}})
+func benchCommands() []*cli.Command {
+	return []*cli.Command{{
+		Name: "bench", Usage: "time and check a collective over a range of sizes",
+		SkipFlagParsing: true, HideHelp: true, Action: runBench,
+	}, {Name: benchRankCommand, Hidden: true, SkipFlagParsing: true, Action: runBenchRank}}
+}
+
+func runBenchRank(c *cli.Context) error {
+	options, _, _, err := bench.Parse(c.Args().Slice())
+	if err == nil {
+		err = bench.Run(c.Context, options)
+	}
+	if err != nil {
+		return job.Errorf(1, "bench: %w", err)
+	}
+	return nil
 }
 
 func runBench(c *cli.Context) error {
@@ -72,5 +76,6 @@ func runBench(c *cli.Context) error {
 			return launch(slices.Concat(flags, []string{path}, own))
 		}
 	}
-	return job.Errorf(job.ExitNotFound, "rank placement and --overlap need %s beside the plugins: build it with make", linkedBench)
+	return job.Errorf(job.ExitNotFound,
+		"rank placement and --overlap need %s beside the plugins: build it with make", linkedBench)
 }

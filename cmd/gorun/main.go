@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -10,7 +11,7 @@ import (
 
 func main() {
 	err := run(os.Args)
-	if err != nil && err.Error() != "" {
+	if _, silent := errors.AsType[job.Exit](err); err != nil && !silent {
 		fmt.Fprintln(os.Stderr, "gorun:", err)
 	}
 	os.Exit(job.ExitCode(err))

@@ -11,33 +11,34 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/cmdline"
 )
 
-func init() {
-	register(&cli.Command{
+func manualCommands() []*cli.Command {
+	return []*cli.Command{{
 		Name: "man-page", Hidden: true, Usage: "print the man page, for make install",
 		Action: func(*cli.Context) error { return show(cmdline.Manual(version.Version, describeSubcommands())) },
-	}, &cli.Command{
+	}, {
 		Name: cmdline.CompleteCommand, Hidden: true, Usage: "print the candidates for the last word, for a shell",
-		SkipFlagParsing: true, HideHelp: true,
-		Action: func(c *cli.Context) error {
-			var backends []string
-			for _, plugin := range loader.List(os.Getenv) {
-				backends = append(backends, plugin.Name)
-			}
-			var lines strings.Builder
-			for _, word := range cmdline.Complete(c.Args().Slice(), describeSubcommands(), backends) {
-				lines.WriteString(word + "\n")
-			}
-			return show(lines.String())
-		},
-	})
+		SkipFlagParsing: true, HideHelp: true, Action: complete,
+	}}
+}
+
+func complete(c *cli.Context) error {
+	var backends []string
+	for _, plugin := range loader.List(os.Getenv) {
+		backends = append(backends, plugin.Name)
+	}
+	var lines strings.Builder
+	for _, word := range cmdline.Complete(c.Args().Slice(), describeSubcommands(), backends) {
+		lines.WriteString(word + "\n")
+	}
+	return show(lines.String())
 }
 
 // describeSubcommands returns those that help and completion show.
 func describeSubcommands() []cmdline.Subcommand {
 	var described []cmdline.Subcommand
-	for _, command := range subcommands {
-		if !command.Hidden {
-			described = append(described, cmdline.Subcommand{Name: command.Name, Summary: command.Usage, Words: wordsAfter(command)})
+	for _, c := range subcommands() {
+		if !c.Hidden {
+			described = append(described, cmdline.Subcommand{Name: c.Name, Summary: c.Usage, Words: wordsAfter(c)})
 		}
 	}
 	return described

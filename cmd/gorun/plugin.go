@@ -12,33 +12,42 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-func init() {
-	register(&cli.Command{
-		Name:        "plugin",
-		Usage:       "list the backend plugins, or check one",
-		Subcommands: []*cli.Command{pluginListCommand(), pluginCheckCommand()},
-	})
+func pluginCommands() []*cli.Command {
+	return []*cli.Command{{
+		Name: "doctor", Usage: "show this machine's devices, which backends can use them, and why others cannot",
+		Flags: []cli.Flag{pluginOptionsFlag()}, Action: runDoctor,
+	}, {
+		Name: "plugin", Usage: "list the backend plugins, or check one",
+		Subcommands: []*cli.Command{{
+			Name: "list", ArgsUsage: "[NAME|PATH]", Action: listPlugins,
+			Usage: "list the installed plugins, or all that one declares, without loading a vendor library",
+		}, pluginCheckCommand()},
+	}, {Name: checkRankCommand, Hidden: true, SkipFlagParsing: true, Action: runCheckRank}}
 }
 
-func pluginListCommand() *cli.Command {
-	return &cli.Command{
-		Name:      "list",
-		Usage:     "list the installed plugins, or all that one declares, without loading a vendor library",
-		ArgsUsage: "[NAME|PATH]",
-		Action: func(c *cli.Context) error {
-			if c.NArg() == 0 {
-				return doctor.List(c.Context, os.Stdout)
-			}
-			path, err := pluginArgument(c)
-			if err != nil {
-				return err
-			}
-			return doctor.Show(c.Context, os.Stdout, path)
-		},
+func runDoctor(c *cli.Context) error {
+	if c.NArg() > 0 {
+		return job.Usagef("doctor takes no arguments")
 	}
+	options, err := pluginOptions(c)
+	if err != nil {
+		return err
+	}
+	return doctor.Examine(c.Context, os.Stdout, options)
 }
 
-// pluginArgument takes a word without a slash as an installed plugin's name, unless it is a file that is named like one.
+func listPlugins(c *cli.Context) error {
+	if c.NArg() == 0 {
+		return doctor.List(c.Context, os.Stdout)
+	}
+	path, err := pluginArgument(c)
+	if err != nil {
+		return err
+	}
+	return doctor.Show(c.Context, os.Stdout, path)
+}
+
+// pluginArgument takes a word without a slash as an installed plugin's name, unless it is named like a plugin's file.
 func pluginArgument(c *cli.Context) (string, error) {
 	word := c.Args().First()
 	if c.NArg() != 1 {
@@ -46,7 +55,8 @@ func pluginArgument(c *cli.Context) (string, error) {
 	}
 	if strings.Contains(word, "/") || strings.HasPrefix(word, loader.Prefix) {
 		if _, err := os.Stat(word); err != nil {
-			return "", job.Errorf(job.ExitNotFound, "%w: give the path of a plugin, or a name from gorun plugin list", err)
+			return "", job.Errorf(job.ExitNotFound,
+				"%w: give the path of a plugin, or a name from gorun plugin list", err)
 		}
 		return filepath.Abs(word)
 	}
@@ -58,7 +68,8 @@ func pluginArgument(c *cli.Context) (string, error) {
 }
 
 func pluginOptionsFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "backend-opt", Usage: "give the backend an option, as `KEY=VALUE`", KeepSpace: true}
+	const usage = "give the backend an option, as `KEY=VALUE`"
+	return &cli.StringSliceFlag{Name: "backend-opt", Usage: usage, KeepSpace: true}
 }
 
 func pluginOptions(c *cli.Context) (map[string]string, error) {

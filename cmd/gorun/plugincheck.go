@@ -22,22 +22,20 @@ import (
 // checkRankCommand is what the ranks of plugin check run.
 const checkRankCommand = "plugin-check-rank"
 
-func init() {
-	register(&cli.Command{Name: checkRankCommand, Hidden: true, SkipFlagParsing: true, Action: runCheckRank})
-}
-
 func pluginCheckCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "run a plugin through real ranks on this node, and print what holds",
 		ArgsUsage: "PATH|NAME",
 		Flags: []cli.Flag{
-			&cli.IntFlag{Name: "np", Aliases: []string{"n"}, Usage: "start `N` ranks", DefaultText: "one a device, from 2 to 4; 3 without devices"},
-			&cli.BoolFlag{Name: "share-devices", Usage: "let several ranks use one device", DisableDefaultText: true},
+			&cli.IntFlag{Name: "np", Aliases: []string{"n"}, Usage: "start `N` ranks",
+				DefaultText: "one a device, from 2 to 4; 3 without devices"},
+			switchFlag("share-devices", "let several ranks use one device"),
 			pluginOptionsFlag(),
 			&cli.StringFlag{Name: "stream-policy", Value: string(env.PolicyAuto), Usage: "run under this stream `POLICY`"},
 			&cli.StringFlag{Name: "only", Usage: "run the checks whose names match `REGEXP`"},
-			&cli.StringFlag{Name: "timeout", Value: conformance.DefaultTimeout.String(), Usage: "call a case hung after `DURATION`"},
+			&cli.StringFlag{Name: "timeout", Value: conformance.DefaultTimeout.String(),
+				Usage: "call a case hung after `DURATION`"},
 		},
 		Action: checkPlugin,
 	}
@@ -56,13 +54,15 @@ func checkPlugin(c *cli.Context) error {
 	if err != nil || timeout == 0 {
 		return job.Usagef("--timeout %q: want a duration above 0, such as 30s", c.String("timeout"))
 	}
-	if only, err := regexp.Compile(c.String("only")); err != nil || !slices.ContainsFunc(conformance.Names(), only.MatchString) {
-		return job.Usagef("--only %q: want a regular expression that matches some of: %s", c.String("only"), strings.Join(conformance.Names(), "; "))
+	only, err := regexp.Compile(c.String("only"))
+	if err != nil || !slices.ContainsFunc(conformance.Names(), only.MatchString) {
+		return job.Usagef("--only %q: want a regular expression that matches some of: %s",
+			c.String("only"), strings.Join(conformance.Names(), "; "))
 	}
 	if c.IsSet("np") && (c.Int("np") < 1 || c.Int("np") > job.MaxRanksPerNode) {
 		return job.Usagef("-np %d: want 1 to %d ranks", c.Int("np"), job.MaxRanksPerNode)
 	}
-	report, _ := loader.Inspect(c.Context, path, loader.Query{Probe: true, Options: options}) // Unusable returns the error
+	report, _ := loader.Inspect(c.Context, path, loader.Query{Probe: true, Options: options}) // Unusable tells
 	if err := report.Unusable(); err != nil {
 		return job.Errorf(1, "%w", err)
 	}
@@ -88,9 +88,10 @@ func checkPlugin(c *cli.Context) error {
 	for key, value := range options {
 		args = append(args, "--backend-opt", key+"="+value)
 	}
-	// The verdict travels by a file, since a rank that exits with it would be reported as a fault.
+	// The outcome travels by a file, since a rank that exits with it would be reported as a fault.
 	passed := filepath.Join(scratch, "passed")
-	if err := launch(append(args, self, checkRankCommand, timeout.String(), c.String("only"), passed, checkHeading(path, ranks, report))); err != nil {
+	args = append(args, self, checkRankCommand, timeout.String(), only.String(), passed)
+	if err := launch(append(args, checkHeading(path, ranks, report))); err != nil {
 		return err
 	}
 	if _, err := os.Stat(passed); err != nil {

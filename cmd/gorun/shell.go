@@ -22,42 +22,42 @@ type rankCommand struct {
 	minArgs, maxArgs  int
 	// waits says that it takes --timeout.
 	waits  bool
-	flags  []cli.Flag
+	flag   cli.Flag
 	action func(*cli.Context, *shellops.Rank) error
 }
 
-func init() {
-	register(
+func rankCommands() []*cli.Command {
+	return []*cli.Command{
 		rankCommand{
 			name: "barrier", usage: "inside a rank: wait for every rank", waits: true,
 			action: func(c *cli.Context, rank *shellops.Rank) error { return rank.Barrier(c.Context) },
 		}.command(),
 		rankCommand{
 			name: "bcast", usage: "inside a rank: copy the root's stdin to every rank's stdout", waits: true,
-			flags: []cli.Flag{&cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that sends; with --local, a local rank"}},
+			flag: &cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that sends; with --local, a local rank"},
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE) // the others still need this rank
 				return rank.Broadcast(c.Context, c.Int("root"), os.Stdin, os.Stdout)
 			},
 		}.command(),
 		rankCommand{
-			name: "allgather", usage: "inside a rank: copy every rank's stdin, in rank order, to every rank's stdout", waits: true,
-			flags: []cli.Flag{&cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}},
+			name: "allgather", usage: "inside a rank: copy every rank's stdin, in rank order, to every rank's stdout",
+			flag: &cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}, waits: true,
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE)
 				return rank.AllGather(c.Context, c.String("separator"), os.Stdin, os.Stdout)
 			},
 		}.command(),
 		rankCommand{
-			name: "allreduce", args: strings.Join(shellops.Reductions, "|") + " NUMBER...", usage: "inside a rank: reduce numbers over all ranks",
-			minArgs: 2, maxArgs: math.MaxInt, waits: true,
+			name: "allreduce", usage: "inside a rank: reduce numbers over all ranks", waits: true,
+			args: strings.Join(shellops.Reductions, "|") + " NUMBER...", minArgs: 2, maxArgs: math.MaxInt,
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				results, err := rank.AllReduce(c.Context, c.Args().First(), c.Args().Tail())
 				return printResult(strings.Join(results, " "), err)
 			},
 		}.command(),
-		&cli.Command{Name: "kv", Usage: "inside a rank: use the job's key-value store", Subcommands: kvCommands()},
-	)
+		{Name: "kv", Usage: "inside a rank: use the job's key-value store", Subcommands: kvCommands()},
+	}
 }
 
 func kvCommands() []*cli.Command {
@@ -70,7 +70,8 @@ func kvCommands() []*cli.Command {
 			},
 		}.command(),
 		rankCommand{
-			name: "add", args: "KEY [INTEGER]", usage: "add to a counter (1 by default) and print the sum", minArgs: 1, maxArgs: 2,
+			name: "add", usage: "add to a counter (1 by default) and print the sum",
+			args: "KEY [INTEGER]", minArgs: 1, maxArgs: 2,
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				step := "1"
 				if c.NArg() == 2 {
@@ -81,7 +82,7 @@ func kvCommands() []*cli.Command {
 		}.command(),
 		rankCommand{
 			name: "get", args: "KEY", usage: "print a value, once there is one", minArgs: 1, maxArgs: 1, waits: true,
-			flags: []cli.Flag{&cli.BoolFlag{Name: "no-wait", Usage: "exit with 1 if the key has no value yet", DisableDefaultText: true}},
+			flag: switchFlag("no-wait", "exit with 1 if the key has no value yet"),
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				action := agentapi.KVWait
 				if c.Bool("no-wait") {
@@ -101,17 +102,22 @@ func printResult[Text string | []byte](result Text, err error) error {
 }
 
 func (r rankCommand) command() *cli.Command {
-	flags := append(r.flags, &cli.BoolFlag{Name: "local", Usage: "involve this node's ranks only", DisableDefaultText: true})
-	if r.waits {
-		flags = append(flags, &cli.StringFlag{Name: "timeout", Usage: "exit with 124 after waiting this `DURATION` (30s, or bare seconds)"})
+	var flags []cli.Flag
+	if r.flag != nil {
+		flags = append(flags, r.flag)
 	}
-	return &cli.Command{Name: r.name, Usage: r.usage, ArgsUsage: r.args, Flags: flags, Action: func(c *cli.Context) error {
-		err := r.run(c)
-		if err == nil || err.Error() == "" {
-			return err
+	flags = append(flags, switchFlag("local", "involve this node's ranks only"))
+	if r.waits {
+		const usage = "exit with 124 after waiting this `DURATION` (30s, or bare seconds)"
+		flags = append(flags, &cli.StringFlag{Name: "timeout", Usage: usage})
+	}
+	action := func(c *cli.Context) error {
+		if err := r.run(c); err != nil {
+			return fmt.Errorf("%s: %w", strings.TrimPrefix(c.Command.HelpName, "gorun "), err)
 		}
-		return fmt.Errorf("%s: %w", strings.TrimPrefix(c.Command.HelpName, "gorun "), err)
-	}}
+		return nil
+	}
+	return &cli.Command{Name: r.name, Usage: r.usage, ArgsUsage: r.args, Flags: flags, Action: action}
 }
 
 func (r rankCommand) run(c *cli.Context) error {

@@ -10,17 +10,19 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// subcommands is sorted by name.
-var subcommands []*cli.Command
-
-// register adds subcommands. Each one's file calls it from init. An action's
-// error is printed after "gorun: ", and sets the exit code by [job.ExitCode].
-func register(commands ...*cli.Command) {
-	for _, command := range commands {
+// subcommands returns them all, sorted by name.
+func subcommands() []*cli.Command {
+	all := slices.Concat(
+		pluginCommands(), benchCommands(), statusCommands(), rankCommands(), manualCommands(), agentCommands())
+	for _, command := range all {
 		reportUsageErrors(command)
 	}
-	subcommands = append(subcommands, commands...)
-	slices.SortFunc(subcommands, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
 // reportUsageErrors makes a bad flag, or a missing second word, exit with the usage code.
@@ -43,14 +45,14 @@ func reportUsageErrors(command *cli.Command) {
 
 // isSubcommand leaves "mpirun ps" its meaning. The hidden commands, which gorun itself calls, work under any name.
 func isSubcommand(calledAs, word string) bool {
-	return slices.ContainsFunc(subcommands, func(c *cli.Command) bool {
+	return slices.ContainsFunc(subcommands(), func(c *cli.Command) bool {
 		return c.HasName(word) && (c.Hidden || cmdline.StyleOfName(calledAs) != job.StyleMpirun)
 	})
 }
 
 func runSubcommand(args []string) error {
 	app := &cli.App{
-		Name: "gorun", HelpName: "gorun", Commands: subcommands,
+		Name: "gorun", HelpName: "gorun", Commands: subcommands(),
 		HideHelpCommand: true, DisableSliceFlagSeparator: true,
 		ExitErrHandler: func(*cli.Context, error) {}, // main exits
 	}

@@ -18,8 +18,7 @@ const (
 
 // Error is a failure with the code that gorun exits with. It survives JSON.
 type Error struct {
-	Code int
-	// Message is printed after "gorun: ". It is empty if all has been said.
+	Code    int
 	Message string
 	cause   error
 }
@@ -33,11 +32,16 @@ func Errorf(code int, format string, args ...any) error {
 // Usagef returns an [*Error] for a mistake on the command line.
 func Usagef(format string, args ...any) error { return Errorf(ExitUsage, format, args...) }
 
-// Exit returns an error that sets the exit code and prints nothing.
-func Exit(code int) error { return &Error{Code: code} }
-
 func (e *Error) Error() string { return e.Message }
 func (e *Error) Unwrap() error { return e.cause }
+
+// Exit is the error of a command whose exit code says it all, as grep's does. gorun prints nothing for it.
+type Exit int
+
+func (e Exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// Unwrap gives [ExitCode] the code.
+func (e Exit) Unwrap() error { return &Error{Code: int(e), Message: e.Error()} }
 
 // ExitCode returns the code for err: 0 for nil, and ExitInternal unless it wraps an [*Error].
 func ExitCode(err error) int {

@@ -1,6 +1,4 @@
-// Package job describes a job as plain data that survives JSON: what was asked
-// for ([Spec]), what each node has ([Survey]), where the ranks go ([Plan]) and
-// how each one starts ([Launch]).
+// Package job describes a job as plain data that survives JSON: what is asked for ([Spec]), and how it ended.
 package job
 
 import (
@@ -174,7 +172,7 @@ type Layout struct {
 	CPUSet []int
 	// NoOversubscribe refuses more ranks than slots.
 	NoOversubscribe bool
-	// ReportBindings asks for each rank's CPUs on stderr, as Launch.Note.
+	// ReportBindings asks for each rank's CPUs on stderr.
 	ReportBindings bool
 	// VirtualLocalRank shows each rank its own device alone.
 	VirtualLocalRank bool
@@ -214,8 +212,7 @@ type Collectives struct {
 	StreamPolicy env.StreamPolicy
 	Streams      int
 	ShareDevices bool
-	// MPI is what was asked for; [Plan] has the outcome.
-	MPI MPI
+	MPI          MPI
 	// PMIPort serves PMI on a loopback port, in place of an inherited socket.
 	PMIPort bool
 }
@@ -243,11 +240,15 @@ type Failure struct {
 	StopSignals []int
 }
 
-// StdinNone is the [Output.Stdin] that gives every rank /dev/null.
-const StdinNone = -1
+// The values of [Output.Stdin] that name no rank.
+const (
+	// StdinNone gives every rank /dev/null.
+	StdinNone = -1
+	// StdinShared has the ranks of each gorun share its input, as under torchrun.
+	StdinShared = -2
+)
 
-// Output holds the settings of input and output. The plan turns those down to
-// PatternsCopy into each rank's [Launch.Stdout] and [Launch.Stderr].
+// Output holds the settings of input and output.
 type Output struct {
 	// Tag is a template for the start of each line on the console, with ${rank},
 	// ${padded_rank}, ${local_rank}, ${node_rank}, ${role_name}, ${hostname} and ${stream}.
@@ -259,7 +260,7 @@ type Output struct {
 	Redirects, Tee Selection
 	// LocalRanks lists the local ranks that reach the console. Nil means all.
 	LocalRanks []int
-	// StdoutFilters and StderrFilters become [Route.Filters].
+	// Lines that contain one of StdoutFilters or StderrFilters are also collected in a file under LogDir.
 	StdoutFilters, StderrFilters []string
 	// StdoutPattern and StderrPattern are templates, like Tag, for files that take the console's place.
 	StdoutPattern, StderrPattern string
@@ -270,13 +271,16 @@ type Output struct {
 	Timestamp bool
 	// MergeStderr sends the ranks' stderr wherever their stdout goes.
 	MergeStderr bool
-	// Stdin is the rank that reads gorun's input, or StdinNone.
+	// Stdin is the rank that reads gorun's input, StdinNone or StdinShared.
 	Stdin int
 	// Report and Trace name files to write.
 	Report, Trace string
 	// Verbose asks for the launcher's own log; Quiet drops its notes and warnings.
 	Verbose, Quiet bool
 }
+
+// Reads reports whether a rank gets gorun's input.
+func (o *Output) Reads(rank int) bool { return o.Stdin == rank || o.Stdin == StdinShared }
 
 // Streams is a set of a rank's output streams, numbered as by torchrun.
 type Streams int

@@ -32,7 +32,7 @@ func Examine(ctx context.Context, w io.Writer, options map[string]string) error 
 	printDevices(&page, sets)
 	page.WriteString("\nBackends\n")
 	printBackends(&page, reports)
-	fmt.Fprintf(&page, "\n--backend auto takes %s\n", verdict(reports, sets))
+	fmt.Fprintf(&page, "\n--backend auto takes %s\n", autoChoice(reports, sets))
 	_, err := page.WriteTo(w)
 	return err
 }
@@ -49,7 +49,9 @@ func deviceSets(reports []loader.Report) []discover.Set {
 		if known >= 0 && sets[known].Uncertain {
 			sets[known].List = d.Devices
 		} else if known < 0 {
-			sets = append(sets, discover.Set{Vendor: d.Vendor, Variable: d.VisibilityVariable, List: d.Devices, Installed: len(d.Devices)})
+			sets = append(sets, discover.Set{
+				Vendor: d.Vendor, Variable: d.VisibilityVariable, List: d.Devices, Installed: len(d.Devices),
+			})
 		}
 	}
 	return sets
@@ -131,14 +133,16 @@ func printBackends(page *bytes.Buffer, reports []loader.Report) {
 	}
 }
 
-// verdict follows a job with one rank a device: the planner ranks the backends
+// autoChoice follows a job with one rank a device: the planner ranks the backends
 // that have devices, and the ranks take the first that opens.
-func verdict(reports []loader.Report, sets []discover.Set) string {
+func autoChoice(reports []loader.Report, sets []discover.Set) string {
 	usable := slices.DeleteFunc(slices.Clone(reports), func(r loader.Report) bool {
 		return r.Unusable() != nil || len(r.Description.Devices) == 0
 	})
 	if len(usable) > 0 {
-		best := slices.MinFunc(usable, func(a, b loader.Report) int { return cmp.Compare(b.Description.Priority, a.Description.Priority) })
+		best := slices.MinFunc(usable, func(a, b loader.Report) int {
+			return cmp.Compare(b.Description.Priority, a.Description.Priority)
+		})
 		return fmt.Sprintf("%s, for up to %s on this node", best.Name, count(len(best.Description.Devices), "rank"))
 	}
 	for _, set := range sets {

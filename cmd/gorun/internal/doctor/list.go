@@ -30,7 +30,8 @@ func List(ctx context.Context, w io.Writer) error {
 		case d.Vendor == "" && len(d.Devices) == 0:
 			fmt.Fprintf(table, "%s\t-\t-\t-\t%s\t%s\n", r.Name, r.Path, oneLine(d.Summary))
 		default:
-			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\n", r.Name, d.Vendor, len(d.Devices), d.Priority, r.Path, oneLine(d.Summary))
+			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\n",
+				r.Name, d.Vendor, len(d.Devices), d.Priority, r.Path, oneLine(d.Summary))
 		}
 	}
 	return table.Flush()
@@ -46,7 +47,8 @@ func Show(ctx context.Context, w io.Writer, path string) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "name\t%s\npath\t%s\nsummary\t%s\n", d.Name, path, oneLine(d.Summary))
 	if d.Vendor != "" {
-		fmt.Fprintf(table, "devices\t%d of vendor %s, chosen by %s\npriority\t%d\n", len(d.Devices), d.Vendor, d.VisibilityVariable, d.Priority)
+		fmt.Fprintf(table, "devices\t%d of vendor %s, chosen by %s\npriority\t%d\n",
+			len(d.Devices), d.Vendor, d.VisibilityVariable, d.Priority)
 	}
 	fmt.Fprintf(table, "traits\t%s\n", strings.Join(traits(d), ", "))
 	for _, option := range d.Options {
@@ -55,7 +57,8 @@ func Show(ctx context.Context, w io.Writer, path string) error {
 	var plain []string
 	for _, c := range d.Capabilities {
 		if c.Kind.Reduces() {
-			fmt.Fprintf(table, "%v\t%s of %s\n", c.Kind, listOrAll(c.Reductions, "every reduction"), listOrAll(c.Types, "every type"))
+			fmt.Fprintf(table, "%v\t%s of %s\n",
+				c.Kind, listOrAll(c.Reductions, "every reduction"), listOrAll(c.Types, "every type"))
 		} else {
 			plain = append(plain, c.Kind.String())
 		}

@@ -23,7 +23,8 @@ func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 			rows = append(rows, []string{j.ID, "", "", "", "", "not answering", ""})
 			continue
 		}
-		rows = append(rows, []string{j.ID, strconv.Itoa(j.Ranks), strconv.Itoa(j.Nodes), strconv.Itoa(j.Attempt), age(j), state(j), command(j)})
+		ranks, nodes, attempt := strconv.Itoa(j.Ranks), strconv.Itoa(j.Nodes), strconv.Itoa(j.Attempt)
+		rows = append(rows, []string{j.ID, ranks, nodes, attempt, age(j), state(j), command(j)})
 	}
 	return printTable(out, rows)
 }
@@ -31,7 +32,8 @@ func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 // PrintStatus writes a table with a line for each rank, and one more for each further operation that it is in.
 func PrintStatus(out io.Writer, status agentapi.Status) error {
 	j := status.Job
-	if _, err := fmt.Fprintf(out, "job %s, attempt %d, %s, started %s ago: %s\n", j.ID, j.Attempt, state(j), age(j), printable(command(j))); err != nil {
+	const heading = "job %s, attempt %d, %s, started %s ago: %s\n"
+	if _, err := fmt.Fprintf(out, heading, j.ID, j.Attempt, state(j), age(j), printable(command(j))); err != nil {
 		return err
 	}
 	rows := [][]string{{"RANK", "HOST", "PID", "STATE", "TIME", "OPERATION", "WAITS FOR"}}
@@ -48,7 +50,8 @@ func PrintStatus(out io.Writer, status agentapi.Status) error {
 			if len(wait.For) > 0 {
 				awaited = textio.NameRanks(wait.For)
 			}
-			rows = append(rows, append(row[:len(row):len(row)], (time.Duration(wait.Seconds)*time.Second).String(), wait.Operation, awaited))
+			waited := time.Duration(wait.Seconds) * time.Second
+			rows = append(rows, append(row[:len(row):len(row)], waited.String(), wait.Operation, awaited))
 		}
 	}
 	return printTable(out, rows)

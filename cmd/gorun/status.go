@@ -13,15 +13,14 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-func init() {
-	asJSON := func() []cli.Flag {
-		return []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON in place of a table", DisableDefaultText: true}}
-	}
-	register(&cli.Command{
+func statusCommands() []*cli.Command {
+	asJSON := func() []cli.Flag { return []cli.Flag{switchFlag("json", "print JSON in place of a table")} }
+	return []*cli.Command{{
 		Name: "ps", Usage: "list your jobs on this machine", Flags: asJSON(),
 		Action: func(c *cli.Context) error {
 			if c.NArg() > 0 {
-				return job.Usagef("ps takes no arguments (to run the program ps in every rank, put a flag such as -np first)")
+				return job.Usagef("ps takes no arguments " +
+					"(to run the program ps in every rank, put a flag such as -np first)")
 			}
 			jobs, err := status.List(c.Context)
 			if err != nil {
@@ -29,9 +28,10 @@ func init() {
 			}
 			return printTableOrJSON(c, jobs, status.PrintJobs)
 		},
-	}, &cli.Command{
+	}, {
 		Name: "status", Usage: "show each rank's state and current operation", ArgsUsage: "[JOB]", Flags: asJSON(),
-		Description: "JOB is an ID from gorun ps, or its beginning. It may be left out inside a rank, or if there is one job.",
+		Description: "JOB is an ID from gorun ps, or its beginning. " +
+			"It may be left out inside a rank, or if there is one job.",
 		Action: func(c *cli.Context) error {
 			if c.NArg() > 1 {
 				return job.Usagef("usage: gorun status [--json] [JOB]")
@@ -42,7 +42,7 @@ func init() {
 			}
 			return printTableOrJSON(c, state, status.PrintStatus)
 		},
-	})
+	}}
 }
 
 func printTableOrJSON[T any](c *cli.Context, value T, printTable func(io.Writer, T) error) error {
