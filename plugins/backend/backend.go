@@ -114,6 +114,8 @@ var (
 	// captured into a graph. Nothing was enqueued, and the session goes on.
 	ErrCapturing = errors.New("the stream is being captured into a graph")
 	// ErrRefused, wrapped with the reason and the remedy, is Submit's answer to
-	// an operation that it cannot take. Nothing was enqueued, and the session goes on.
+	// an operation that it cannot take. Nothing was enqueued, and the session goes on,
+	// except in the plugin process of a backend that is not [Description.Synchronous]:
+	// there the rank has queued further operations already, so the session ends.
 	ErrRefused = errors.New("refused")
 )

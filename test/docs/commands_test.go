@@ -160,6 +160,9 @@ func (b block) check(t *testing.T, dir string) {
 		"PATH=" + root + "/bin:" + os.Getenv("PATH"), "HOME=" + dir, "ROOT=" + root,
 		"CUDA_VISIBLE_DEVICES=", "ASCEND_RT_VISIBLE_DEVICES=",
 	}
+	if strings.Contains(b.script, "go build") {
+		cmd.Env = append(cmd.Env, goCaches(t)...)
+	}
 	output, err := cmd.CombinedOutput()
 	exit := "exit=0"
 	if i := slices.IndexFunc(b.mark, func(word string) bool { return strings.HasPrefix(word, "exit=") }); i > 0 {
@@ -172,6 +175,19 @@ func (b block) check(t *testing.T, dir string) {
 	if ran && b.compared && !shows(b.output, string(output), slices.Contains(b.mark, "unordered")) {
 		t.Errorf("%s\nprinted:\n%s\nbut the page shows:\n%s", b.script, output, b.output)
 	}
+}
+
+// goCaches returns the variables with which a build under another $HOME reuses what make has built.
+func goCaches(t *testing.T) []string {
+	variables := []string{"GOFLAGS=-trimpath", "GOPROXY=off", "CGO_ENABLED=0"}
+	for _, name := range []string{"GOCACHE", "GOMODCACHE"} {
+		value, err := exec.Command("go", "env", name).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		variables = append(variables, name+"="+strings.TrimSpace(string(value)))
+	}
+	return variables
 }
 
 var varying = regexp.MustCompile(`pid \d+|\d+ +running|\b[0-9a-f]{12}\b|\b(\d[\d.]*(µs|ms|s|m))+\b`)
