@@ -3,7 +3,11 @@
 GO ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 GO_LDFLAGS = -s -w -X github.com/gorun-hpc/gorun/internal/version.Version=$(VERSION)
-GO_BUILD = $(GO) build -trimpath -ldflags '$(GO_LDFLAGS)'
+GO_BUILD = $(GO) build -ldflags '$(GO_LDFLAGS)'
+# Programs, tests and the linter all use these, and so share compiled packages.
+# Two tags leave out unused parts of libraries.
+GO_TAGS = urfave_cli_no_docs,grpcnotrace$(if $(HAVE_PMIX),$(COMMA)pmix)
+COMMA = ,
 STRICT_CFLAGS = -O2 -Wall -Wextra -Werror
 
 # Programs without cgo are static and need no C library on the nodes.
@@ -12,16 +16,16 @@ CGO_PLUGINS = $(filter-out $(PURE_PLUGINS) pmix,$(patsubst cmd/gorun-plugin-%,%,
 EXAMPLES = $(filter-out plugin,$(patsubst examples/%/main.go,%,$(wildcard examples/*/main.go)))
 CGO_EXAMPLES =
 
-.PHONY: all demo test test-race lint clean FORCE
+.PHONY: all demo lint clean FORCE
 all: bin/gorun $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS)) $(addprefix bin/examples/,$(EXAMPLES))
 
 include $(wildcard mk/*.mk)
 
+export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath -tags=$(GO_TAGS)
+
 # go build knows what is out of date, so it is always asked.
-# A copy starts a millisecond sooner than what the linker has written, which is cached in small pages.
 bin/gorun: FORCE
-	CGO_ENABLED=0 $(GO_BUILD) -tags urfave_cli_no_docs,grpcnotrace -o build/gorun ./cmd/gorun
-	cmp -s build/gorun $@ || { install -D build/gorun $@.new && mv -f $@.new $@; }
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/gorun
 
 bin/gorun-plugin-%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*
@@ -31,9 +35,6 @@ bin/examples/%: FORCE
 
 demo: all
 	bin/gorun -np 8 bin/examples/allreduce
-
-test: all
-	GORUN_TEST_PREBUILT=1 $(GO) test -count=1 -timeout 15m ./...
 
 clean:
 	rm -rf bin dist include lib $(filter-out build/peers,$(wildcard build/*))

@@ -7,7 +7,7 @@ all: $(C_LIBRARY) bin/examples/allreduce-c
 
 # go build also writes a header of its own, which is not the one to ship.
 lib/libgorun.so: FORCE
-	CGO_ENABLED=1 $(GO) build -trimpath -buildmode=c-shared -o build/libgorun/libgorun.so \
+	CGO_ENABLED=1 $(GO) build -buildmode=c-shared -o build/libgorun/libgorun.so \
 		-ldflags '$(GO_LDFLAGS) -extldflags "-Wl,-soname,libgorun.so -Wl,--version-script=$(CURDIR)/bindings/libgorun/exports.map"' ./bindings/libgorun
 	cmp -s build/libgorun/libgorun.so $@ || install -D build/libgorun/libgorun.so $@
 
@@ -56,5 +56,6 @@ bench-bindings: bin/gorun build/bench/call
 	for binding in core none; do echo; echo "With --bind-to $$binding:"; echo; PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo \
 		$(PYTHON) -m gorun --nproc-per-node 2 --backend shm --bind-to $$binding bench/bindings/process_group.py || exit; done
 
+test-programs: build/toy/libgorun.so build/bindings/interface build/bindings/worlds
 build/toy/libgorun.so: FORCE
-	CGO_ENABLED=1 $(GO) build -C examples/plugin -trimpath -buildmode=c-shared -o $(CURDIR)/$@ ./libgorun
+	CGO_ENABLED=1 $(GO) build -C examples/plugin -buildmode=c-shared -o $(CURDIR)/$@ ./libgorun

@@ -8,6 +8,8 @@ GPU_CHECK_FILES += bin/examples/fsdp
 build/timeline: FORCE
 	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./bench/timeline
 
+test-programs: build/opsuite build/timeline
+
 all: bin/gorun-bench
 bin/gorun-bench: FORCE
 	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./cmd/gorun-bench

@@ -26,7 +26,7 @@ $(DOUBLES)/libhccl.so: $(DOUBLES_SRC)/hccl.c $(DOUBLES_FABRIC) $(DOUBLES)/libasc
 $(DOUBLES)/built: $(addprefix $(DOUBLES)/,libnccl.so.2 librccl.so libhccl.so libhiprtc.so)
 	touch $@
 
-test test-race: $(DOUBLES)/built
+test-programs: $(DOUBLES)/built
 
 # Programs that link the backends, and so can run them inside the rank.
 build/gpu/opsuite: FORCE
@@ -39,7 +39,7 @@ build/gpu/gpu-overhead-plain: bench/gpu-overhead/plain/plain.c $(DOUBLES_HEADERS
 	mkdir -p $(@D)
 	$(CC) $(STRICT_CFLAGS) -o $@ $< -ldl
 
-test test-race: build/gpu/opsuite build/gpu/interop
+test-programs: build/gpu/opsuite build/gpu/interop
 
 # Other parts add to these: GPU_CHECK_FILES go to the folder's bin/, GPU_CHECK_EXAMPLES to bin/examples/.
 GPU_CHECK_FILES += bin/gorun bin/gorun-plugin-nccl test/gpu/torch_nccl.py \

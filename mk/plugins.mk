@@ -15,4 +15,4 @@ build/broken/gorun-plugin-broken: FORCE
 	mkdir -p $(@D) && cd $(@D) && rm -f go.work && $(GO) work init ../.. ../../examples/plugin
 	GOWORK=$(abspath $(@D))/go.work CGO_ENABLED=0 $(GO_BUILD) -o $@ ./test/plugins/testdata/broken
 
-test: build/broken/gorun-plugin-broken
+test-programs: build/broken/gorun-plugin-broken

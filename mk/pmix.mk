@@ -13,8 +13,7 @@ note-no-pmix:
 ifdef HAVE_PMIX
 all: bin/gorun-plugin-pmix
 # Debian's pmix.pc splits -rpath over two -Wl words, which cgo's check of flags does not expect.
-bin/gorun-plugin-pmix: FORCE
-	CGO_ENABLED=1 CGO_LDFLAGS_ALLOW='-Wl,.*' $(GO_BUILD) -tags pmix -o $@ ./cmd/gorun-plugin-pmix
+export CGO_LDFLAGS_ALLOW = -Wl,.*
 else
 all: note-no-pmix
 bin/gorun-plugin-pmix: note-no-pmix

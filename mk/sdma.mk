@@ -16,7 +16,7 @@ sdma-ptx:
 build/doubles/sdma-kernels.so: $(SDMA_KERNEL)/double.c $(SDMA_KERNEL)/reduce.cu internal/testutil/fakevendor/c/kernel.h
 	mkdir -p $(@D)
 	$(CC) $(STRICT_CFLAGS) -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error \
-		-Iinternal/doubles/c -shared -fPIC -o $@ $<
+		-I$(DOUBLES_SRC) -shared -fPIC -o $@ $<
 
 build/doubles/libcublas.so.12: internal/device/cublas/testdata/cublas.c internal/device/cublas/cublas.h build/doubles/libcuda.so.1
 	$(DOUBLES_LINK)
@@ -29,5 +29,5 @@ build/sdma-scenarios: FORCE
 build/sdma-bench: FORCE
 	CGO_ENABLED=1 $(GO_BUILD) -o $@ ./bench/sdma
 
-test test-race: build/sdma-scenarios
+test-programs: build/sdma-scenarios
 GPU_CHECK_FILES += bin/gorun-plugin-sdma build/sdma-scenarios build/sdma-bench

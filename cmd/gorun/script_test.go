@@ -18,7 +18,7 @@ import (
 func TestScripts(t *testing.T) {
 	links := t.TempDir()
 	for _, name := range []string{"torchrun", "mpirun", "mpiexec"} {
-		if err := os.Symlink(testutil.Make(t, "bin/gorun"), filepath.Join(links, name)); err != nil {
+		if err := os.Symlink(testutil.GorunPath(t), filepath.Join(links, name)); err != nil {
 			t.Fatal(err)
 		}
 	}

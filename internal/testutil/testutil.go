@@ -1,4 +1,5 @@
-// Package testutil gives tests the project's binaries and the peers that gorun is compared with.
+// Package testutil builds and runs the project's binaries for tests, finds the peers that gorun is
+// compared with, and says how much of a slow test to run.
 package testutil
 
 import (
@@ -30,7 +31,7 @@ var root = sync.OnceValues(func() (string, error) {
 			return dir, nil
 		}
 	}
-	return "", fmt.Errorf("testenv: run the tests inside the repository: %w", errors.Join(err, os.ErrNotExist))
+	return "", fmt.Errorf("run the tests inside the repository: %w", errors.Join(err, os.ErrNotExist))
 })
 
 var built sync.Map
@@ -65,6 +66,9 @@ func Make(t testing.TB, target string) string {
 	}
 	return path
 }
+
+// FakeSSH returns a program for --rsh that logs in to this machine under any host name but "down".
+func FakeSSH(t testing.TB) string { return filepath.Join(Root(t), "internal", "testutil", "fake-ssh") }
 
 // Missing skips the test for want of a peer, or fails it where
 // GORUN_TEST_REQUIRE_PEERS is set, as it is in CI.

@@ -2,19 +2,15 @@
 package placement
 
 import (
-	"bytes"
-	"context"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
 )
@@ -23,15 +19,7 @@ import (
 var addresses = strings.NewReplacer("@a", "127.0.9.1", "@b", "127.0.9.2", "@c", "127.0.9.3")
 
 var files = map[string]string{
-	// rsh runs "[OPTIONS] HOST COMMAND" on this machine, and tells the ranks which host that stands for.
-	"rsh": `#!/bin/sh
-while [ "${1#-}" != "$1" ]; do shift; done
-export FAKE_HOST=$1 TMPDIR=$TMPDIR/$1
-mkdir -p "$TMPDIR"
-shift
-exec sh -c "$*"
-`,
-	"where":   "#!/bin/sh\necho \"${OMPI_COMM_WORLD_RANK:-$PMI_RANK} $FAKE_HOST\"\n",
+	"where":   "#!/bin/sh\nprintf '\\n%s\\n' \"${OMPI_COMM_WORLD_RANK:-$PMI_RANK} $HOSTNAME\"\n",
 	"bare":    "@a\n@b\n@c\n",
 	"repeats": "@a\n@a\n@b\n@a\n@c\n@b\n",
 	"colons":  "@a:2\n@b\n@a\n",
@@ -59,7 +47,8 @@ var (
 		"OMPI_MCA_rmaps_base_mapping_policy=node -np 4 --hostfile slots", "OMPI_MCA_orte_default_hostfile=bare -np 2",
 	}
 	openMPI5Cases = []string{
-		"-np 4 -H @a:3,@b:3 --map-by node --rank-by slot", "PRTE_MCA_rmaps_default_mapping_policy=node -np 4 --hostfile slots",
+		"-np 4 -H @a:3,@b:3 --map-by node --rank-by slot",
+		"PRTE_MCA_rmaps_default_mapping_policy=node -np 4 --hostfile slots",
 	}
 )
 
@@ -67,12 +56,13 @@ func TestHydra4(t *testing.T) { compareHydra(t, testutil.Program(t, "mpiexec.hyd
 func TestHydra5(t *testing.T) { compareHydra(t, testutil.Peer(t, "mpich5/bin/mpiexec")) }
 
 func compareHydra(t *testing.T, peer string) {
-	compare(t, peer, "mpiexec", "-localhost 127.0.0.1 -launcher ssh -launcher-exec $PWD/rsh", hydraCases)
+	compare(t, peer, "mpiexec", "-localhost 127.0.0.1 -launcher ssh -launcher-exec $RSH", hydraCases)
 }
 
 func TestOpenMPI4(t *testing.T) {
 	// Daemons that share a machine must not share its topology in memory.
-	const flags = "OMPI_MCA_rtc=^hwloc OMPI_MCA_oob_tcp_if_include=lo --mca plm_rsh_agent $PWD/rsh --mca plm_rsh_no_tree_spawn 1"
+	const flags = "--mca rtc ^hwloc --mca oob_tcp_if_include lo " +
+		"--mca plm_rsh_agent $RSH --mca plm_rsh_no_tree_spawn 1"
 	compare(t, testutil.Program(t, "mpirun.openmpi"), "mpirun", flags, slices.Concat(openMPICases, openMPI4Cases))
 }
 
@@ -92,12 +82,12 @@ func compare(t *testing.T, peer, name, flags string, cases []string) {
 		}
 	}
 	gorun := filepath.Join(dir, name)
-	if err := os.Symlink(testutil.Make(t, "bin/gorun"), gorun); err != nil {
+	if err := os.Symlink(testutil.GorunPath(t), gorun); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range cases {
 		command := addresses.Replace(c) + " ./where"
-		want := places(run(t, dir, peer, strings.ReplaceAll(flags, "$PWD", dir)+" "+command))
+		want := places(run(t, dir, peer, strings.ReplaceAll(flags, "$RSH", testutil.FakeSSH(t))+" "+command))
 		got := places(run(t, dir, gorun, "--dry-run "+command))
 		if got != want || want == "" {
 			t.Errorf("%s:\ngorun: %s\n peer: %s", c, got, want)
@@ -108,27 +98,19 @@ func compare(t *testing.T, peer, name, flags string, cases []string) {
 // run gives a launcher the words of a line, of which those like NAME=VALUE are variables, and returns its output.
 func run(t *testing.T, dir, launcher, line string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, launcher)
-	cmd.Dir, cmd.WaitDelay = dir, 10*time.Second
-	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+	command, args := testutil.Command{Dir: dir, OnlyEnv: true}, []string{launcher}
+	command.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir, "NODE_TMP=" + dir,
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 	}
 	for word := range strings.FieldsSeq(line) {
 		if strings.Contains(word, "=") {
-			cmd.Env = append(cmd.Env, word)
+			command.Env = append(command.Env, word)
 		} else {
-			cmd.Args = append(cmd.Args, word)
+			args = append(args, word)
 		}
 	}
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		t.Errorf("%s %s: %v\n%s", launcher, line, err, &stderr)
-	}
-	return string(output)
+	return command.Run(t, args...).Want(0).Stdout
 }
 
 // placeLine matches a line of ./where or of gorun's table, or a host or a rank in Open MPI's map.

@@ -203,7 +203,7 @@ func TestCommunicatorsSpanNodes(t *testing.T) {
 	forEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 3)
 		// The nodes are this machine, so the ranks must not pick the same device.
-		n.succeeds("--rsh", filepath.Join(testutil.Root(t), "test/cluster/testdata/fake-ssh"), "-H", "a:2,b:1", "--backend", l.backend,
+		n.succeeds("--rsh", testutil.FakeSSH(t), "-H", "a:2,b:1", "--backend", l.backend,
 			"sh", "-c", `GORUN_DEVICE=$GORUN_RANK exec "$0" splits`, testutil.Make(t, interop))
 	})
 }

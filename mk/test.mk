@@ -1,0 +1,30 @@
+# The Go tests. Other files add the programs that tests start to test-programs.
+
+.PHONY: test-programs test test-race test-long
+test-programs: all
+
+# Many tests wait for processes, so more packages run at once than there are cores. The linter runs go vet's checks.
+GO_TEST = GORUN_TEST_PREBUILT=1 $(GO) test -count=1 -timeout 30m -vet=off -p $$(($$(nproc) + 1))
+
+test: test-programs
+	$(GO_TEST) ./...
+
+# Under go test -race the tests start this gorun. It finds the plugins of bin/.
+build/race/bin/gorun: FORCE
+	$(GO_BUILD) -race -o $@ ./cmd/gorun
+	mkdir -p build/race/libexec && ln -sfn ../../../bin build/race/libexec/gorun
+
+# What is left out has no goroutines, or drives programs other than gorun, in which the detector would see nothing.
+RACE_PACKAGES = ./test/cluster ./test/launch ./test/mpi ./test/shell ./cmd/gorun/... ./ccl/... ./launcher/... \
+	./plugins/... ./internal/agentapi/... ./internal/plugin/... ./internal/device/... ./internal/process/... ./ipc/...
+# These are slow, and take gorun along paths that other tests take too.
+RACE_SKIP = ^Test(Torch|Debuggers|MPICH4|OpenMPI4|MPI4Py|Stress512Ranks|Schedulers|SmallGraphsCome.*)$$
+
+test-race: test-programs build/race/bin/gorun
+	$(GO_TEST) -race -skip '$(RACE_SKIP)' $(RACE_PACKAGES)
+
+# Whole cross products and all random rounds, where the other targets take samples.
+test-long: export GORUN_TEST_LONG = 1
+test-long: test
+	$(MAKE) test-race RACE_SKIP=
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) build -o /dev/null ./cmd/gorun
