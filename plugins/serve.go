@@ -12,7 +12,8 @@ import (
 	"os"
 	"sync"
 
-	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/agentapi"
@@ -26,11 +27,7 @@ import (
 // Serve serves b to the gorun that started this process. It does not return:
 // the process ends when gorun stops it, or dies. What the process prints goes
 // to the job's standard error.
-func Serve(b backend.Backend) {
-	subprocess.Serve(subprocess.Protocol{Kind: pb.Kind, Version: pb.Version}, func(server *grpc.Server) {
-		pb.RegisterBackendServer(server, &service{backend: b})
-	})
-}
+func Serve(b backend.Backend) { subprocess.Serve(&service{backend: b}) }
 
 type service struct {
 	pb.UnimplementedBackendServer
@@ -40,17 +37,17 @@ type service struct {
 	server *proxy.Server
 }
 
-func (s *service) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeReply, error) {
+func (s *service) Describe(context.Context, *emptypb.Empty) (*wrapperspb.BytesValue, error) {
 	text, err := json.Marshal(s.backend.Describe())
-	return &pb.DescribeReply{DescriptionJson: text}, err
+	return wrapperspb.Bytes(text), err
 }
 
-func (s *service) Probe(ctx context.Context, request *pb.ProbeRequest) (*pb.ProbeReply, error) {
+func (s *service) Probe(ctx context.Context, request *pb.ProbeRequest) (*wrapperspb.BytesValue, error) {
 	text, err := json.Marshal(s.backend.Probe(ctx, request.GetOptions()))
-	return &pb.ProbeReply{StatusJson: text}, err
+	return wrapperspb.Bytes(text), err
 }
 
-func (s *service) Attach(ctx context.Context, request *pb.AttachRequest) (*pb.DescribeReply, error) {
+func (s *service) Attach(ctx context.Context, request *pb.AttachRequest) (*wrapperspb.BytesValue, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.server != nil {
@@ -76,11 +73,11 @@ func (s *service) Attach(ctx context.Context, request *pb.AttachRequest) (*pb.De
 	return s.Describe(ctx, nil)
 }
 
-func (s *service) Detach(context.Context, *pb.DetachRequest) (*pb.DetachReply, error) {
+func (s *service) Detach(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.server == nil {
-		return &pb.DetachReply{}, nil
+		return &emptypb.Empty{}, nil
 	}
-	return &pb.DetachReply{}, s.server.Abandon()
+	return &emptypb.Empty{}, s.server.Abandon()
 }

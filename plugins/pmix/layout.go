@@ -8,7 +8,7 @@ import "C"
 import (
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
 	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
@@ -17,11 +17,11 @@ const nodeOversubscribed = "pmix.ndosub"
 
 // layout describes the job in the attributes of the PMIx standard.
 type layout struct {
-	pmixrpc.Job
+	pmixproc.Job
 	ranksOn [][]int
 }
 
-func newLayout(job pmixrpc.Job) layout {
+func newLayout(job pmixproc.Job) layout {
 	l := layout{Job: job, ranksOn: make([][]int, len(job.Hosts))}
 	for rank, node := range job.Nodes {
 		l.ranksOn[node] = append(l.ranksOn[node], rank)
@@ -45,7 +45,7 @@ func (l layout) jobInfo() (infoList, error) {
 	firsts, sizes := l.Programs()
 	var placement []string
 	for _, ranks := range l.ranksOn {
-		placement = append(placement, pmixrpc.List(ranks, ","))
+		placement = append(placement, pmixproc.List(ranks, ","))
 	}
 	list := infoList{
 		{C.PMIX_JOBID, l.Namespace},
@@ -58,14 +58,14 @@ func (l layout) jobInfo() (infoList, error) {
 		{C.PMIX_NODE_MAP, nodeMap(strings.Join(l.Hosts, ","))},
 		{C.PMIX_PROC_MAP, procMap(strings.Join(placement, ";"))},
 		{C.PMIX_LOCAL_SIZE, uint32(len(local))},
-		{C.PMIX_LOCAL_PEERS, pmixrpc.List(local, ",")},
+		{C.PMIX_LOCAL_PEERS, pmixproc.List(local, ",")},
 		{C.PMIX_LOCALLDR, rankValue(local[0])},
 		{C.PMIX_TMPDIR, l.Dir},
 		{C.PMIX_NSDIR, l.Dir},
 		{C.PMIX_TDIR_RMCLEAN, true},
 		// Open MPI 5 shows these in MPI_INFO_ENV.
-		{"OMPI_FIRST_RANKS", pmixrpc.List(firsts, " ")},
-		{"OMPI_APP_SIZES", pmixrpc.List(sizes, " ")},
+		{"OMPI_FIRST_RANKS", pmixproc.List(firsts, " ")},
+		{"OMPI_APP_SIZES", pmixproc.List(sizes, " ")},
 	}
 	if l.Oversubscribed { // Open MPI looks only for its presence
 		list = append(list, info{nodeOversubscribed, true})

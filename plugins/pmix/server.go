@@ -20,24 +20,23 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
-	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
 )
 
-// Serve runs the plugin. It does not return.
+// Serve runs the server until the agent stops it.
 func Serve() {
 	// A scheduler signals every process of a job, and ranks that save their state still need the server.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
-	pmixrpc.Serve(server{})
+	pmixproc.Serve(start)
+	C.PMIx_server_finalize() // removes the files that ranks asked to have removed
 }
 
 // agent is set before the library starts, which a process can do once.
 var agent *agentapi.Client
 
-type server struct{}
-
-func (server) Start(ctx context.Context, job pmixrpc.Job) (string, error) {
+func start(job pmixproc.Job) (string, error) {
 	var err error
-	if agent, err = agentapi.Dial(ctx, job.Socket, nil); err != nil {
+	if agent, err = agentapi.Dial(context.Background(), job.Socket, nil); err != nil {
 		return "", err
 	}
 	l := newLayout(job)
@@ -93,8 +92,6 @@ func locality(cpus string) (string, error) {
 	defer C.free(unsafe.Pointer(parts))
 	return C.GoString(parts), err
 }
-
-func (server) Stop() { C.PMIx_server_finalize() }
 
 func check(step string, status C.pmix_status_t) error {
 	if status != C.PMIX_SUCCESS {

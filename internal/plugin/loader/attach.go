@@ -10,15 +10,17 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/types/known/emptypb"
+
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 )
 
 const (
-	// openPatience is how many times its usual patience a plugin has to open a
+	// openFactor is how many times its usual timeout a plugin has to open a
 	// session, since a node's drivers create contexts one after another.
-	openPatience = 10
+	openFactor = 10
 	// detachTimeout bounds the closing of a session whose rank has gone.
 	detachTimeout = 2 * time.Second
 )
@@ -73,8 +75,8 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 			client.process.Kill()
 		}
 	}()
-	if command.Patience < subprocess.Forever/openPatience {
-		go a.limit(ctx, openPatience*command.Patience, giveUp)
+	if command.Timeout < subprocess.Forever/openFactor {
+		go a.limit(ctx, openFactor*command.Timeout, giveUp)
 	}
 
 	reply, err := client.rpc.Attach(ctx, &pb.AttachRequest{
@@ -85,7 +87,7 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 		err = client.explain(ctx, "opening the backend", err)
 	} else {
 		p.Started.PID = client.process.PID
-		p.Started.Description, err = client.decodeDescription(reply)
+		p.Started.Description, err = client.decodeDescription(reply.GetValue())
 	}
 	if err != nil {
 		_ = p.Close() // err says more
@@ -107,7 +109,7 @@ func (a Attachment) limit(ctx context.Context, limit time.Duration, giveUp func(
 			waited += tick
 		}
 	}
-	giveUp(fmt.Errorf("no answer within %v (see %s)", limit, VarTimeout))
+	giveUp(noAnswer(limit))
 }
 
 func (a Attachment) command() (subprocess.Command, error) {
@@ -117,12 +119,12 @@ func (a Attachment) command() (subprocess.Command, error) {
 	if info, err := os.Stat(a.Request.Dir); err == nil && info.IsDir() {
 		command.Dir = a.Request.Dir
 	}
-	patience := subprocess.DefaultPatience
+	timeout := subprocess.DefaultTimeout
 	if command.Wrapper != nil {
-		patience = subprocess.Forever
+		timeout = subprocess.Forever
 	}
 	var err error
-	if command.Patience, err = readPatience(getenv, patience); err != nil {
+	if command.Timeout, err = readTimeout(getenv, timeout); err != nil {
 		return command, err
 	}
 	// The agent's search path serves a rank whose wrapper has cleared the variable.
@@ -147,7 +149,7 @@ func (p *Attached) detach() error {
 	p.stopWatching()
 	ctx, cancel := context.WithTimeout(context.Background(), detachTimeout)
 	defer cancel()
-	if _, err := p.client.rpc.Detach(ctx, &pb.DetachRequest{}); err != nil && ctx.Err() != nil {
+	if _, err := p.client.rpc.Detach(ctx, &emptypb.Empty{}); err != nil && ctx.Err() != nil {
 		p.client.process.Kill()
 	}
 	return p.client.Close()

@@ -7,31 +7,32 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-var protocol = subprocess.Protocol{Kind: pb.Kind, Version: pb.Version}
-
 // Client is a backend plugin that runs without a rank.
 type Client struct {
 	path    string
+	timeout time.Duration
 	process *subprocess.Process
 	rpc     pb.BackendClient
 }
 
 // Load starts the plugin at path with environ, or with this process's environment if that is nil.
 func Load(ctx context.Context, path string, environ []string) (*Client, error) {
-	patience, err := readPatience(lookup(environ), subprocess.DefaultPatience)
+	timeout, err := readTimeout(lookup(environ), subprocess.DefaultTimeout)
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, subprocess.Command{Path: path, Environ: environ, Patience: patience})
+	return start(ctx, subprocess.Command{Path: path, Environ: environ, Timeout: timeout})
 }
 
 func start(ctx context.Context, command subprocess.Command) (*Client, error) {
@@ -39,26 +40,26 @@ func start(ctx context.Context, command subprocess.Command) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	command.Protocol, command.Path = protocol, path
+	command.Path = path
 	process, err := subprocess.Start(ctx, command)
 	if err != nil {
 		return nil, fmt.Errorf("plugin %s %w", path, err)
 	}
-	return &Client{path: path, process: process, rpc: pb.NewBackendClient(process.Conn)}, nil
+	return &Client{path: path, timeout: command.Timeout, process: process, rpc: pb.NewBackendClient(process.Conn)}, nil
 }
 
 // Describe returns the plugin's description, once that has passed [CheckDescription].
 func (c *Client) Describe(ctx context.Context) (backend.Description, error) {
-	reply, err := c.rpc.Describe(ctx, &pb.DescribeRequest{})
+	reply, err := c.rpc.Describe(ctx, &emptypb.Empty{})
 	if err != nil {
 		return backend.Description{}, c.explain(ctx, "describing itself", err)
 	}
-	return c.decodeDescription(reply)
+	return c.decodeDescription(reply.GetValue())
 }
 
-func (c *Client) decodeDescription(reply *pb.DescribeReply) (backend.Description, error) {
+func (c *Client) decodeDescription(text []byte) (backend.Description, error) {
 	var d backend.Description
-	err := json.Unmarshal(reply.GetDescriptionJson(), &d)
+	err := json.Unmarshal(text, &d)
 	if err == nil {
 		err = CheckDescription(d)
 	}
@@ -76,7 +77,7 @@ func (c *Client) Probe(ctx context.Context, options map[string]string) (backend.
 	var result backend.Status
 	reply, err := c.rpc.Probe(ctx, &pb.ProbeRequest{Options: options})
 	if err == nil {
-		err = json.Unmarshal(reply.GetStatusJson(), &result)
+		err = json.Unmarshal(reply.GetValue(), &result)
 	}
 	if err != nil {
 		return result, c.explain(ctx, "loading its libraries", err)

@@ -85,9 +85,11 @@ func List(getenv func(string) string) []Plugin {
 	var found []Plugin
 	seen := map[string]bool{"pmix": true} // a plugin, but no backend
 	for _, dir := range Dirs(getenv) {
-		for _, file := range fileNames(dir) {
-			name, isPlugin := strings.CutPrefix(file, Prefix)
-			if path := filepath.Join(dir, file); isPlugin && !seen[name] && CheckName(name) == nil && isFile(path) {
+		entries, _ := os.ReadDir(dir) // a folder on the path need not exist
+		for _, entry := range entries {
+			name, isPlugin := strings.CutPrefix(entry.Name(), Prefix)
+			path := filepath.Join(dir, entry.Name())
+			if isPlugin && !seen[name] && CheckName(name) == nil && isFile(path) {
 				seen[name] = true
 				found = append(found, Plugin{Name: name, Path: path})
 			}
@@ -95,17 +97,6 @@ func List(getenv func(string) string) []Plugin {
 	}
 	slices.SortFunc(found, func(a, b Plugin) int { return strings.Compare(a.Name, b.Name) })
 	return found
-}
-
-// fileNames does not sort, since the folder may be all of /usr/bin.
-func fileNames(dir string) []string {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer folder.Close()
-	names, _ := folder.Readdirnames(-1) // what was read before an error is still of use
-	return names
 }
 
 func isFile(path string) bool {

@@ -14,17 +14,13 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
-	"github.com/gorun-hpc/gorun/internal/plugin/pb"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/plugins"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
-
-var protocol = subprocess.Protocol{Kind: pb.Kind, Version: pb.Version}
 
 // TestMain is a plugin when the binary is called gorun-plugin-NAME. The name chooses the behaviour.
 func TestMain(m *testing.M) {
@@ -33,9 +29,10 @@ func TestMain(m *testing.M) {
 	case !isPlugin:
 		os.Exit(m.Run())
 	case name == "future":
-		subprocess.Serve(subprocess.Protocol{Kind: pb.Kind, Version: 99}, func(*grpc.Server) {})
+		fmt.Println("1|99|unix|/nowhere|grpc|")
+		time.Sleep(time.Minute)
 	case name == "other":
-		subprocess.Serve(subprocess.Protocol{Kind: "pmix", Version: 1}, func(*grpc.Server) {})
+		pmixproc.Serve(nil)
 	case name == "noisy":
 		fmt.Print("vendor library 1.0\nno newline after this: ")
 	}
@@ -145,7 +142,7 @@ func TestABadPluginGetsCauseAndRemedy(t *testing.T) {
 	dir := t.TempDir()
 	for want, path := range map[string]string{
 		"speaks plugin protocol 99, and this gorun only 1: upgrade gorun": install(t, dir, "future"),
-		"this is a pmix plugin, not a backend plugin":                     install(t, dir, "other"),
+		"and not a backend plugin":                                        install(t, dir, "other"),
 		"its file must be called gorun-plugin-original":                   install(t, dir, "renamed"),
 		"must declare the Batch capability":                               install(t, dir, "nobatch"),
 		"while loading its libraries: it was killed by SIGKILL":           install(t, dir, "crashing"),
@@ -195,7 +192,8 @@ func TestARunningPluginHasNoFile(t *testing.T) {
 
 func TestAStoppedPluginIsFrozenUnlessTheJobIsSuspended(t *testing.T) {
 	t.Parallel()
-	p, err := subprocess.Start(t.Context(), subprocess.Command{Protocol: protocol, Path: install(t, t.TempDir(), "plain")})
+	command := subprocess.Command{Path: install(t, t.TempDir(), "plain"), Timeout: subprocess.DefaultTimeout}
+	p, err := subprocess.Start(t.Context(), command)
 	if err != nil {
 		t.Fatal(err)
 	}

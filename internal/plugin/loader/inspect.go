@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
-	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -50,16 +49,12 @@ func Inspect(ctx context.Context, path string, query Query) (Report, error) {
 }
 
 func (r *Report) fill(ctx context.Context, query Query) error {
-	patience, err := readPatience(lookup(query.Environ), subprocess.DefaultPatience)
-	if err != nil {
-		return err
-	}
 	client, err := Load(ctx, r.Path, query.Environ)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v (see %s)", patience, VarTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, client.timeout, noAnswer(client.timeout))
 	defer cancel()
 	if r.Description, err = client.Describe(ctx); err != nil || !query.Probe {
 		return err

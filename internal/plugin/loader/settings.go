@@ -33,19 +33,23 @@ func lookup(environ []string) func(string) string {
 	}
 }
 
-func readPatience(getenv func(string) string, unset time.Duration) (time.Duration, error) {
+func readTimeout(getenv func(string) string, unset time.Duration) (time.Duration, error) {
 	text := getenv(VarTimeout)
 	if text == "" {
 		return unset, nil
 	}
-	patience, err := env.ParseDuration(text)
+	timeout, err := env.ParseDuration(text)
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("%s=%q: want a duration such as 30s, or 0 for no limit", VarTimeout, text)
-	case patience == 0:
+	case timeout == 0:
 		return subprocess.Forever, nil
 	}
-	return patience, nil
+	return timeout, nil
+}
+
+func noAnswer(limit time.Duration) error {
+	return fmt.Errorf("no answer within %v (see %s)", limit, VarTimeout)
 }
 
 // readWrapper gives the variable to the shell, so that it can quote words and

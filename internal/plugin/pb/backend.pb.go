@@ -12,6 +12,8 @@ package pb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	wrapperspb "google.golang.org/protobuf/types/known/wrapperspb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -24,86 +26,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type DescribeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DescribeRequest) Reset() {
-	*x = DescribeRequest{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DescribeRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DescribeRequest) ProtoMessage() {}
-
-func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
-func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{0}
-}
-
-type DescribeReply struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	DescriptionJson []byte                 `protobuf:"bytes,1,opt,name=description_json,json=descriptionJson,proto3" json:"description_json,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
-}
-
-func (x *DescribeReply) Reset() {
-	*x = DescribeReply{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DescribeReply) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DescribeReply) ProtoMessage() {}
-
-func (x *DescribeReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DescribeReply.ProtoReflect.Descriptor instead.
-func (*DescribeReply) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *DescribeReply) GetDescriptionJson() []byte {
-	if x != nil {
-		return x.DescriptionJson
-	}
-	return nil
-}
-
 type ProbeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Options       map[string]string      `protobuf:"bytes,1,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -113,7 +35,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[2]
+	mi := &file_internal_plugin_pb_backend_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -125,7 +47,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[2]
+	mi := &file_internal_plugin_pb_backend_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -138,7 +60,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{2}
+	return file_internal_plugin_pb_backend_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *ProbeRequest) GetOptions() map[string]string {
@@ -148,55 +70,12 @@ func (x *ProbeRequest) GetOptions() map[string]string {
 	return nil
 }
 
-type ProbeReply struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	StatusJson    []byte                 `protobuf:"bytes,1,opt,name=status_json,json=statusJson,proto3" json:"status_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ProbeReply) Reset() {
-	*x = ProbeReply{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ProbeReply) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ProbeReply) ProtoMessage() {}
-
-func (x *ProbeReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ProbeReply.ProtoReflect.Descriptor instead.
-func (*ProbeReply) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *ProbeReply) GetStatusJson() []byte {
-	if x != nil {
-		return x.StatusJson
-	}
-	return nil
-}
-
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The agent's socket, and the world that the rank is in.
-	Socket     string `protobuf:"bytes,1,opt,name=socket,proto3" json:"socket,omitempty"`
-	World      int64  `protobuf:"varint,2,opt,name=world,proto3" json:"world,omitempty"`
+	Socket string `protobuf:"bytes,1,opt,name=socket,proto3" json:"socket,omitempty"`
+	World  int64  `protobuf:"varint,2,opt,name=world,proto3" json:"world,omitempty"`
+	// A backend.Config.
 	ConfigJson []byte `protobuf:"bytes,3,opt,name=config_json,json=configJson,proto3" json:"config_json,omitempty"`
 	// The segment that holds the rings.
 	ChannelName   string `protobuf:"bytes,4,opt,name=channel_name,json=channelName,proto3" json:"channel_name,omitempty"`
@@ -207,7 +86,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[4]
+	mi := &file_internal_plugin_pb_backend_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -219,7 +98,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[4]
+	mi := &file_internal_plugin_pb_backend_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -232,7 +111,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{4}
+	return file_internal_plugin_pb_backend_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *AttachRequest) GetSocket() string {
@@ -270,143 +149,59 @@ func (x *AttachRequest) GetChannelSize() int64 {
 	return 0
 }
 
-type DetachRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
+var File_internal_plugin_pb_backend_proto protoreflect.FileDescriptor
 
-func (x *DetachRequest) Reset() {
-	*x = DetachRequest{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DetachRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DetachRequest) ProtoMessage() {}
-
-func (x *DetachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
-func (*DetachRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{5}
-}
-
-type DetachReply struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DetachReply) Reset() {
-	*x = DetachReply{}
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DetachReply) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DetachReply) ProtoMessage() {}
-
-func (x *DetachReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pluginpb_backend_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DetachReply.ProtoReflect.Descriptor instead.
-func (*DetachReply) Descriptor() ([]byte, []int) {
-	return file_internal_pluginpb_backend_proto_rawDescGZIP(), []int{6}
-}
-
-var File_internal_pluginpb_backend_proto protoreflect.FileDescriptor
-
-const file_internal_pluginpb_backend_proto_rawDesc = "" +
+const file_internal_plugin_pb_backend_proto_rawDesc = "" +
 	"\n" +
-	"\x1finternal/pluginpb/backend.proto\x12\x10gorun.backend.v1\"\x11\n" +
-	"\x0fDescribeRequest\":\n" +
-	"\rDescribeReply\x12)\n" +
-	"\x10description_json\x18\x01 \x01(\fR\x0fdescriptionJson\"\x91\x01\n" +
+	" internal/plugin/pb/backend.proto\x12\x10gorun.backend.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1egoogle/protobuf/wrappers.proto\"\x91\x01\n" +
 	"\fProbeRequest\x12E\n" +
 	"\aoptions\x18\x01 \x03(\v2+.gorun.backend.v1.ProbeRequest.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"-\n" +
-	"\n" +
-	"ProbeReply\x12\x1f\n" +
-	"\vstatus_json\x18\x01 \x01(\fR\n" +
-	"statusJson\"\xa4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
 	"\rAttachRequest\x12\x16\n" +
 	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x14\n" +
 	"\x05world\x18\x02 \x01(\x03R\x05world\x12\x1f\n" +
 	"\vconfig_json\x18\x03 \x01(\fR\n" +
 	"configJson\x12!\n" +
 	"\fchannel_name\x18\x04 \x01(\tR\vchannelName\x12!\n" +
-	"\fchannel_size\x18\x05 \x01(\x03R\vchannelSize\"\x0f\n" +
-	"\rDetachRequest\"\r\n" +
-	"\vDetachReply2\xb6\x02\n" +
-	"\aBackend\x12N\n" +
-	"\bDescribe\x12!.gorun.backend.v1.DescribeRequest\x1a\x1f.gorun.backend.v1.DescribeReply\x12E\n" +
-	"\x05Probe\x12\x1e.gorun.backend.v1.ProbeRequest\x1a\x1c.gorun.backend.v1.ProbeReply\x12J\n" +
-	"\x06Attach\x12\x1f.gorun.backend.v1.AttachRequest\x1a\x1f.gorun.backend.v1.DescribeReply\x12H\n" +
-	"\x06Detach\x12\x1f.gorun.backend.v1.DetachRequest\x1a\x1d.gorun.backend.v1.DetachReplyB.Z,github.com/gorun-hpc/gorun/internal/pluginpbb\x06proto3"
+	"\fchannel_size\x18\x05 \x01(\x03R\vchannelSize2\x92\x02\n" +
+	"\aBackend\x12?\n" +
+	"\bDescribe\x12\x16.google.protobuf.Empty\x1a\x1b.google.protobuf.BytesValue\x12D\n" +
+	"\x05Probe\x12\x1e.gorun.backend.v1.ProbeRequest\x1a\x1b.google.protobuf.BytesValue\x12F\n" +
+	"\x06Attach\x12\x1f.gorun.backend.v1.AttachRequest\x1a\x1b.google.protobuf.BytesValue\x128\n" +
+	"\x06Detach\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.EmptyB/Z-github.com/gorun-hpc/gorun/internal/plugin/pbb\x06proto3"
 
 var (
-	file_internal_pluginpb_backend_proto_rawDescOnce sync.Once
-	file_internal_pluginpb_backend_proto_rawDescData []byte
+	file_internal_plugin_pb_backend_proto_rawDescOnce sync.Once
+	file_internal_plugin_pb_backend_proto_rawDescData []byte
 )
 
-func file_internal_pluginpb_backend_proto_rawDescGZIP() []byte {
-	file_internal_pluginpb_backend_proto_rawDescOnce.Do(func() {
-		file_internal_pluginpb_backend_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_pluginpb_backend_proto_rawDesc), len(file_internal_pluginpb_backend_proto_rawDesc)))
+func file_internal_plugin_pb_backend_proto_rawDescGZIP() []byte {
+	file_internal_plugin_pb_backend_proto_rawDescOnce.Do(func() {
+		file_internal_plugin_pb_backend_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_plugin_pb_backend_proto_rawDesc), len(file_internal_plugin_pb_backend_proto_rawDesc)))
 	})
-	return file_internal_pluginpb_backend_proto_rawDescData
+	return file_internal_plugin_pb_backend_proto_rawDescData
 }
 
-var file_internal_pluginpb_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
-var file_internal_pluginpb_backend_proto_goTypes = []any{
-	(*DescribeRequest)(nil), // 0: gorun.backend.v1.DescribeRequest
-	(*DescribeReply)(nil),   // 1: gorun.backend.v1.DescribeReply
-	(*ProbeRequest)(nil),    // 2: gorun.backend.v1.ProbeRequest
-	(*ProbeReply)(nil),      // 3: gorun.backend.v1.ProbeReply
-	(*AttachRequest)(nil),   // 4: gorun.backend.v1.AttachRequest
-	(*DetachRequest)(nil),   // 5: gorun.backend.v1.DetachRequest
-	(*DetachReply)(nil),     // 6: gorun.backend.v1.DetachReply
-	nil,                     // 7: gorun.backend.v1.ProbeRequest.OptionsEntry
+var file_internal_plugin_pb_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_plugin_pb_backend_proto_goTypes = []any{
+	(*ProbeRequest)(nil),          // 0: gorun.backend.v1.ProbeRequest
+	(*AttachRequest)(nil),         // 1: gorun.backend.v1.AttachRequest
+	nil,                           // 2: gorun.backend.v1.ProbeRequest.OptionsEntry
+	(*emptypb.Empty)(nil),         // 3: google.protobuf.Empty
+	(*wrapperspb.BytesValue)(nil), // 4: google.protobuf.BytesValue
 }
-var file_internal_pluginpb_backend_proto_depIdxs = []int32{
-	7, // 0: gorun.backend.v1.ProbeRequest.options:type_name -> gorun.backend.v1.ProbeRequest.OptionsEntry
-	0, // 1: gorun.backend.v1.Backend.Describe:input_type -> gorun.backend.v1.DescribeRequest
-	2, // 2: gorun.backend.v1.Backend.Probe:input_type -> gorun.backend.v1.ProbeRequest
-	4, // 3: gorun.backend.v1.Backend.Attach:input_type -> gorun.backend.v1.AttachRequest
-	5, // 4: gorun.backend.v1.Backend.Detach:input_type -> gorun.backend.v1.DetachRequest
-	1, // 5: gorun.backend.v1.Backend.Describe:output_type -> gorun.backend.v1.DescribeReply
-	3, // 6: gorun.backend.v1.Backend.Probe:output_type -> gorun.backend.v1.ProbeReply
-	1, // 7: gorun.backend.v1.Backend.Attach:output_type -> gorun.backend.v1.DescribeReply
-	6, // 8: gorun.backend.v1.Backend.Detach:output_type -> gorun.backend.v1.DetachReply
+var file_internal_plugin_pb_backend_proto_depIdxs = []int32{
+	2, // 0: gorun.backend.v1.ProbeRequest.options:type_name -> gorun.backend.v1.ProbeRequest.OptionsEntry
+	3, // 1: gorun.backend.v1.Backend.Describe:input_type -> google.protobuf.Empty
+	0, // 2: gorun.backend.v1.Backend.Probe:input_type -> gorun.backend.v1.ProbeRequest
+	1, // 3: gorun.backend.v1.Backend.Attach:input_type -> gorun.backend.v1.AttachRequest
+	3, // 4: gorun.backend.v1.Backend.Detach:input_type -> google.protobuf.Empty
+	4, // 5: gorun.backend.v1.Backend.Describe:output_type -> google.protobuf.BytesValue
+	4, // 6: gorun.backend.v1.Backend.Probe:output_type -> google.protobuf.BytesValue
+	4, // 7: gorun.backend.v1.Backend.Attach:output_type -> google.protobuf.BytesValue
+	3, // 8: gorun.backend.v1.Backend.Detach:output_type -> google.protobuf.Empty
 	5, // [5:9] is the sub-list for method output_type
 	1, // [1:5] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
@@ -414,26 +209,26 @@ var file_internal_pluginpb_backend_proto_depIdxs = []int32{
 	0, // [0:1] is the sub-list for field type_name
 }
 
-func init() { file_internal_pluginpb_backend_proto_init() }
-func file_internal_pluginpb_backend_proto_init() {
-	if File_internal_pluginpb_backend_proto != nil {
+func init() { file_internal_plugin_pb_backend_proto_init() }
+func file_internal_plugin_pb_backend_proto_init() {
+	if File_internal_plugin_pb_backend_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pluginpb_backend_proto_rawDesc), len(file_internal_pluginpb_backend_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_plugin_pb_backend_proto_rawDesc), len(file_internal_plugin_pb_backend_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
-		GoTypes:           file_internal_pluginpb_backend_proto_goTypes,
-		DependencyIndexes: file_internal_pluginpb_backend_proto_depIdxs,
-		MessageInfos:      file_internal_pluginpb_backend_proto_msgTypes,
+		GoTypes:           file_internal_plugin_pb_backend_proto_goTypes,
+		DependencyIndexes: file_internal_plugin_pb_backend_proto_depIdxs,
+		MessageInfos:      file_internal_plugin_pb_backend_proto_msgTypes,
 	}.Build()
-	File_internal_pluginpb_backend_proto = out.File
-	file_internal_pluginpb_backend_proto_goTypes = nil
-	file_internal_pluginpb_backend_proto_depIdxs = nil
+	File_internal_plugin_pb_backend_proto = out.File
+	file_internal_plugin_pb_backend_proto_goTypes = nil
+	file_internal_plugin_pb_backend_proto_depIdxs = nil
 }

@@ -14,6 +14,8 @@ import (
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
+	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	wrapperspb "google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // This is a compile-time assertion to ensure that this generated file
@@ -32,17 +34,16 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Fields that end in _json hold a struct of package backend. Those structs only
-// gain fields, so each is defined once, in Go.
+// The structs of package backend travel as JSON. They only gain fields, so each is defined once, in Go.
 type BackendClient interface {
-	// Describe loads no driver.
-	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeReply, error)
-	// Probe loads the vendor's libraries.
-	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeReply, error)
-	// Attach opens the session of one rank and serves its channel. It is called once.
-	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*DescribeReply, error)
+	// Describe returns a backend.Description. It loads no driver.
+	Describe(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error)
+	// Probe loads the vendor's libraries, and returns a backend.Status.
+	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error)
+	// Attach opens the session of one rank, serves its channel, and returns what Describe does. It is called once.
+	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error)
 	// Detach closes the session, if the rank has not.
-	Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*DetachReply, error)
+	Detach(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*emptypb.Empty, error)
 }
 
 type backendClient struct {
@@ -53,9 +54,9 @@ func NewBackendClient(cc grpc.ClientConnInterface) BackendClient {
 	return &backendClient{cc}
 }
 
-func (c *backendClient) Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeReply, error) {
+func (c *backendClient) Describe(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DescribeReply)
+	out := new(wrapperspb.BytesValue)
 	err := c.cc.Invoke(ctx, Backend_Describe_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -63,9 +64,9 @@ func (c *backendClient) Describe(ctx context.Context, in *DescribeRequest, opts 
 	return out, nil
 }
 
-func (c *backendClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeReply, error) {
+func (c *backendClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ProbeReply)
+	out := new(wrapperspb.BytesValue)
 	err := c.cc.Invoke(ctx, Backend_Probe_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -73,9 +74,9 @@ func (c *backendClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grp
 	return out, nil
 }
 
-func (c *backendClient) Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*DescribeReply, error) {
+func (c *backendClient) Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*wrapperspb.BytesValue, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DescribeReply)
+	out := new(wrapperspb.BytesValue)
 	err := c.cc.Invoke(ctx, Backend_Attach_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -83,9 +84,9 @@ func (c *backendClient) Attach(ctx context.Context, in *AttachRequest, opts ...g
 	return out, nil
 }
 
-func (c *backendClient) Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*DetachReply, error) {
+func (c *backendClient) Detach(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*emptypb.Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DetachReply)
+	out := new(emptypb.Empty)
 	err := c.cc.Invoke(ctx, Backend_Detach_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -97,17 +98,16 @@ func (c *backendClient) Detach(ctx context.Context, in *DetachRequest, opts ...g
 // All implementations must embed UnimplementedBackendServer
 // for forward compatibility.
 //
-// Fields that end in _json hold a struct of package backend. Those structs only
-// gain fields, so each is defined once, in Go.
+// The structs of package backend travel as JSON. They only gain fields, so each is defined once, in Go.
 type BackendServer interface {
-	// Describe loads no driver.
-	Describe(context.Context, *DescribeRequest) (*DescribeReply, error)
-	// Probe loads the vendor's libraries.
-	Probe(context.Context, *ProbeRequest) (*ProbeReply, error)
-	// Attach opens the session of one rank and serves its channel. It is called once.
-	Attach(context.Context, *AttachRequest) (*DescribeReply, error)
+	// Describe returns a backend.Description. It loads no driver.
+	Describe(context.Context, *emptypb.Empty) (*wrapperspb.BytesValue, error)
+	// Probe loads the vendor's libraries, and returns a backend.Status.
+	Probe(context.Context, *ProbeRequest) (*wrapperspb.BytesValue, error)
+	// Attach opens the session of one rank, serves its channel, and returns what Describe does. It is called once.
+	Attach(context.Context, *AttachRequest) (*wrapperspb.BytesValue, error)
 	// Detach closes the session, if the rank has not.
-	Detach(context.Context, *DetachRequest) (*DetachReply, error)
+	Detach(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
 	mustEmbedUnimplementedBackendServer()
 }
 
@@ -118,16 +118,16 @@ type BackendServer interface {
 // pointer dereference when methods are called.
 type UnimplementedBackendServer struct{}
 
-func (UnimplementedBackendServer) Describe(context.Context, *DescribeRequest) (*DescribeReply, error) {
+func (UnimplementedBackendServer) Describe(context.Context, *emptypb.Empty) (*wrapperspb.BytesValue, error) {
 	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
 }
-func (UnimplementedBackendServer) Probe(context.Context, *ProbeRequest) (*ProbeReply, error) {
+func (UnimplementedBackendServer) Probe(context.Context, *ProbeRequest) (*wrapperspb.BytesValue, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
 }
-func (UnimplementedBackendServer) Attach(context.Context, *AttachRequest) (*DescribeReply, error) {
+func (UnimplementedBackendServer) Attach(context.Context, *AttachRequest) (*wrapperspb.BytesValue, error) {
 	return nil, status.Error(codes.Unimplemented, "method Attach not implemented")
 }
-func (UnimplementedBackendServer) Detach(context.Context, *DetachRequest) (*DetachReply, error) {
+func (UnimplementedBackendServer) Detach(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Detach not implemented")
 }
 func (UnimplementedBackendServer) mustEmbedUnimplementedBackendServer() {}
@@ -152,7 +152,7 @@ func RegisterBackendServer(s grpc.ServiceRegistrar, srv BackendServer) {
 }
 
 func _Backend_Describe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(DescribeRequest)
+	in := new(emptypb.Empty)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func _Backend_Describe_Handler(srv interface{}, ctx context.Context, dec func(in
 		FullMethod: Backend_Describe_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(BackendServer).Describe(ctx, req.(*DescribeRequest))
+		return srv.(BackendServer).Describe(ctx, req.(*emptypb.Empty))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -206,7 +206,7 @@ func _Backend_Attach_Handler(srv interface{}, ctx context.Context, dec func(inte
 }
 
 func _Backend_Detach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(DetachRequest)
+	in := new(emptypb.Empty)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -218,7 +218,7 @@ func _Backend_Detach_Handler(srv interface{}, ctx context.Context, dec func(inte
 		FullMethod: Backend_Detach_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(BackendServer).Detach(ctx, req.(*DetachRequest))
+		return srv.(BackendServer).Detach(ctx, req.(*emptypb.Empty))
 	}
 	return interceptor(ctx, in, info, handler)
 }

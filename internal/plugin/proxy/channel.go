@@ -20,9 +20,10 @@ import (
 	"github.com/gorun-hpc/gorun/ipc"
 )
 
-// layoutVersion changes with channel, and with any change to a message other
-// than a new field at its end. A plugin serves every released version.
-const layoutVersion = 1
+// Version is the one version of the plugin boundary. The agent checks it in go-plugin's handshake, and the
+// plugin in the channel, since the program is built apart from both. It rises only with a change to channel,
+// or with a change to a message other than a new field at its end.
+const Version = 1
 
 const (
 	maxLanes  = 1024

@@ -49,8 +49,8 @@ func Serve(ctx context.Context, m *rankconn.Member, b backend.Backend, config ba
 	if err != nil {
 		return nil, err
 	}
-	if version := (*atomic.Uint32)(unsafe.Pointer(&memory[0])).Load(); version != layoutVersion {
-		return nil, fmt.Errorf("the program uses channel layout %d, and this plugin knows %d: build the plugin against a gorun as new as the program's", version, layoutVersion)
+	if version := (*atomic.Uint32)(unsafe.Pointer(&memory[0])).Load(); version != Version {
+		return nil, fmt.Errorf("the program uses channel layout %d, and this plugin knows %d: build the plugin against a gorun as new as the program's", version, Version)
 	}
 	c, err := channelIn(memory)
 	if err != nil {

@@ -70,7 +70,7 @@ func Open(ctx context.Context, m *rankconn.Member, name string, config backend.C
 	c, err := channelIn(memory)
 	var started agentapi.PluginStarted
 	if err == nil {
-		c.version.Store(layoutVersion)
+		c.version.Store(Version)
 		_, err = m.Client.Call(ctx, agentapi.TypeStartPlugin.Frame(request), nil, &started)
 	}
 	if err != nil {

@@ -19,13 +19,14 @@ import (
 // drainTime bounds the wait for output after an exit, since a descendant may hold the pipe.
 const drainTime = 500 * time.Millisecond
 
-// child is go-plugin's runner.Runner over package procs, which owns every wait in an agent.
+// child is go-plugin's runner.Runner over package process, which owns every wait in an agent.
 type child struct {
 	command   Command
 	output    output
 	handshake *io.PipeReader
 	lifeline  *os.File
-	done      chan struct{}
+	// done is closed when the process has ended and its output has been passed on.
+	done chan struct{}
 
 	mu      sync.Mutex
 	process *process.Process
@@ -81,11 +82,9 @@ func (c *child) spawn(variables []string) error {
 // withoutHandshake drops what a go-plugin further up the process tree has set.
 func withoutHandshake(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
-		switch name, _, _ := strings.Cut(entry, "="); name {
-		case varKind, "PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_DIR", "PLUGIN_UNIX_SOCKET_GROUP":
-			return true
-		}
-		return false
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{varKind, "PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_CLIENT_CERT",
+			"PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_DIR", "PLUGIN_UNIX_SOCKET_GROUP"}, name)
 	})
 }
 
@@ -116,8 +115,18 @@ func (c *child) pid() int {
 func (c *child) kill() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.killed = true; c.process != nil {
+	c.killed = true
+	if c.process != nil {
 		c.process.SignalGroup(syscall.SIGKILL)
+	}
+}
+
+func (c *child) endsWithin(limit time.Duration) bool {
+	select {
+	case <-c.done:
+		return true
+	case <-time.After(limit):
+		return false
 	}
 }
 

@@ -14,12 +14,14 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 	"google.golang.org/grpc"
+
+	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 )
 
 const (
-	// DefaultPatience is how long a process may take to start or to answer.
-	DefaultPatience = 30 * time.Second
-	// Forever is a Command.Patience without limit.
+	// DefaultTimeout is Command.Timeout unless the user chooses another.
+	DefaultTimeout = 30 * time.Second
+	// Forever is a Command.Timeout without limit.
 	Forever = 100 * 365 * 24 * time.Hour
 	// exitGrace is how long a process has to exit when asked.
 	exitGrace = 2 * time.Second
@@ -29,8 +31,7 @@ const (
 
 // Command describes a process to start.
 type Command struct {
-	Protocol Protocol
-	Path     string
+	Path string
 	// Wrapper, if not empty, is a command line that gets Path as its last word.
 	Wrapper []string
 	// Environ is the whole environment. Nil means this process's.
@@ -41,8 +42,8 @@ type Command struct {
 	// Output gets what the process prints, in whole lines. If it is nil, the
 	// first lines become part of the errors.
 	Output io.Writer
-	// Patience replaces DefaultPatience if it is not zero.
-	Patience time.Duration
+	// Timeout is how long the process may take to start or to answer.
+	Timeout time.Duration
 }
 
 // Process is a running plugin.
@@ -64,9 +65,6 @@ func Start(ctx context.Context, command Command) (*Process, error) {
 	if command.Environ == nil {
 		command.Environ = os.Environ()
 	}
-	if command.Patience == 0 {
-		command.Patience = DefaultPatience
-	}
 	p := &Process{command: command, child: newChild(command)}
 	p.stop = sync.OnceValue(p.shutDown)
 	parent, err := socketParent()
@@ -75,8 +73,8 @@ func Start(ctx context.Context, command Command) (*Process, error) {
 	}
 	var socketDir string
 	p.client = plugin.NewClient(&plugin.ClientConfig{
-		HandshakeConfig:  command.Protocol.handshake(),
-		Plugins:          plugin.PluginSet{command.Protocol.Kind: &service{}},
+		HandshakeConfig:  handshake(),
+		Plugins:          plugin.PluginSet{kind: &service{}},
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		SkipHostEnv:      true,
 		StartTimeout:     Forever, // ctx ends the wait, by killing the child
@@ -89,8 +87,8 @@ func Start(ctx context.Context, command Command) (*Process, error) {
 			return p.child, p.child.spawn(spec.Env)
 		},
 	})
-	ctx, cancel := context.WithTimeoutCause(ctx, command.Patience,
-		fmt.Errorf("gave no handshake within %v: check that it is a gorun plugin", command.Patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, command.Timeout,
+		fmt.Errorf("gave no handshake within %v: check that it is a gorun plugin", command.Timeout))
 	defer cancel()
 	connected := make(chan error, 1)
 	go func() { connected <- p.connect() }()
@@ -144,41 +142,28 @@ func (p *Process) explainStart(err error) error {
 		} else if cause != nil {
 			return fmt.Errorf("is not a working gorun plugin: before its handshake it %w", cause)
 		}
-	case version > p.command.Protocol.Version:
-		return fmt.Errorf("speaks plugin protocol %d, and this gorun only %d: upgrade gorun, or build the plugin against this version",
-			version, p.command.Protocol.Version)
-	case version < p.command.Protocol.Version:
-		return fmt.Errorf("speaks plugin protocol %d, and this gorun %d: build the plugin against this version of gorun",
-			version, p.command.Protocol.Version)
+	case version != proxy.Version:
+		return fmt.Errorf("speaks plugin protocol %d, and this gorun only %d: "+
+			"upgrade gorun, or build the plugin against this version", version, proxy.Version)
 	}
 	return p.child.withOutput(fmt.Errorf("cannot be reached: %w", err))
 }
 
-// Done is closed when the process has ended and its output has been passed on.
-func (p *Process) Done() <-chan struct{} { return p.child.done }
-
-// Err says how the process ended, as in "was killed by SIGKILL". It is nil
-// until Done is closed, and never after, even for status 0.
-func (p *Process) Err() error {
-	select {
-	case <-p.child.done:
-		how := p.child.process.Wait().String()
-		if len(p.command.Wrapper) > 0 {
-			how = "has ended, and its wrapper " + how
-		}
-		return p.child.withOutput(errors.New(how))
-	default:
-		return nil
+// ending says how the process has ended, as in "was killed by SIGKILL". It is not nil, even for status 0.
+func (p *Process) ending() error {
+	how := p.child.process.Wait().String()
+	if len(p.command.Wrapper) > 0 {
+		how = "has ended, and its wrapper " + how
 	}
+	return p.child.withOutput(errors.New(how))
 }
 
-// AwaitExit is Err after a short wait, for a caller whose connection has just broken.
+// AwaitExit tells a caller whose connection has just broken how the process ended, or nil if it does not end soon.
 func (p *Process) AwaitExit() error {
-	select {
-	case <-p.child.done:
-	case <-time.After(exitGrace):
+	if !p.child.endsWithin(exitGrace) {
+		return nil
 	}
-	return p.Err()
+	return p.ending()
 }
 
 // Kill ends the process and its group at once.
@@ -197,14 +182,10 @@ func (p *Process) shutDown() error {
 		grace = wrapperGrace
 	}
 	_ = p.child.lifeline.Close() // the close itself is the message
-	select {
-	case <-p.child.done:
-	case <-time.After(grace):
+	if !p.child.endsWithin(grace) {
 		p.child.kill()
 	}
-	select {
-	case <-p.child.done:
-	case <-time.After(DefaultPatience):
+	if !p.child.endsWithin(DefaultTimeout) {
 		return errors.New("outlives SIGKILL, so it is stuck in a driver")
 	}
 	// go-plugin's Kill has no deadline, so it runs only on a dead process.
@@ -212,5 +193,5 @@ func (p *Process) shutDown() error {
 	if p.child.process.Wait().Code() == 0 {
 		return nil
 	}
-	return p.Err()
+	return p.ending()
 }

@@ -1,4 +1,4 @@
-// Package subprocess runs a gRPC service in a child process, over
+// Package subprocess runs a backend plugin in a child process, over
 // hashicorp/go-plugin: [Serve] is the child's side and [Start] the parent's.
 //
 // To go-plugin it adds a lifeline that ends the child when the parent dies, a
@@ -18,33 +18,30 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+
+	"github.com/gorun-hpc/gorun/internal/plugin/pb"
+	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 )
 
 const (
-	// varKind is go-plugin's magic cookie.
-	varKind = "GORUN_PLUGIN_KIND"
+	// varKind and kind are go-plugin's magic cookie.
+	varKind, kind = "GORUN_PLUGIN_KIND", "backend"
 	// lifelineFD is a pipe that only the parent can write to.
 	lifelineFD = 3
 )
 
-// Protocol names a service and its version. Both sides must give the same.
-type Protocol struct {
-	Kind    string
-	Version int
-}
-
-func (p Protocol) handshake() plugin.HandshakeConfig {
-	return plugin.HandshakeConfig{ProtocolVersion: uint(p.Version), MagicCookieKey: varKind, MagicCookieValue: p.Kind}
+func handshake() plugin.HandshakeConfig {
+	return plugin.HandshakeConfig{ProtocolVersion: proxy.Version, MagicCookieKey: varKind, MagicCookieValue: kind}
 }
 
 // service lets go-plugin register the gRPC service. The parent uses the bare connection.
 type service struct {
 	plugin.NetRPCUnsupportedPlugin
-	register func(*grpc.Server)
+	backend pb.BackendServer
 }
 
 func (s *service) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
-	s.register(server)
+	pb.RegisterBackendServer(server, s.backend)
 	return nil
 }
 
@@ -53,14 +50,9 @@ func (s *service) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc
 }
 
 // Serve answers the parent until that stops the process or dies. It does not return.
-func Serve(protocol Protocol, register func(*grpc.Server)) {
-	switch kind := os.Getenv(varKind); kind {
-	case protocol.Kind:
-	case "":
-		fmt.Fprintf(os.Stderr, "%s is a plugin, which gorun starts by itself: see gorun plugin list\n", filepath.Base(os.Args[0]))
-		os.Exit(2)
-	default:
-		fmt.Fprintf(os.Stderr, "this is a %s plugin, not a %s plugin\n", protocol.Kind, kind)
+func Serve(backend pb.BackendServer) {
+	if os.Getenv(varKind) != kind {
+		fmt.Fprintln(os.Stderr, filepath.Base(os.Args[0]), "is a plugin, which gorun starts by itself: see gorun plugin list")
 		os.Exit(2)
 	}
 	unix.CloseOnExec(lifelineFD)
@@ -71,8 +63,8 @@ func Serve(protocol Protocol, register func(*grpc.Server)) {
 		os.Exit(0)
 	}()
 	plugin.Serve(&plugin.ServeConfig{
-		HandshakeConfig: protocol.handshake(),
-		Plugins:         plugin.PluginSet{protocol.Kind: &service{register: register}},
+		HandshakeConfig: handshake(),
+		Plugins:         plugin.PluginSet{kind: &service{backend: backend}},
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			return grpc.NewServer(append(options, grpc.UnaryInterceptor(restoreOutput()))...)
 		},

@@ -14,8 +14,8 @@ import (
 
 const (
 	pingInterval = 500 * time.Millisecond
-	// stoppedPatience is short, since a stopped process will not recover by itself.
-	stoppedPatience = 3 * time.Second
+	// stoppedTimeout is short, since a stopped process will not recover by itself.
+	stoppedTimeout = 3 * time.Second
 )
 
 // Watch returns nil when ctx ends, and otherwise why the process is of no more
@@ -34,10 +34,11 @@ func (p *Process) Watch(ctx context.Context, suspended func() bool) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-p.Done():
-			return p.Err()
+		case <-p.child.done:
+			return p.ending()
 		case err := <-answers:
-			if asking = false; err == nil {
+			asking = false
+			if err == nil {
 				silent, stopped = 0, 0
 			}
 			continue
@@ -56,14 +57,14 @@ func (p *Process) Watch(ctx context.Context, suspended func() bool) error {
 		switch state := processState(p.PID); {
 		case state == 0 && len(p.command.Wrapper) > 0:
 			return errors.New("has ended under its wrapper")
-		case state == 't' || p.command.Patience == Forever || suspended != nil && suspended():
+		case state == 't' || p.command.Timeout == Forever || suspended != nil && suspended():
 			silent, stopped = pingInterval, 0
 		case state == 'T':
-			if stopped += pingInterval; stopped >= min(stoppedPatience, p.command.Patience) {
+			if stopped += pingInterval; stopped >= min(stoppedTimeout, p.command.Timeout) {
 				return fmt.Errorf("is frozen: a signal has kept it stopped for %v", stopped)
 			}
-		case silent > p.command.Patience:
-			return fmt.Errorf("is frozen: it has not answered for %v", p.command.Patience)
+		case silent > p.command.Timeout:
+			return fmt.Errorf("is frozen: it has not answered for %v", p.command.Timeout)
 		}
 	}
 }

@@ -5,7 +5,6 @@ package service
 
 import (
 	"bufio"
-	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -19,20 +18,17 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
-	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
-	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // pmixServer is a node's gorun-plugin-pmix, which may never start.
 type pmixServer struct {
-	job pmixrpc.Job
+	job pmixproc.Job
 
 	once    sync.Once
 	err     error
-	process *subprocess.Process
-	// address is where the library listens.
-	address string
+	process *pmixproc.Process
 }
 
 // offerPMIx returns the variables that lead ranks to the server, PMIX_RANK aside.
@@ -80,7 +76,7 @@ func (n *Node) relayPMIx(client *net.TCPConn) {
 		return // it lost patience during the start, and is dialling again
 	}
 	if err == nil {
-		server, err = net.Dial("tcp", n.mpi.pmix.address)
+		server, err = net.Dial("tcp", n.mpi.pmix.process.Address)
 	}
 	if err != nil {
 		n.failPMIx("cannot start: " + err.Error())
@@ -129,22 +125,13 @@ func (n *Node) startPMIx(s *pmixServer) error {
 	if err != nil {
 		return fmt.Errorf("it needs a folder in TMPDIR: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(n.mpi.ctx, subprocess.DefaultPatience)
-	defer cancel()
-	process, err := subprocess.Start(ctx, subprocess.Command{
-		Protocol: pmixrpc.Protocol, Path: path, Environ: n.pmixEnviron(),
-	})
-	if err != nil {
-		return fmt.Errorf("plugin %s %w", path, err)
+	if s.process, err = pmixproc.Start(n.mpi.ctx, path, n.pmixEnviron(), s.job); err != nil {
+		return err
 	}
-	if s.address, err = pmixrpc.Start(ctx, process.Conn, s.job); err != nil {
-		return errors.Join(fmt.Errorf("plugin %s: %w", path, err), process.Stop())
-	}
-	s.process = process
 	n.tasks.Go(func() {
 		select {
-		case <-process.Done():
-			n.failPMIx(process.Err().Error())
+		case <-s.process.Done():
+			n.failPMIx(s.process.Wait().Error())
 		case <-n.done:
 		}
 	})
@@ -156,10 +143,7 @@ func (s *pmixServer) stop() {
 	s.once.Do(func() { s.err = errClosed })
 	// The job's result stands however the server ends.
 	if s.process != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), flushLimit)
-		defer cancel()
-		_ = pmixrpc.Stop(ctx, s.process.Conn)
-		_ = s.process.Stop()
+		s.process.Stop()
 	}
 	_ = os.RemoveAll(s.job.Dir) // does nothing without a name
 }

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/plugin/pmixrpc"
+	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -43,7 +43,7 @@ func (n *Node) pmixWireSettings() []string {
 }
 
 // pmixClientSettings stands in for PMIx_server_setup_fork, which needs a running server. It leaves out PMIX_RANK.
-func (n *Node) pmixClientSettings(j *pmixrpc.Job, address string) []string {
+func (n *Node) pmixClientSettings(j *pmixproc.Job, address string) []string {
 	settings := append(n.pmixWireSettings(), "PMIX_NAMESPACE="+j.Namespace, "PMIX_HOSTNAME="+j.Hosts[j.Node])
 	uri := fmt.Sprintf("%s.%d;tcp4://%s", j.ServerNamespace(), j.Node, address)
 	for _, version := range []string{"2", "21", "3", "4", "41"} {
@@ -56,7 +56,7 @@ func (n *Node) pmixClientSettings(j *pmixrpc.Job, address string) []string {
 	return append(settings, openMPISettings(j)...)
 }
 
-func openMPISettings(j *pmixrpc.Job) []string {
+func openMPISettings(j *pmixproc.Job) []string {
 	settings := []string{
 		// Open MPI 4 runs alone unless it recognises its launcher. These leave
 		// it no such check and no way but PMIx. Version 5 ignores them.
@@ -72,7 +72,7 @@ func openMPISettings(j *pmixrpc.Job) []string {
 	}
 	if firsts, sizes := j.Programs(); len(sizes) > 1 { // for MPI_INFO_ENV in version 4
 		settings = append(settings, "OMPI_NUM_APP_CTX="+strconv.Itoa(len(sizes)),
-			"OMPI_FIRST_RANKS="+pmixrpc.List(firsts, " "), "OMPI_APP_CTX_NUM_PROCS="+pmixrpc.List(sizes, " "))
+			"OMPI_FIRST_RANKS="+pmixproc.List(firsts, " "), "OMPI_APP_CTX_NUM_PROCS="+pmixproc.List(sizes, " "))
 	}
 	return settings
 }
