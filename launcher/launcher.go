@@ -9,7 +9,6 @@ package launcher
 import (
 	"context"
 	"io"
-	"runtime"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/agent"
@@ -36,10 +35,6 @@ func Run(ctx context.Context, spec job.Spec) error {
 	if spec.DryRun {
 		return preview(ctx, &spec)
 	}
-	// The start is one chain of steps, in which further processors only add wake-ups.
-	processors := runtime.GOMAXPROCS(1)
-	time.AfterFunc(100*time.Millisecond, func() { runtime.GOMAXPROCS(processors) })
-
 	watcher := signals.Watch(spec.Failure.StopSignals)
 	console := output.NewConsole()
 	restoreTerminal := console.SaveTerminal()
@@ -120,10 +115,6 @@ func flush(console *output.Console, watcher *signals.Watcher, patience time.Dura
 		}
 	}
 }
-
-// Release ends the agent that may have been started ahead of need, if no job has
-// used it. A program calls it before it exits.
-func Release() { spawn.Discard() }
 
 // RunAgent serves the coordinator at the other end of stream, which has started
 // this process on another node. It returns when nothing of the job is left here.

@@ -43,7 +43,7 @@ func compare() error {
 	flag.Parse()
 	launcherFilter, launcherErr := regexp.Compile(*only)
 	caseFilter, caseErr := regexp.Compile(*picked)
-	if err := errors.Join(launcherErr, caseErr, process.ReapAll()); err != nil {
+	if err := errors.Join(launcherErr, caseErr, process.Adopt()); err != nil {
 		return err
 	}
 	if *rounds < 1 || *lines < outputRanks {

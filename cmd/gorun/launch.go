@@ -16,7 +16,6 @@ import (
 
 // launch runs the job that args describe.
 func launch(args []string) error {
-	defer launcher.Release()
 	spec, err := parseJob(args)
 	if request, ok := errors.AsType[cmdline.CompletionRequest](err); ok {
 		return show(request.Script())

@@ -1,15 +1,14 @@
 // Package process starts, watches and ends child processes.
 //
-// An agent calls [ReapAll], after which os/exec would lose its children's exit
-// statuses: code that can run in an agent starts every child with [Start].
-// Start works in any other process too, and leaves os/exec alone there.
+// [Start] waits for its own child and leaves a program's other children alone. A process that owns all its
+// descendants, as an agent does, calls [Adopt], collects them with a [Reaper], and ends them with [Sweep].
 package process
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -17,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Command describes a child. It leads a new session, and the kernel kills it if this process dies.
+// Command describes a child. It leads a new session.
 type Command struct {
 	// Path is the executable; it is not looked up. Args includes the program's name.
 	Path string
@@ -32,8 +31,12 @@ type Command struct {
 	// CPUs, if not empty, is the child's affinity.
 	CPUs []int
 	// OnExit, if set, is called once before Done is closed, perhaps before
-	// Start returns. Calls come in the order of the exits and must not block.
+	// Start returns. It must not block. Under one Reaper, calls come in the order of the exits.
 	OnExit func(Exit)
+	// Reaper is this process's, if it has one.
+	Reaper *Reaper
+	// OutlivesParent keeps the kernel from killing the child when this process dies.
+	OutlivesParent bool
 }
 
 // Exit is how a process ended.
@@ -78,77 +81,86 @@ func SignalName(signal syscall.Signal) string {
 type Process struct {
 	PID int
 
-	onExit func(Exit)
+	// mu is held across wait4 and kill, so that no reused pid is ever signalled. It guards reap and exit.
+	mu *sync.Mutex
+	// reap collects the process if it has ended.
+	reap   func()
 	exit   Exit
+	onExit func(Exit)
 	done   chan struct{}
 }
-
-// Done is closed when the process has ended.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
-// Wait blocks until the process has ended. It may be called many times.
-func (p *Process) Wait() Exit {
-	<-p.done
-	return p.exit
-}
-
-// Signal signals the process alone, and reports whether it had yet to be reaped.
-func (p *Process) Signal(signal syscall.Signal) bool { return children.signal(p, p.PID, signal) }
-
-// SignalGroup is like Signal for the process group that the child leads.
-func (p *Process) SignalGroup(signal syscall.Signal) bool { return children.signal(p, -p.PID, signal) }
-
-var devNull = sync.OnceValues(func() (*os.File, error) { return os.OpenFile(os.DevNull, os.O_RDWR, 0) })
 
 // Start starts a child. It may be called concurrently. If the program cannot be
 // executed, the error wraps the syscall.Errno.
 func Start(c Command) (*Process, error) {
-	null, err := devNull()
-	if err != nil {
-		return nil, err
+	p := &Process{onExit: c.OnExit, done: make(chan struct{})}
+	fork := func() (err error) {
+		p.PID, err = c.fork()
+		return err
 	}
-	attr := &syscall.ProcAttr{
-		Dir: c.Dir, Env: c.Env, Files: make([]uintptr, max(3, len(c.Files))),
-		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
+	start := startAlone
+	if reaper := cmp.Or(c.Reaper, active.Load()); reaper != nil {
+		start = reaper.start
+	}
+	if err := start(p, fork); err != nil {
+		return nil, &os.PathError{Op: "start", Path: c.Path, Err: err}
+	}
+	return p, nil
+}
+
+// startAlone forks from a thread that then waits for this child and no other. The thread thus outlasts the child,
+// which gets the parent-death signal when the thread that forked it ends.
+func startAlone(p *Process, fork func() error) error {
+	p.mu = new(sync.Mutex)
+	p.reap = func() {
+		exit, err := poll(p.PID)
+		if err != nil { // other code in this program has taken the status
+			p.finish(Exit{PID: p.PID, Status: 255 << 8, Time: time.Now()})
+		} else if exit.PID != 0 && !exit.Status.Stopped() {
+			p.finish(exit)
+		}
+	}
+	forked := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := fork()
+		forked <- err
+		for err == nil && p.Signal(0) {
+			_ = unix.Waitid(unix.P_PID, p.PID, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) // Signal reaps
+		}
+	}()
+	return <-forked
+}
+
+// fork must run on a locked thread. It lends that thread's affinity to the child, which is thus bound before it
+// touches any memory.
+func (c Command) fork() (int, error) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer null.Close()
+	defer runtime.KeepAlive(c.Files)
+	attr := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	if !c.OutlivesParent {
+		attr.Sys.Pdeathsig = syscall.SIGKILL
 	}
 	if c.Env == nil {
 		attr.Env = os.Environ()
 	}
-	for fd := range attr.Files {
+	for fd := range max(3, len(c.Files)) {
+		source := ^uintptr(0) // closed
 		switch {
 		case fd < len(c.Files) && c.Files[fd] != nil:
-			attr.Files[fd] = c.Files[fd].Fd()
+			source = c.Files[fd].Fd()
 		case fd <= 2:
-			attr.Files[fd] = null.Fd()
-		case inherited()[fd]:
-			attr.Files[fd] = uintptr(fd)
-		default:
-			attr.Files[fd] = ^uintptr(0)
+			source = null.Fd()
+		case inheritable(fd):
+			source = uintptr(fd)
 		}
+		attr.Files = append(attr.Files, source)
 	}
-	p := &Process{onExit: c.OnExit, done: make(chan struct{})}
-	children.expect()
-	OnForkingThread(func() { p.PID, err = forkOnCPUs(c, attr) })
-	runtime.KeepAlive(c.Files)
-	if err != nil {
-		children.admit(nil)
-		return nil, &os.PathError{Op: "start", Path: c.Path, Err: err}
-	}
-	children.admit(p)
-	return p, nil
-}
-
-// Watch takes over the waiting for a child that was started otherwise, in a process that has not called [ReapAll].
-func Watch(pid int) *Process {
-	p := &Process{PID: pid, done: make(chan struct{})}
-	children.expect()
-	children.admit(p)
-	return p
-}
-
-// forkOnCPUs lends the calling thread's affinity to the child, which is thus
-// bound before it touches any memory.
-func forkOnCPUs(c Command, attr *syscall.ProcAttr) (int, error) {
 	if len(c.CPUs) > 0 {
 		var own, wanted unix.CPUSet
 		for _, cpu := range c.CPUs {
@@ -162,63 +174,57 @@ func forkOnCPUs(c Command, attr *syscall.ProcAttr) (int, error) {
 		}
 		defer func() { _ = unix.SchedSetaffinity(0, &own) }() // the thread had this mask a moment ago
 	}
-	return forkExec(c.Path, c.Args, attr)
+	return syscall.ForkExec(c.Path, c.Args, attr)
 }
 
-// inherited holds the descriptors that this process got from its parent, and passes on.
-var inherited = sync.OnceValue(func() map[int]bool {
-	fds := map[int]bool{}
-	for _, name := range folderNames("/proc/self/fd") {
-		if fd, err := strconv.Atoi(name); err == nil {
-			flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-			fds[fd] = err == nil && flags&unix.FD_CLOEXEC == 0
-		}
-	}
-	return fds
-})
-
-var lastingThreads struct {
-	sync.Mutex
-	idle  []chan func()
-	ids   sync.Map
-	slack time.Duration
+func inheritable(fd int) bool {
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
-// SetTimerSlack gives children that timer slack in place of this process's, unless it is 0. Call it before the first [Start].
-func SetTimerSlack(slack time.Duration) { lastingThreads.slack = slack }
+// poll is a wait4 that does not block. The PID is 0 if no child has news.
+func poll(pid int) (Exit, error) {
+	var status syscall.WaitStatus
+	var usage syscall.Rusage
+	pid, err := syscall.Wait4(pid, &status, syscall.WNOHANG, &usage)
+	return Exit{
+		PID: pid, Status: status, Time: time.Now(),
+		CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), PeakMemory: usage.Maxrss << 10,
+	}, err
+}
 
-// OnForkingThread runs work on a thread that never ends, since the kernel sends
-// the parent-death signal when the thread that forked does. [Start] calls it;
-// a caller that starts many children in a row saves the hand-overs by doing so itself.
-func OnForkingThread(work func()) {
-	// Only the goroutine that is locked to such a thread ever runs on it.
-	if _, lasting := lastingThreads.ids.Load(unix.Gettid()); lasting {
-		work()
-		return
+func (p *Process) finish(exit Exit) {
+	p.exit = exit
+	if p.onExit != nil {
+		p.onExit(exit)
 	}
-	var thread chan func()
-	lastingThreads.Lock()
-	if last := len(lastingThreads.idle) - 1; last >= 0 {
-		thread, lastingThreads.idle = lastingThreads.idle[last], lastingThreads.idle[:last]
-	} else {
-		thread = make(chan func())
-		go func() {
-			runtime.LockOSThread()
-			lastingThreads.ids.Store(unix.Gettid(), true)
-			if lastingThreads.slack > 0 {
-				_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(lastingThreads.slack), 0, 0, 0) // a thread may always set its own
-			}
-			for work := range thread {
-				work()
-			}
-		}()
-	}
-	lastingThreads.Unlock()
+	close(p.done)
+}
 
-	done := make(chan struct{})
-	thread <- func() { work(); close(done) }
-	<-done
-	lastingThreads.Lock()
-	lastingThreads.idle = append(lastingThreads.idle, thread)
-	lastingThreads.Unlock()
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait blocks until the process has ended. It may be called many times.
+func (p *Process) Wait() Exit {
+	<-p.done
+	return p.exit
+}
+
+// Signal signals the process alone, and reports whether it had yet to end.
+func (p *Process) Signal(signal syscall.Signal) bool { return p.kill(p.PID, signal) }
+
+// SignalGroup is like Signal for the process group that the child leads.
+func (p *Process) SignalGroup(signal syscall.Signal) bool { return p.kill(-p.PID, signal) }
+
+func (p *Process) kill(target int, signal syscall.Signal) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.exit.PID == 0 {
+		p.reap()
+	}
+	if p.exit.PID != 0 {
+		return false
+	}
+	_ = syscall.Kill(target, signal) // refused only by a child that changed its user
+	return true
 }

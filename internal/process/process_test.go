@@ -80,15 +80,17 @@ func TestSweepFindsDaemonsAndSpares(t *testing.T) {
 	if err := Adopt(); err != nil {
 		t.Fatal(err)
 	}
-	defer func(was func() bool) { kernelListsChildren = was }(kernelListsChildren)
-	for _, listed := range []bool{kernelListsChildren(), false} {
-		kernelListsChildren = func() bool { return listed }
+	for _, listed := range []bool{true, false} {
 		spared, _ := startWithOutput(t, shell("exec sleep 600"))
 		parent, out := startWithOutput(t, shell("setsid sh -c 'sleep 600 & echo $!; wait' &"))
 		line, _ := bufio.NewReader(out).ReadString('\n')
 		parent.Wait()
-		if !slices.ContainsFunc(Descendants(), func(i Info) bool { return strconv.Itoa(i.PID)+"\n" == line }) {
-			t.Errorf("listed %v: process %q is not among %v", listed, line, Descendants())
+		all := Descendants()
+		if !listed {
+			all = walk(scanChildren(), nil)
+		}
+		if !slices.ContainsFunc(all, func(i Info) bool { return strconv.Itoa(i.PID)+"\n" == line }) {
+			t.Errorf("listed %v: process %q is not among %v", listed, line, all)
 		}
 		if Sweep(time.Minute, spared.PID); len(Descendants()) != 1 || !spared.SignalGroup(syscall.SIGTERM) {
 			t.Errorf("listed %v: the sweep left %v", listed, Descendants())

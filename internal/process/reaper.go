@@ -6,29 +6,14 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// reaper is the one owner of wait4 for the children of Start.
-type reaper struct {
-	once sync.Once
-	wake chan os.Signal
-
-	// mu is held across wait4 and kill, so that no reused pid is ever signalled.
-	mu      sync.Mutex
-	all     bool // reap every child, not only the running ones
-	running map[int]*Process
-	// While forks are in flight, an unknown pid may be one of theirs.
-	forks int
-	early map[int]Exit
-}
-
-var children = reaper{wake: make(chan os.Signal, 1), running: map[int]*Process{}, early: map[int]Exit{}}
 
 // Adopt makes this process the parent of its orphaned descendants, so that
 // [Descendants] finds them however they detach themselves.
@@ -39,125 +24,127 @@ func Adopt() error {
 	return nil
 }
 
-// ReapAll is [Adopt] for a process that starts all its children with [Start]:
-// orphans are also reaped as they end.
-func ReapAll() error {
-	children.mu.Lock()
-	children.all = true
-	children.mu.Unlock()
-	children.start()
-	return Adopt()
+// Reaper collects every child of this process as it ends, adopted orphans too. Until it is closed, a child whose
+// exit status matters must name it in [Command], and os/exec cannot be used.
+type Reaper struct {
+	forks  chan func()
+	closed chan struct{}
+	close  func()
+
+	mu      sync.Mutex
+	running map[int]*Process
+	// early holds the exits of unknown pids while forks are in flight, since they may be those forks' children.
+	inFlight int
+	early    map[int]Exit
 }
 
-func (r *reaper) start() {
-	r.once.Do(func() {
-		go func() {
-			signal.Notify(r.wake, syscall.SIGCHLD)
-			for {
-				r.reap()
-				<-r.wake
-			}
-		}()
+// active is the open Reaper, for the commands that name none.
+var active atomic.Pointer[Reaper]
+
+// NewReaper returns a Reaper that can start the given number of children at once.
+func NewReaper(threads int) *Reaper {
+	r := &Reaper{
+		forks: make(chan func()), closed: make(chan struct{}), running: map[int]*Process{}, early: map[int]Exit{},
+	}
+	active.Store(r)
+	ended := make(chan os.Signal, 1)
+	signal.Notify(ended, syscall.SIGCHLD)
+	r.close = sync.OnceFunc(func() {
+		active.Store(nil)
+		signal.Stop(ended)
+		r.reapAll()
+		close(r.closed)
 	})
-}
-
-// expect announces a fork, which admit then settles.
-func (r *reaper) expect() {
-	r.start()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.forks++
-}
-
-// admit registers the child of a fork, or nil if it failed.
-func (r *reaper) admit(p *Process) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if p != nil {
-		if exit, ended := r.early[p.PID]; ended {
-			delete(r.early, p.PID)
-			p.finish(exit)
-		} else {
-			r.running[p.PID] = p
-			if !r.all { // its SIGCHLD may have come and gone
-				r.reapOne(p.PID)
+	go func() {
+		for {
+			select {
+			case <-ended:
+				r.reapAll()
+			case <-r.closed:
+				return
 			}
 		}
+	}()
+	for range threads {
+		go r.serveForks()
 	}
-	if r.forks--; r.forks == 0 {
+	return r
+}
+
+// Close collects the children that have ended, and no more after that. Those that still run may be killed.
+func (r *Reaper) Close() { r.close() }
+
+// Running returns the pids of the children that were started with r and have not ended.
+func (r *Reaper) Running() []int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.running))
+}
+
+// serveForks keeps its thread, since the kernel sends the parent-death signal when the thread that forked ends.
+func (r *Reaper) serveForks() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for {
+		select {
+		case fork := <-r.forks:
+			fork()
+		case <-r.closed:
+			return
+		}
+	}
+}
+
+// start runs fork, which sets p.PID, and registers the child.
+func (r *Reaper) start(p *Process, fork func() error) error {
+	p.mu = &r.mu
+	p.reap = func() { r.reapOne(p.PID) }
+	r.mu.Lock()
+	r.inFlight++
+	r.mu.Unlock()
+
+	forked := make(chan error, 1)
+	select {
+	case r.forks <- func() { forked <- fork() }:
+	case <-r.closed:
+		forked <- errors.New("the reaper is closed")
+	}
+	err := <-forked
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if exit, ended := r.early[p.PID]; err == nil && ended {
+		delete(r.early, p.PID)
+		p.finish(exit)
+	} else if err == nil {
+		r.running[p.PID] = p
+	}
+	r.inFlight--
+	if r.inFlight == 0 {
 		clear(r.early)
 	}
+	return err
 }
 
-func (r *reaper) reap() {
+func (r *Reaper) reapAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.all {
-		for r.reapOne(-1) {
-		}
-		return
-	}
-	for pid := range r.running {
-		r.reapOne(pid)
+	for r.reapOne(-1) {
 	}
 }
 
-// reapOne collects one ended child, and reports whether there was one.
-func (r *reaper) reapOne(wanted int) bool {
-	var status syscall.WaitStatus
-	var usage syscall.Rusage
-	pid, err := syscall.Wait4(wanted, &status, syscall.WNOHANG, &usage)
-	if err != nil || pid == 0 {
+// reapOne takes one piece of news from wait4, and reports whether there was any.
+func (r *Reaper) reapOne(pid int) bool {
+	exit, err := poll(pid)
+	switch p := r.running[exit.PID]; {
+	case err != nil || exit.PID == 0:
 		return false
-	}
-	if status.Stopped() { // a child that asked to be traced
-		return true
-	}
-	exit := Exit{
-		PID: pid, Status: status, Time: time.Now(),
-		CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), PeakMemory: usage.Maxrss << 10,
-	}
-	if p := r.running[pid]; p != nil {
-		delete(r.running, pid)
+	case exit.Status.Stopped(): // under ptrace
+	case p != nil:
+		delete(r.running, exit.PID)
 		p.finish(exit)
-	} else if r.forks > 0 {
-		r.early[pid] = exit
+	case r.inFlight > 0:
+		r.early[exit.PID] = exit
 	}
 	return true
-}
-
-func (p *Process) finish(exit Exit) {
-	p.exit = exit
-	if p.onExit != nil {
-		p.onExit(exit)
-	}
-	close(p.done)
-}
-
-// signal sends to target, a pid or a negated group, unless p has ended.
-func (r *reaper) signal(p *Process, target int, signal syscall.Signal) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.running[p.PID] == p {
-		r.reapOne(p.PID)
-	}
-	if r.running[p.PID] != p {
-		return false
-	}
-	_ = syscall.Kill(target, signal) // refused only by a child that changed its user
-	return true
-}
-
-// hasChildren is a quick test that spares most launches a walk through /proc.
-func hasChildren() bool {
-	var info unix.Siginfo
-	err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
-	return !errors.Is(err, unix.ECHILD)
-}
-
-// Started returns the pids of the children of Start that are still running.
-func Started() []int {
-	children.mu.Lock()
-	defer children.mu.Unlock()
-	return slices.Collect(maps.Keys(children.running))
 }

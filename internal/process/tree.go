@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -96,13 +97,16 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 // Descendants lists the live processes below this one, parents first. The
 // children in spare are left out, with all that is below them.
 func Descendants(spare ...int) []Info {
-	if !hasChildren() {
+	switch {
+	case !hasChildren():
 		return nil
+	case unix.Access("/proc/thread-self/children", unix.R_OK) == nil:
+		return walk(listedChildren, spare)
 	}
-	childrenOf := listedChildren
-	if !kernelListsChildren() {
-		childrenOf = scanChildren()
-	}
+	return walk(scanChildren(), spare)
+}
+
+func walk(childrenOf func(pid int) []Info, spare []int) []Info {
 	seen := map[int]bool{} // a process may move, or its pid be reused, during the walk
 	for _, pid := range spare {
 		seen[pid] = true
@@ -119,7 +123,11 @@ func Descendants(spare ...int) []Info {
 	return slices.DeleteFunc(found, func(info Info) bool { return info.ended })
 }
 
-var kernelListsChildren = sync.OnceValue(func() bool { return unix.Access("/proc/thread-self/children", unix.R_OK) == nil })
+// hasChildren is a quick test that spares most launches a walk through /proc.
+func hasChildren() bool {
+	err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+	return !errors.Is(err, unix.ECHILD)
+}
 
 // listedChildren costs nothing for the machine's other processes, which may be thousands.
 func listedChildren(pid int) []Info {
@@ -164,9 +172,9 @@ func folderNames(path string) []string {
 }
 
 // Sweep kills the processes that Descendants lists until none is left. It
-// returns those that outlast patience, as in an uninterruptible sleep.
-func Sweep(patience time.Duration, spare ...int) []Info {
-	deadline := time.Now().Add(patience)
+// returns those that outlast timeout, as in an uninterruptible sleep.
+func Sweep(timeout time.Duration, spare ...int) []Info {
+	deadline := time.Now().Add(timeout)
 	// A process that forks and exits during a walk hides its child from that
 	// walk, so only two empty walks in a row count.
 	for pause, empty := time.Millisecond, 0; empty < 2; {

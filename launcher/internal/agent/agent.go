@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -55,19 +54,15 @@ func Serve(ctx context.Context, argument string) error {
 	if err != nil {
 		return job.Usagef("%s is started by gorun itself", spawn.Command)
 	}
-	if err := process.ReapAll(); err != nil {
+	if err := process.Adopt(); err != nil {
 		return err
 	}
-	process.SetTimerSlack(spawn.UserSlack())
-	// A thread that forks keeps its processor until the exec, and an agent has use for no more.
-	runtime.GOMAXPROCS(starters())
 	a := &agent{peer: nodeproto.NewPeer(stream)}
 	a.catching.Go(func() {
 		received := make(chan os.Signal, 1)
 		signal.Notify(received, signals.Stops()...)
 		go a.reportSignals(received)
 	})
-	go nodeproto.WarmUp()
 	var malformed error
 	_ = a.peer.Serve(nodeproto.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
@@ -93,6 +88,9 @@ func openStream(number string) (*os.File, error) {
 	}
 	fd, err := unix.FcntlInt(uintptr(given), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
+		return nil, err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, err
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // the kernel grants what it allows

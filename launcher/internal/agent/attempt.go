@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -34,6 +33,8 @@ type attempt struct {
 	spec  *job.Spec
 	start *nodeproto.Start
 	ranks []*rank
+	// reaper starts all of the attempt's children, plugins too.
+	reaper *process.Reaper
 	// witness is nil outside a Slurm step.
 	witness *witness
 
@@ -82,8 +83,8 @@ type rank struct {
 
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *nodeproto.Start) *attempt {
-	t := &attempt{agent: a, spec: a.spec, start: start}
-	t.witness = startWitness()
+	t := &attempt{agent: a, spec: a.spec, start: start, reaper: process.NewReaper(starters())}
+	t.witness = startWitness(t.reaper)
 	t.exits = queue.New(t.reportExit)
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
 		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})
@@ -91,22 +92,14 @@ func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 	if err := t.prepare(a.found); err != nil {
 		t.fail(err)
 	}
-	// Much of what a start allocates is still in use at its end, so collecting sooner is wasted.
-	usual := debug.SetGCPercent(400)
 	var next atomic.Int32
 	for range min(len(t.ranks), starters()) {
 		t.starting.Go(func() {
-			process.OnForkingThread(func() {
-				for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
-					t.startRank(t.ranks[i])
-				}
-			})
+			for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
+				t.startRank(t.ranks[i])
+			}
 		})
 	}
-	go func() {
-		t.starting.Wait()
-		debug.SetGCPercent(usual)
-	}()
 	return t
 }
 

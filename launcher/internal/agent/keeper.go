@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -29,7 +28,7 @@ func Keep(argument string) error {
 	if err := process.Adopt(); err != nil {
 		return err
 	}
-	pid, err := spawn.StartAgent(argument)
+	agent, err := spawn.StartAgent(argument)
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", err)
 	}
@@ -43,16 +42,13 @@ func Keep(argument string) error {
 	signal.Notify(continued, syscall.SIGCONT)
 	go func() {
 		for range continued {
-			_ = syscall.Kill(pid, syscall.SIGCONT) // it may have ended
+			agent.Signal(syscall.SIGCONT)
 		}
 	}()
 
-	exit := process.Exit{PID: pid}
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-		_, err = syscall.Wait4(pid, &exit.Status, 0, nil)
-	}
+	exit := agent.Wait()
 	process.Sweep(killPatience) // gorun, if it lives, tries again
-	fmt.Printf("its agent (pid %d) %v", pid, exit)
+	fmt.Printf("its agent (pid %d) %v", exit.PID, exit)
 	if exit.Code() != 0 {
 		return job.Exit(job.ExitInternal)
 	}

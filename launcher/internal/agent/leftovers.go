@@ -47,9 +47,9 @@ func (t *attempt) awaitLeftovers() {
 	l.watch.restart()
 	patient := time.Now().Add(linger)
 	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
-		left := process.Descendants(process.Started()...)
+		left := process.Descendants(t.reaper.Running()...)
 		if len(left) == 0 {
-			if left = process.Descendants(process.Started()...); len(left) == 0 { // see process.Sweep
+			if left = process.Descendants(t.reaper.Running()...); len(left) == 0 { // see process.Sweep
 				return
 			}
 		}

@@ -41,7 +41,7 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	}()
 	launch.Setenv(variables...)
 	command := process.Command{
-		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs,
+		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs, Reaper: t.reaper,
 		Files:  append([]*os.File{stdin, r.output.Stdout, r.output.Stderr}, files...),
 		OnExit: func(exit process.Exit) { r.exit = exit; t.exits.Put(r) },
 	}

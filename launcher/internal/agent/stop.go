@@ -123,6 +123,7 @@ func (t *attempt) wrapUp() {
 	if left := process.Sweep(killPatience); len(left) > 0 {
 		t.agent.peer.Send(nodeproto.TypeNote, describeUnkillable(left))
 	}
+	t.reaper.Close()
 	if t.input != nil {
 		t.input.Close()
 	}

@@ -21,16 +21,18 @@ const (
 // So an idle child stands among the ranks, and the signal that kills it has reached them too.
 // The agent cannot be its own witness, since a user's pkill finds it and not the ranks.
 type witness struct {
+	reaper *process.Reaper
+
 	mu   sync.Mutex
 	last process.Exit
 }
 
 // startWitness returns nil outside a step. The sweep at the attempt's end removes the child.
-func startWitness() *witness {
+func startWitness(reaper *process.Reaper) *witness {
 	if os.Getenv("SLURM_STEP_ID") == "" {
 		return nil
 	}
-	w := &witness{}
+	w := &witness{reaper: reaper}
 	w.stand()
 	return w
 }
@@ -44,6 +46,7 @@ func (w *witness) stand() {
 	defer input.Close()
 	child, err := process.Start(process.Command{
 		Path: "/bin/sh", Args: []string{"sh", "-c", "read witness"}, Env: []string{}, Files: []*os.File{input},
+		Reaper: w.reaper,
 	})
 	go func() {
 		defer held.Close()

@@ -142,7 +142,6 @@ func (c *coordinator) survey(t *attempt) []jobplan.Node {
 		n.surveys++
 		n.peer.Send(nodeproto.TypeSurvey, request)
 	}
-	nodeproto.WarmUp()
 	answered := 0
 	c.await(func() bool {
 		for answered < len(t.nodes) && t.nodes[answered].surveyed != nil {

@@ -6,7 +6,6 @@
 package nodeproto
 
 import (
-	"encoding/json"
 	"net/netip"
 	"time"
 
@@ -158,14 +157,6 @@ type Remains struct {
 	ErrorFile string
 	// Log is the file that holds its stderr, if one does.
 	Log string
-}
-
-// WarmUp has encoding/json study the messages' types, which takes about a
-// millisecond, for a caller that is waiting for its peer anyway.
-func WarmUp() {
-	for _, message := range []any{Surveyed{}, Start{}, Exited{}, Done{}} {
-		_, _ = json.Marshal(message)
-	}
 }
 
 // AsError returns err in the form that travels, or nil.

@@ -1,15 +1,18 @@
-// Package spawn starts this node's agent, below its keeper.
-//
-// A launch is mostly the time that two copies of gorun take to initialise their
-// packages. So when the command line begins with a rank count, this package
-// starts the agent from its own init, and both initialise at once. Go
-// initialises a package only after its imports: one more here could lose the lead.
+// Package spawn starts this node's agent, below its keeper. Package agent says what each of them does.
 package spawn
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
 	"os"
 	"strconv"
+	"sync"
 	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -18,84 +21,72 @@ const (
 	Command, KeeperCommand = "node-agent", "node-keeper"
 	// KeeperName is the keeper's name as a process, which `pkill gorun` must not match.
 	KeeperName = "job-keeper"
+
+	// self is this very program even if a new version has been installed since.
+	self = "/proc/self/exe"
+	// exitTimeout is how long an agent may take to kill its ranks and exit once its stream has closed.
+	exitTimeout = 3 * time.Second
 )
 
-// self is this very program even if a new version has been installed since.
-const self = "/proc/self/exe"
+// Options says how an agent is started.
+type Options struct {
+	// Gorun is the binary that runs the keeper and the agent. Empty means this program.
+	Gorun string
+	// Subreaper makes this process adopt orphans, and kill the children that it has gained if the keeper is killed.
+	// Only the gorun command sets it, since another program's children are not the job's.
+	Subreaper bool
+}
 
-// Agent is a started agent. It exits when its stream is closed.
+// Agent is the stream to a started agent, which exits when the stream is closed.
 type Agent struct {
-	// PID is that of its keeper, which fails if the agent does, and then says on Fate how.
-	PID          int
-	Stream, Fate *os.File
+	stream *os.File
+	keeper *process.Process
+	// report is the keeper's stdout, where it says how the agent ended.
+	report    *os.File
+	subreaper bool
+	spare     []int
+	closing   sync.Once
 }
 
-// ahead is the agent that init has started, until it is taken.
-var ahead *Agent
-
-func init() {
-	if len(os.Args) > 3 {
-		switch os.Args[1] {
-		case "-np", "-n", "--np", "--nproc-per-node", "--nproc_per_node":
-			ahead, _ = Start() // the next call reports the error
+// Start starts a keeper, which starts the agent.
+func Start(options Options) (*Agent, error) {
+	a := &Agent{subreaper: options.Subreaper}
+	if a.subreaper {
+		if err := process.Adopt(); err != nil {
+			return nil, err
 		}
-	}
-}
-
-// Start returns the agent that was started ahead, or starts one. The caller waits for it.
-func Start() (*Agent, error) {
-	if agent := ahead; agent != nil {
-		ahead = nil
-		return agent, nil
+		for _, info := range process.Descendants() { // in `gorun prog > >(tee log)`, tee is gorun's child
+			a.spare = append(a.spare, info.PID)
+		}
 	}
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer syscall.Close(pair[1])
-	fate, teller, err := os.Pipe()
-	if err != nil {
-		_ = syscall.Close(pair[0])
-		return nil, err
+	a.stream = os.NewFile(uintptr(pair[0]), "agent")
+	theirs := os.NewFile(uintptr(pair[1]), "coordinator")
+	defer theirs.Close()
+	var stdout *os.File
+	if a.report, stdout, err = os.Pipe(); err != nil {
+		return nil, errors.Join(err, a.stream.Close())
 	}
-	defer teller.Close()
-	// The user's descriptors pass to the agent, and on to the ranks. Stdout is gorun's alone.
-	files := make([]uintptr, streamDescriptor())
-	for fd := range files {
-		flags, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_GETFD, 0)
-		if files[fd] = uintptr(fd); errno != 0 || flags&syscall.FD_CLOEXEC != 0 {
-			files[fd] = ^uintptr(0)
-		}
-	}
-	files[syscall.Stdout] = teller.Fd()
-	restoreSlack := raiseSlack()
-	pid, err := syscall.ForkExec(self, []string{KeeperName, KeeperCommand, strconv.Itoa(len(files))}, &syscall.ProcAttr{
-		Env: os.Environ(), Files: append(files, uintptr(pair[1])), Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	restoreSlack()
-	if err != nil {
-		_, _ = syscall.Close(pair[0]), fate.Close()
-		return nil, err
-	}
-	return &Agent{PID: pid, Stream: os.NewFile(uintptr(pair[0]), "agent"), Fate: fate}, nil
-}
+	defer stdout.Close()
 
-// StartAgent starts the agent from its keeper, in a session of its own, and returns its pid.
-func StartAgent(argument string) (int, error) {
-	const closed = ^uintptr(0)
-	return syscall.ForkExec(self, []string{"gorun", Command, argument}, &syscall.ProcAttr{
-		Env: os.Environ(), Files: []uintptr{0, closed, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
+	// The user's descriptors pass to the agent, and on to the ranks.
+	fd := streamDescriptor()
+	files := make([]*os.File, fd+1)
+	files[0], files[1], files[2], files[fd] = os.Stdin, stdout, os.Stderr, theirs
+	a.keeper, err = process.Start(process.Command{
+		Path: cmp.Or(options.Gorun, self), Args: []string{KeeperName, KeeperCommand, strconv.Itoa(fd)},
+		Files: files, OutlivesParent: true,
 	})
-}
-
-// Discard ends the agent that was started ahead, if nobody has taken it.
-func Discard() {
-	if ahead != nil {
-		_ = ahead.Stream.Close()
-		_, _ = syscall.Wait4(ahead.PID, nil, 0, nil)
-		_ = ahead.Fate.Close()
-		ahead = nil
+	if err != nil && options.Gorun == "" {
+		err = fmt.Errorf("%w (is /proc mounted?)", err)
 	}
+	if err != nil {
+		return nil, errors.Join(err, a.stream.Close(), a.report.Close())
+	}
+	return a, nil
 }
 
 // streamDescriptor returns a high number. That leaves the low ones to the user,
@@ -108,4 +99,44 @@ func streamDescriptor() int {
 		return max(int(limit.Cur)-spare, 3)
 	}
 	return wanted
+}
+
+// StartAgent starts the agent from its keeper. The agent inherits the stream's descriptor, which argument names.
+func StartAgent(argument string) (*process.Process, error) {
+	return process.Start(process.Command{
+		Path: self, Args: []string{"gorun", Command, argument},
+		Files: []*os.File{0: os.Stdin, 2: os.Stderr}, OutlivesParent: true,
+	})
+}
+
+// Done is closed when the keeper has ended.
+func (a *Agent) Done() <-chan struct{} { return a.keeper.Done() }
+
+func (a *Agent) Write(p []byte) (int, error) { return a.stream.Write(p) }
+
+// Read says how the agent ended, in place of the end of the stream.
+func (a *Agent) Read(p []byte) (int, error) {
+	n, err := a.stream.Read(p)
+	if err != nil {
+		_ = a.report.SetReadDeadline(time.Now().Add(exitTimeout)) // a pipe takes one
+		if report, _ := io.ReadAll(a.report); len(report) > 0 {
+			err = errors.New(string(report))
+		}
+	}
+	return n, err
+}
+
+// Close returns once the agent and its descendants have ended.
+func (a *Agent) Close() error {
+	a.closing.Do(func() {
+		_ = a.stream.Close() // the agent's cue to exit
+		defer a.report.Close()
+		a.keeper.Signal(syscall.SIGCONT)
+		overdue := time.AfterFunc(exitTimeout, func() { a.keeper.Signal(syscall.SIGKILL) })
+		defer overdue.Stop()
+		if a.keeper.Wait().Status.Signaled() && a.subreaper {
+			process.Sweep(exitTimeout, a.spare...)
+		}
+	})
+	return nil
 }

@@ -1,7 +1,0 @@
-//go:build !amd64
-
-package process
-
-import "syscall"
-
-var forkExec = syscall.ForkExec
