@@ -182,6 +182,8 @@ func (b *Buffer) start() uint64 {
 	return uint64(uintptr(b.host))
 }
 
+func (b *Buffer) bytes() []byte { return unsafe.Slice((*byte)(b.host), b.size) }
+
 func (b *Buffer) usable() error {
 	switch {
 	case b.block != nil && b.block.err != nil:

@@ -2,7 +2,6 @@ package ccl
 
 import (
 	"cmp"
-	"unsafe"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -173,7 +172,7 @@ func (t *task) use(raw *backend.Buffer, b *Buffer) error {
 }
 
 func (w *world) describeHost(raw *backend.Buffer, b *Buffer) {
-	raw.Host, raw.Size, raw.Space = unsafe.Slice((*byte)(b.host), b.size), b.size, backend.PrivateMemory
+	raw.Host, raw.Size, raw.Space = b.bytes(), b.size, backend.PrivateMemory
 	if addr, shared := w.member.Heap.Find(raw.Host); shared && b.size > 0 {
 		raw.Space, raw.Addr = backend.SharedMemory, addr
 	}
@@ -222,7 +221,7 @@ func (c *Comm) copying(dst, src *Buffer) *task {
 func (c *Comm) batch(transfers []Transfer) *task {
 	t := c.newTask(backend.Batch)
 	if len(transfers) == 1 {
-		t.name = callName(backend.Batch, transfers[0].send)
+		t.name = transferName(transfers[0].send)
 	}
 	if t.err = t.checkTransfers(transfers); t.err == nil {
 		t.err = t.plan()
@@ -230,12 +229,8 @@ func (c *Comm) batch(transfers []Transfer) *task {
 	return t
 }
 
-// callName is what the program knows a collective or a lone transfer as.
-func callName(kind backend.Kind, send bool) string {
-	switch {
-	case kind != backend.Batch:
-		return kind.String()
-	case send:
+func transferName(send bool) string {
+	if send {
 		return "send"
 	}
 	return "recv"

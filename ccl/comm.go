@@ -33,7 +33,7 @@ type Comm struct {
 	users   atomic.Int32
 	freed   chan struct{}
 	freeErr error
-	// shortcut belongs to the call that has raised users from 1 to 2 in enterShortcut.
+	// shortcut belongs to the call that enterShortcut has let in, until that has released the communicator.
 	shortcut shortcut
 
 	// Guarded by world.mu:
@@ -97,7 +97,7 @@ func (c *Comm) joinChannels(ctx context.Context) (err error) {
 	if c.hostChannel, err = w.join(ctx, w.host, c.group); err != nil {
 		return err
 	}
-	c.shortcut.allowed = !w.host.inPlugin && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace
+	c.openShortcut()
 	if w.chosen == w.host {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 
 // shortcut is the room of a communicator's one call that takes no task.
 type shortcut struct {
-	// allowed is false if host calls go to a plugin or another backend, or would leave a gap in a trace.
-	allowed  bool
+	// Shortcut is nil if host calls go to a plugin or another backend, or would leave a gap in a trace.
+	backend.Shortcut
 	op       backend.Op
 	transfer [1]backend.Transfer
 }
@@ -32,32 +32,68 @@ func (c *Comm) tryCollective(ctx context.Context, kind backend.Kind, dst, src *B
 	case backend.Broadcast:
 		fits = dst.onHost() && uint(root) < uint(c.Size())
 	}
-	if !fits || !c.enterShortcut() {
+	cancel := ctx.Done()
+	if !fits || cancel != nil && ctx.Err() != nil || !c.enterShortcut() {
 		return false, nil
 	}
-	op := &c.shortcut.op
+	op, data := &c.shortcut.op, src
 	op.Kind, op.Type, op.Reduction, op.Root, op.Count = kind, dst.typ, r, root, elements(dst.typ, share)
-	c.world.describeHost(&op.Dst, dst)
-	c.world.describeHost(&op.Src, src)
-	err := c.runShortcut(ctx, nil, dst, src)
-	op.Dst.Host, op.Src.Host = nil, nil
-	c.release()
+	op.Seq, op.Cancel = c.hostChannel.take(nil), cancel
+	if kind == backend.Broadcast {
+		data = dst
+	}
+	announced := c.shortcut.Announce(op, data.bytes()) // the peers wait for this, so it comes first
+	ticket := c.publishShortcut(nil)
+	var err error
+	if announced {
+		err = c.shortcut.Collect(op, dst.bytes(), src.bytes())
+	} else {
+		c.world.describeHost(&op.Dst, dst)
+		c.world.describeHost(&op.Src, src)
+		err = c.world.host.session.Submit(op)
+		op.Dst.Host, op.Src.Host = nil, nil
+	}
+	if err != nil {
+		err = c.failBlocking(ctx, kind.String(), err)
+		dst.block.taint()
+		src.block.taint()
+	}
+	c.leaveShortcut(ticket)
 	return true, err
 }
 
 // tryTransfer performs one send or receive unless it declines.
 func (c *Comm) tryTransfer(ctx context.Context, x *Buffer, peer int, send bool) (bool, error) {
-	if !x.onHost() || uint(peer) >= uint(c.Size()) || peer == c.Rank() || !c.enterShortcut() {
+	cancel, fits := ctx.Done(), x.onHost() && uint(peer) < uint(c.Size()) && peer != c.Rank()
+	if !fits || cancel != nil && ctx.Err() != nil || !c.enterShortcut() {
 		return false, nil
 	}
-	op, transfer := &c.shortcut.op, &c.shortcut.transfer[0]
-	op.Kind, op.Transfers = backend.Batch, c.shortcut.transfer[:]
-	transfer.Send, transfer.Peer, transfer.Type = send, peer, x.typ
-	c.world.describeHost(&transfer.Buffer, x)
-	err := c.runShortcut(ctx, transfer, x, x)
-	op.Transfers, transfer.Buffer.Host = nil, nil
-	c.release()
+	op, t := &c.shortcut.op, &c.shortcut.transfer[0]
+	op.Kind, t.Send, t.Peer, t.Type, t.Buffer.Size = backend.Batch, send, peer, x.typ, x.size
+	t.Seq = c.hostChannel.take(t)
+	sent := send && c.shortcut.Send(peer, t.Seq, x.typ, x.bytes())
+	ticket := c.publishShortcut(t)
+	var err error
+	if !sent && (send || !c.shortcut.Receive(peer, t.Seq, x.typ, x.bytes())) {
+		op.Transfers, op.Cancel = c.shortcut.transfer[:], cancel
+		c.world.describeHost(&t.Buffer, x)
+		err = c.world.host.session.Submit(op)
+		op.Transfers, t.Buffer.Host = nil, nil
+	}
+	if err != nil {
+		err = c.failBlocking(ctx, transferName(send), err)
+		x.block.taint()
+	}
+	c.leaveShortcut(ticket)
 	return true, err
+}
+
+func (c *Comm) openShortcut() {
+	w := c.world
+	offer, offered := w.host.session.(backend.Shortcutter)
+	if offered && (w.chosen == w.host || !w.chosen.HostMemory) && !w.member.Trace {
+		c.shortcut.Shortcut, c.shortcut.op.Comm = offer.Shortcut(c.hostChannel.handle), c.hostChannel.handle
+	}
 }
 
 // onHost reports whether b is usable host memory.
@@ -73,43 +109,33 @@ func (b *Buffer) holds(part *Buffer, n, index int) bool {
 }
 
 // enterShortcut reports whether the communicator is idle and the policy has nothing to wait for.
-// If so, the caller has acquired the communicator, and holds world.mu until runShortcut.
+// If so, the caller holds world.mu until publishShortcut.
 func (c *Comm) enterShortcut() bool {
 	w := c.world
-	if !c.shortcut.allowed {
+	if c.shortcut.Shortcut == nil {
 		return false
 	}
 	w.mu.Lock()
-	if !c.closed && !w.closed && w.policyIsIdle() && c.users.CompareAndSwap(1, 2) {
+	if !c.closed && !w.closed && c.users.Load() == 1 && w.policyIsIdle() {
 		return true
 	}
 	w.mu.Unlock()
 	return false
 }
 
-// runShortcut performs the shortcut's op. transfer is nil for a collective.
-func (c *Comm) runShortcut(ctx context.Context, transfer *backend.Transfer, dst, src *Buffer) error {
-	w, op := c.world, &c.shortcut.op
+// publishShortcut gives the call its place in the order of issue. transfer is nil for a collective.
+func (c *Comm) publishShortcut(transfer *backend.Transfer) (ticket uint64) {
 	var record oplog.Record
-	c.issue(&record, op, transfer, policyRecordStream)
-	c.hostChannel.number(op)
-	ticket := w.member.Board.Begin(&record)
-	w.mu.Unlock()
+	c.users.Add(1)
+	c.issue(&record, &c.shortcut.op, transfer, policyRecordStream)
+	ticket = c.world.member.Board.Begin(&record)
+	c.world.mu.Unlock()
+	return ticket
+}
 
-	var err error
-	if op.Comm, op.Cancel = c.hostChannel.handle, ctx.Done(); op.Cancel != nil {
-		err = context.Cause(ctx)
-	}
-	if err == nil {
-		err = w.host.session.Submit(op)
-	}
-	if err != nil {
-		err = c.failBlocking(ctx, callName(op.Kind, transfer != nil && transfer.Send), err)
-		dst.block.taint()
-		src.block.taint()
-	}
-	w.member.Board.End(ticket)
-	return err
+func (c *Comm) leaveShortcut(ticket uint64) {
+	c.world.member.Board.End(ticket)
+	c.release()
 }
 
 // policyIsIdle reports whether addPolicyDependencies would find nothing to wait for. The caller holds world.mu.

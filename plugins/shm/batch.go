@@ -35,24 +35,11 @@ func (c *comm) batch(op *backend.Op) error {
 	if b == nil {
 		return err // only a closed communicator has none
 	}
-	if err == nil && !c.transferInNote(op.Transfers) {
+	if err == nil {
 		err = c.ended(c.transfer(b, op.Transfers, op.Cancel))
 	}
 	c.batches.give(b)
 	return err
-}
-
-// transferInNote completes a lone transfer within the node if it is small and need not wait, as most are.
-func (c *comm) transferInNote(transfers []backend.Transfer) bool {
-	if len(transfers) != 1 || !c.isNeighbour(transfers[0].Peer) {
-		return false
-	}
-	t := &transfers[0]
-	index, data := c.seats[t.Peer].index, t.Buffer.Host[:t.Buffer.Size]
-	if t.Send {
-		return !c.peers.AnyLeft() && c.local.SendNote(index, t.Seq, t.Type, data)
-	}
-	return c.local.ReceiveNote(index, t.Seq, t.Type, data)
 }
 
 func (c *comm) transfer(b *batch, transfers []backend.Transfer, cancel <-chan struct{}) error {

@@ -60,6 +60,11 @@ func (k *call) run() (err error) {
 	} else if err == nil {
 		err = k.acrossNodes()
 	}
+	return k.explain(err)
+}
+
+// explain passes on a step's result, and says in what way ranks disagree.
+func (k *call) explain(err error) error {
 	if err != nil && errors.Is(err, intranode.ErrDisagree) {
 		return k.explainDisagreement()
 	}

@@ -42,7 +42,7 @@ func (c *Call) combineInline(k reduce.Kernel, dst, src []byte, mine Span) error 
 	if err := c.announce(src); err != nil {
 		return err
 	}
-	return c.reduceAnnounced(&k, dst, src, mine.Offset, k.Elements(mine.Size))
+	return c.ReduceAnnounced(&k, dst, src, mine.Offset, k.Elements(mine.Size))
 }
 
 func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {

@@ -1,7 +1,8 @@
 package intranode
 
 // The time of a step whose data fits in the posts is mostly instructions, so it
-// has a short wait of its own for the usual case.
+// has a short wait of its own for the usual case. It comes in two halves, and a
+// caller can do other work while its post travels.
 
 import (
 	"unsafe"
@@ -9,12 +10,10 @@ import (
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
-// announce starts such a step. reduceAnnounced or shareAnnounced must follow.
-func (c *Call) announce(data []byte) error {
-	if !c.retires {
-		if err := c.awaitVacancy(); err != nil {
-			return err
-		}
+// Announce starts such a step, unless it would have to wait. ReduceAnnounced or ShareAnnounced must follow.
+func (c *Call) Announce(data []byte) bool {
+	if !c.retires && c.firstUser(c.other(), 0) < c.size {
+		return false
 	}
 	c.switchPosts()
 	c.staged, c.flags, c.inlineSize = false, 0, len(data)
@@ -27,7 +26,16 @@ func (c *Call) announce(data []byte) error {
 			fetch(unsafe.Pointer(c.postOf(q)), headerSize)
 		}
 	}
-	return nil
+	return true
+}
+
+// announce is Announce that waits.
+func (c *Call) announce(data []byte) error {
+	err := c.awaitVacancy()
+	if err == nil {
+		c.Announce(data)
+	}
+	return err
 }
 
 // awaitInline is awaitAll for an announced step, in which a peer's data is likely to have that size.
@@ -54,12 +62,12 @@ func (c *Call) Meet() error {
 	if err := c.announce(nil); err != nil {
 		return err
 	}
-	return c.shareAnnounced(nil, nil, nil)
+	return c.ShareAnnounced(nil, nil, nil)
 }
 
-// reduceAnnounced sets dst to the reduction of count elements of what the ranks
+// ReduceAnnounced sets dst to the reduction of count elements of what the ranks
 // have announced, from a byte offset on. src is this rank's. Nothing checks that they fit.
-func (c *Call) reduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count int) error {
+func (c *Call) ReduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count int) error {
 	if err := c.awaitInline(len(src)); err != nil {
 		return err
 	}
@@ -79,8 +87,8 @@ func (c *Call) reduceAnnounced(k *reduce.Kernel, dst, src []byte, offset, count 
 	return nil
 }
 
-// shareAnnounced copies what each rank q has announced to spans[q] of dst. src is this rank's.
-func (c *Call) shareAnnounced(dst, src []byte, spans []Span) error {
+// ShareAnnounced copies what each rank q has announced to spans[q] of dst. src is this rank's.
+func (c *Call) ShareAnnounced(dst, src []byte, spans []Span) error {
 	expected := 0
 	for q, span := range spans {
 		if q != c.me {

@@ -32,7 +32,7 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 		if !reads {
 			spans = nil
 		}
-		return c.shareAnnounced(dst.Data, src.Data, spans)
+		return c.ShareAnnounced(dst.Data, src.Data, spans)
 	}
 
 	offered := src

@@ -21,7 +21,7 @@ import (
 const (
 	// MaxCalls is the number of collectives that one rank may be in at once on one communicator.
 	MaxCalls = 1024
-	// postCount is part of the segment's layout. It has a pair to spare.
+	// postCount allows for the shortcut's call too.
 	postCount = 2 * (MaxCalls + 1)
 
 	// InlineLimit is the number of bytes that travel inside a post.
