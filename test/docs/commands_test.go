@@ -59,8 +59,9 @@ type block struct {
 }
 
 var (
-	blockPattern = regexp.MustCompile("(?ms)(?:^ *<!-- test: ([^\n]*?)(\n.*?)? ?-->\n)?^ *```(\\w*)\n(.*?)^ *```$")
-	builtPattern = regexp.MustCompile(`\bbin/examples/[\w-]+`)
+	blockPattern   = regexp.MustCompile("(?ms)(?:^ *<!-- test: ([^\n]*?)(\n.*?)? ?-->\n)?^ *```(\\w*)\n(.*?)^ *```$")
+	backendPattern = regexp.MustCompile(`--backend (nccl|hccl|sdma)\b`)
+	builtPattern   = regexp.MustCompile(`\bbin/examples/[\w-]+`)
 )
 
 func blocks(text string) []block {
@@ -128,6 +129,9 @@ func (b block) command(t *testing.T) []string {
 	}
 	for _, target := range builtPattern.FindAllString(b.script, -1) {
 		testutil.Make(t, target)
+	}
+	for _, backend := range backendPattern.FindAllStringSubmatch(b.script, -1) {
+		testutil.Make(t, "bin/gorun-plugin-"+backend[1])
 	}
 	if strings.Contains(b.script, "gorun bench") {
 		testutil.Make(t, "bin/gorun-bench")
