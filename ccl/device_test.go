@@ -11,15 +11,20 @@ import (
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/ccltest"
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 func TestFallbacksGiveEveryOperation(t *testing.T) {
-	for _, name := range []string{"minimal", "ordered"} {
-		for _, ranks := range []int{1, 2, 5} {
+	for i, name := range []string{"minimal", "ordered"} {
+		for j, ranks := range []int{1, 2, 5} {
 			for seed, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
+				if !testutil.Sampled(3, i, j, seed) {
+					continue
+				}
 				t.Run(fmt.Sprint(name, " ", ranks, " ", policy), func(t *testing.T) {
-					suite := ccltest.Suite{Seed: uint64(10*ranks + seed), Rounds: 4, Steps: 40, MaxCount: 2000, RankOrder: name == "minimal"}
+					suite := ccltest.Suite{Seed: uint64(10*ranks + seed), Rounds: 4, Steps: 40, MaxCount: 2000,
+						RankOrder: name == "minimal"}
 					onRanks(t, ranks, running(suite), ccl.WithBackend(name), ccl.WithStreamPolicy(policy))
 				})
 			}
@@ -29,8 +34,10 @@ func TestFallbacksGiveEveryOperation(t *testing.T) {
 
 func TestAvgComesFromTheBackendsSum(t *testing.T) {
 	onFake(t, 3, "ordered", func(ctx context.Context, world *ccl.Comm, device *fakeSession) error {
-		err := ccltest.Check(ctx, world, ccltest.Case{Kind: backend.ReduceScatter, Type: ccl.Int32, Reduction: ccl.Avg, Count: 50})
-		if streams := device.streamsOf(backend.AllReduce); len(streams) != 1 || len(device.streamsOf(backend.Batch)) > 0 {
+		err := ccltest.Check(ctx, world,
+			ccltest.Case{Kind: backend.ReduceScatter, Type: ccl.Int32, Reduction: ccl.Avg, Count: 50})
+		if streams := device.streamsOf(backend.AllReduce); len(streams) != 1 ||
+			len(device.streamsOf(backend.Batch)) > 0 {
 			return fmt.Errorf("allreduce ran on %v, and transfers on %v", streams, device.streamsOf(backend.Batch))
 		}
 		return err
@@ -48,7 +55,8 @@ func TestTheStreamIsResolvedOnEveryCall(t *testing.T) {
 			x, err := world.Alloc(ctx, ccl.Int32, 4)
 			err = errors.Join(err, world.AllReduce(ctx, x, x, ccl.Sum))
 			own := world.DeviceStream(device.callerStream())
-			for _, s := range []ccl.Stream{world.Stream(ccl.PolicyStream), world.Stream(ccl.PolicyStream), world.Stream(7), world.Stream(0), own} {
+			for _, s := range []ccl.Stream{world.Stream(ccl.PolicyStream), world.Stream(ccl.PolicyStream),
+				world.Stream(7), world.Stream(0), own} {
 				err = errors.Join(err, s.AllReduce(x, x, ccl.Sum).Wait(ctx))
 			}
 			if got := strings.Join(device.streamsOf(backend.AllReduce), " "); got != want {

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/ccltest"
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/launcher/launchertest"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -22,18 +23,27 @@ func running(suite ccltest.Suite) rankBody {
 
 func TestEveryOperationMatchesTheSerialReference(t *testing.T) {
 	for ranks := 1; ranks <= 9; ranks++ {
-		suite := ccltest.Suite{Seed: uint64(ranks), Rounds: 10, Steps: 60, MaxCount: 200_000 / (ranks * ranks), RankOrder: true}
+		suite := ccltest.Suite{
+			Seed: uint64(ranks), Rounds: testutil.Rounds(10), Steps: 60, MaxCount: 200_000 / (ranks * ranks),
+			RankOrder: true,
+		}
 		t.Run(fmt.Sprint(ranks, " ranks in the rank"), func(t *testing.T) { onRanks(t, ranks, running(suite)) })
-		t.Run(fmt.Sprint(ranks, " ranks in plugins"), func(t *testing.T) { onJob(t, pluginJob(t, ranks), running(suite)) })
+		if testutil.Sampled(3, ranks-2) {
+			t.Run(fmt.Sprint(ranks, " ranks in plugins"), func(t *testing.T) {
+				onJob(t, pluginJob(t, ranks), running(suite))
+			})
+		}
 	}
 }
 
 func TestEveryTypeAndReduction(t *testing.T) {
 	onRanks(t, 3, func(ctx context.Context, world *ccl.Comm) error {
-		for _, kind := range []backend.Kind{backend.AllReduce, backend.Reduce, backend.ReduceScatter, backend.ReduceScatterV} {
+		for _, kind := range []backend.Kind{backend.AllReduce, backend.Reduce, backend.ReduceScatter,
+			backend.ReduceScatterV} {
 			for typ := ccl.Int8; typ <= ccl.Float64; typ++ {
 				for r := ccl.Sum; r <= ccl.Avg; r++ {
-					c := ccltest.Case{Kind: kind, Type: typ, Reduction: r, Count: 131, Root: 1, Memory: ccltest.MixedHost, RankOrder: true, Seed: uint64(typ)}
+					c := ccltest.Case{Kind: kind, Type: typ, Reduction: r, Count: 131, Root: 1,
+						Memory: ccltest.MixedHost, RankOrder: true, Seed: uint64(typ)}
 					if err := ccltest.Check(ctx, world, c); err != nil {
 						return err
 					}
@@ -46,20 +56,21 @@ func TestEveryTypeAndReduction(t *testing.T) {
 
 func TestEveryOperationAcrossNodes(t *testing.T) {
 	job := launchertest.Start(t, launchertest.Options{Nodes: []int{0, 0, 0, 1, 2}})
-	onJob(t, job, running(ccltest.Suite{Seed: 7, Rounds: 6, Steps: 60, MaxCount: 20_000}))
+	onJob(t, job, running(ccltest.Suite{Seed: 7, Rounds: testutil.Rounds(6), Steps: 60, MaxCount: 20_000}))
 }
 
 func TestEveryPolicyOnTheHost(t *testing.T) {
 	for _, policy := range []env.StreamPolicy{env.PolicyDefault, env.PolicyDedicated, env.PolicyMulti} {
 		t.Run(string(policy), func(t *testing.T) {
-			onRanks(t, 3, running(ccltest.Suite{Seed: 3, Rounds: 6, MaxCount: 5000, RankOrder: true}), ccl.WithStreamPolicy(policy))
+			suite := ccltest.Suite{Seed: 3, Rounds: testutil.Rounds(6), MaxCount: 5000, RankOrder: true}
+			onRanks(t, 3, running(suite), ccl.WithStreamPolicy(policy))
 		})
 	}
 }
 
 func TestRandomProgramsGiveTheSerialResult(t *testing.T) {
 	onRanks(t, 5, func(ctx context.Context, world *ccl.Comm) error {
-		for seed := range uint64(20) {
+		for seed := range uint64(testutil.Rounds(20)) {
 			if err := ccltest.Program(ctx, world, seed, 100, 3000); err != nil {
 				return err
 			}

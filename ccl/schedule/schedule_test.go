@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/schedule"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/launcher/launchertest"
 )
 
@@ -93,7 +94,8 @@ func randomGraph(world, half *ccl.Comm, seed uint64, nodes int, state []float32)
 				dst = g.Temp(ccl.Float32, unit*(1+random.IntN(20)))
 			}
 			cost := time.Duration(1+random.IntN(20)+world.Rank()) * time.Microsecond
-			g.Compute(schedule.Task{Name: fmt.Sprint("mix ", i), Reads: []schedule.Value{src, recent[len(recent)-1]}, Writes: []schedule.Value{dst}, Cost: cost, Run: mix})
+			g.Compute(schedule.Task{Name: fmt.Sprint("mix ", i), Reads: []schedule.Value{src, recent[len(recent)-1]},
+				Writes: []schedule.Value{dst}, Cost: cost, Run: mix})
 		}
 		recent = append(recent, dst)
 	}
@@ -107,7 +109,8 @@ func TestRandomGraphsGiveTheBitsOfProgramOrder(t *testing.T) {
 			return err
 		}
 		var combined, faster int
-		for seed := range uint64(40) {
+		graphs := testutil.Rounds(40)
+		for seed := range uint64(graphs) {
 			state := make([]float32, 3000)
 			g := randomGraph(world, half, seed, 60, state)
 			run := func(options schedule.Options) ([]float32, schedule.Prediction, error) {
@@ -118,7 +121,8 @@ func TestRandomGraphsGiveTheBitsOfProgramOrder(t *testing.T) {
 				if err != nil {
 					return nil, schedule.Prediction{}, err
 				}
-				err = errors.Join(plan.Run(ctx), plan.Run(ctx), sameOnEveryRank(ctx, world, plan.String()), plan.Close())
+				err = errors.Join(plan.Run(ctx), plan.Run(ctx), sameOnEveryRank(ctx, world, plan.String()),
+					plan.Close())
 				return slices.Clone(state), plan.Prediction(), err
 			}
 			want, plain, err := run(schedule.Options{ProgramOrder: true})
@@ -128,13 +132,14 @@ func TestRandomGraphsGiveTheBitsOfProgramOrder(t *testing.T) {
 			for _, limit := range []int{0, plain.Memory, plain.Memory * 3 / 2} {
 				got, p, err := run(schedule.Options{MemoryLimit: limit})
 				if err != nil || !slices.Equal(got, want) || limit > 0 && p.Memory > limit || p.Time > plain.Time {
-					return fmt.Errorf("seed %d, limit %d: same result %v, prediction %+v, error %w", seed, limit, slices.Equal(got, want), p, err)
+					return fmt.Errorf("seed %d, limit %d: same result %v, prediction %+v, error %w", seed, limit,
+						slices.Equal(got, want), p, err)
 				}
 				combined += plain.Collectives - p.Collectives
 				faster += min(int(plain.Time-p.Time), 1)
 			}
 		}
-		if combined < 20 || faster < 100 {
+		if combined < graphs/2 || faster < graphs*5/2 {
 			return fmt.Errorf("only %d collectives were combined and %d plans faster", combined, faster)
 		}
 		return nil
@@ -157,14 +162,16 @@ func TestPrefetchHidesCommunicationWithinTheLimit(t *testing.T) {
 		for range layers {
 			weights := g.Temp(ccl.Float32, 2*shard)
 			g.AllGather(weights, g.Use(ccl.Slice(make([]float32, shard))))
-			g.Compute(schedule.Task{Name: "layer", Reads: []schedule.Value{weights}, Writes: activations, Cost: time.Millisecond, Run: nothing})
+			g.Compute(schedule.Task{Name: "layer", Reads: []schedule.Value{weights}, Writes: activations,
+				Cost: time.Millisecond, Run: nothing})
 		}
 		plan, err := g.Compile(ctx, schedule.Options{MemoryLimit: 2 * 8 * shard})
 		if err != nil {
 			return err
 		}
 		p := plan.Prediction()
-		if oneGather := (p.ProgramOrder - layers*time.Millisecond) / layers; p.Stall != oneGather || p.Memory != 2*8*shard {
+		if oneGather := (p.ProgramOrder - layers*time.Millisecond) / layers; p.Stall != oneGather ||
+			p.Memory != 2*8*shard {
 			return fmt.Errorf("only the first allgather should stall: %+v\n%v", p, plan)
 		}
 		return errors.Join(plan.Run(ctx), plan.Close())
@@ -174,7 +181,8 @@ func TestPrefetchHidesCommunicationWithinTheLimit(t *testing.T) {
 func TestMeasuredCostsReplaceTheGuess(t *testing.T) {
 	onRanks(t, 2, func(ctx context.Context, world *ccl.Comm) error {
 		g, nap := schedule.New(world), time.Duration(world.Rank())*20*time.Millisecond
-		g.Compute(schedule.Task{Name: "nap", Cost: time.Nanosecond, Run: func(_, _ []ccl.Buffer) error { time.Sleep(nap); return nil }})
+		g.Compute(schedule.Task{Name: "nap", Cost: time.Nanosecond,
+			Run: func(_, _ []ccl.Buffer) error { time.Sleep(nap); return nil }})
 		if err := g.Measure(ctx); err != nil {
 			return err
 		}
@@ -204,16 +212,23 @@ func TestMistakesAreExplainedOnEveryRank(t *testing.T) {
 			task(g, "a")
 			g.AllReduce(x.Range(0, 1+rank), x.Range(0, 1+rank), ccl.Sum)
 		},
-		"no earlier node has written": func(g *schedule.Graph, x schedule.Value, _ int) { g.AllReduce(x, g.Temp(ccl.Int32, 4), ccl.Sum) },
-		"do not fit 2 ranks":          func(g *schedule.Graph, x schedule.Value, _ int) { g.AllGather(x, x) },
-		"even in program order":       func(g *schedule.Graph, _ schedule.Value, _ int) { task(g, "a", g.Temp(ccl.Int8, 5000)) },
-		"needs either Run or Launch":  func(g *schedule.Graph, _ schedule.Value, _ int) { g.Compute(schedule.Task{}) },
-		"Range(0, 9) is outside":      func(_ *schedule.Graph, x schedule.Value, _ int) { x.Range(0, 9) },
+		"no earlier node has written": func(g *schedule.Graph, x schedule.Value,
+			_ int) {
+			g.AllReduce(x, g.Temp(ccl.Int32, 4), ccl.Sum)
+		},
+		"do not fit 2 ranks": func(g *schedule.Graph, x schedule.Value, _ int) { g.AllGather(x, x) },
+		"even in program order": func(g *schedule.Graph, _ schedule.Value,
+			_ int) {
+			task(g, "a", g.Temp(ccl.Int8, 5000))
+		},
+		"needs either Run or Launch": func(g *schedule.Graph, _ schedule.Value, _ int) { g.Compute(schedule.Task{}) },
+		"Range(0, 9) is outside":     func(_ *schedule.Graph, x schedule.Value, _ int) { x.Range(0, 9) },
 	} {
 		onRanks(t, 2, func(ctx context.Context, world *ccl.Comm) error {
 			g := schedule.New(world)
 			build(g, g.Use(ccl.Slice(make([]int32, 4))), world.Rank())
-			if _, err := g.Compile(ctx, schedule.Options{MemoryLimit: 4096}); !errors.Is(err, ccl.ErrInvalid) || !strings.Contains(err.Error(), text) {
+			if _, err := g.Compile(ctx, schedule.Options{MemoryLimit: 4096}); !errors.Is(err, ccl.ErrInvalid) ||
+				!strings.Contains(err.Error(), text) {
 				return fmt.Errorf("want %q, got: %w", text, err)
 			}
 			return world.Barrier(ctx)

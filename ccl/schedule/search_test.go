@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func randomProblem(random *rand.Rand, jobs, reach int) *problem {
@@ -51,7 +53,7 @@ func (p *problem) shortest() time.Duration {
 
 func TestSmallGraphsComeCloseToAnExhaustiveSearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	const graphs = 300
+	graphs := testutil.Rounds(300)
 	var mean, worst float64
 	for range graphs {
 		p := randomProblem(random, 4+random.IntN(7), 10)
@@ -59,7 +61,7 @@ func TestSmallGraphsComeCloseToAnExhaustiveSearch(t *testing.T) {
 		if ratio < 1 {
 			t.Fatalf("a schedule beats the optimum: %+v", p.jobs)
 		}
-		mean, worst = mean+ratio/graphs, max(worst, ratio)
+		mean, worst = mean+ratio/float64(graphs), max(worst, ratio)
 	}
 	t.Logf("%.2f%% above the optimum on average, %.1f%% at worst", 100*(mean-1), 100*(worst-1))
 	if mean > 1.05 {
@@ -69,7 +71,7 @@ func TestSmallGraphsComeCloseToAnExhaustiveSearch(t *testing.T) {
 
 func TestSolutionsKeepDependenciesLanesAndMemory(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
-	for range 200 {
+	for range testutil.Rounds(200) {
 		p := randomProblem(random, 1+random.IntN(80), 1+random.IntN(12))
 		least := p.layOut(p.inOrder()).arena
 		limit := least + random.IntN(least)
@@ -85,7 +87,8 @@ func TestSolutionsKeepDependenciesLanesAndMemory(t *testing.T) {
 			}
 			for other, j := range p.jobs {
 				waits := slices.Contains(j.after, i) || slices.Contains(s.reuses[other], i)
-				if s.start[other] < end && (waits || other != i && j.lane == p.jobs[i].lane && s.start[other] >= s.start[i]) {
+				if s.start[other] < end &&
+					(waits || other != i && j.lane == p.jobs[i].lane && s.start[other] >= s.start[i]) {
 					t.Fatalf("job %d starts before job %d ends", other, i)
 				}
 			}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -37,11 +38,7 @@ func TestCollectivesMatchSerialReference(t *testing.T) {
 	}
 	for seed, nodes := range all {
 		t.Run(fmt.Sprint(nodes), func(t *testing.T) {
-			count := 200
-			if testing.Short() {
-				count = 30
-			}
-			trials := newTrials(uint64(seed), count, nodes, 4<<20/len(nodes))
+			trials := newTrials(uint64(seed), testutil.Rounds(200), nodes, 4<<20/len(nodes))
 			runWorld(t, nodes, func(r *testRank) error { return runTrials(r, trials) })
 		})
 	}
@@ -51,7 +48,7 @@ func TestCollectivesMatchSerialReference(t *testing.T) {
 func TestCollectivesOnManyStreams(t *testing.T) {
 	for name, nodes := range layouts {
 		t.Run(name, func(t *testing.T) {
-			trials := newTrials(20, 400, nodes, 200000)
+			trials := newTrials(20, testutil.Rounds(400), nodes, 200000)
 			runWorld(t, nodes, func(r *testRank) error {
 				random := rand.New(rand.NewPCG(1, uint64(r.rank())))
 				queues := make([][]*trial, []int{3, 40, 12}[r.rank()])
@@ -96,11 +93,12 @@ func TestSubgroupsInAnotherOrder(t *testing.T) {
 		for _, rank := range members {
 			theirs = append(theirs, nodes[rank])
 		}
-		trials = append(trials, newTrials(22, 100, theirs, 400000))
+		trials = append(trials, newTrials(22, testutil.Rounds(100), theirs, 400000))
 	}
 	runWorld(t, nodes, func(r *testRank) error {
 		g := slices.IndexFunc(groups, func(members []int) bool { return slices.Contains(members, r.rank()) })
-		sub, err := r.join(backend.Group{ID: uint64(10 + g), Members: groups[g], Rank: slices.Index(groups[g], r.rank())})
+		sub, err := r.join(backend.Group{ID: uint64(10 + g), Members: groups[g],
+			Rank: slices.Index(groups[g], r.rank())})
 		if err != nil {
 			return err
 		}
@@ -110,7 +108,7 @@ func TestSubgroupsInAnotherOrder(t *testing.T) {
 
 func TestManyRanks(t *testing.T) {
 	nodes := make([]int, 70)
-	trials := newTrials(23, 30, nodes, 300000)
+	trials := newTrials(23, testutil.Rounds(30), nodes, 300000)
 	runWorld(t, nodes, func(r *testRank) error { return runTrials(r, trials) })
 }
 
@@ -135,7 +133,8 @@ func TestBatchesAmongAllRanks(t *testing.T) {
 							if !send {
 								data = make([]byte, len(payload(peer, r.rank(), seq)))
 							}
-							transfers = append(transfers, backend.Transfer{Send: send, Peer: peer, Seq: seq, Type: backend.Uint8, Buffer: r.buffer(data, random.IntN(2) == 0, 1)})
+							transfers = append(transfers, backend.Transfer{Send: send, Peer: peer, Seq: seq,
+								Type: backend.Uint8, Buffer: r.buffer(data, random.IntN(2) == 0, 1)})
 						}
 					}
 				}
@@ -162,7 +161,8 @@ func TestTransfersMatchBySequenceNumber(t *testing.T) {
 			for seq := uint64(messages - 1); seq < messages; seq-- {
 				want := payload(0, 1, seq)
 				if r.rank() == 0 {
-					streams = append(streams, func() error { return r.transfer(true, 1, seq, r.buffer(want, seq%5 == 0, 0)) })
+					streams = append(streams,
+						func() error { return r.transfer(true, 1, seq, r.buffer(want, seq%5 == 0, 0)) })
 					continue
 				}
 				got := r.buffer(make([]byte, len(want)), seq%3 == 0, 0)
@@ -211,9 +211,11 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 						&backend.Op{Kind: backend.Broadcast, Dst: one},
 						&backend.Op{Kind: backend.AllGather, Dst: two, Src: one},
 						&backend.Op{Kind: backend.ReduceScatter, Dst: one, Src: two},
-						&backend.Op{Kind: backend.Batch, Transfers: []backend.Transfer{{Send: r.rank() == 0, Peer: 1 - r.rank(), Buffer: one}}})
+						&backend.Op{Kind: backend.Batch,
+							Transfers: []backend.Transfer{{Send: r.rank() == 0, Peer: 1 - r.rank(), Buffer: one}}})
 					for _, op := range ops[len(ops)-5:] {
-						op.Type, op.Reduction, op.Count, op.Cancel = backend.Float32, backend.Sum, size/4, t.Context().Done()
+						op.Type, op.Reduction, op.Count, op.Cancel = backend.Float32, backend.Sum, size/4,
+							t.Context().Done()
 					}
 				}
 			}

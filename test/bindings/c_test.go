@@ -2,16 +2,13 @@
 package bindings_test
 
 import (
-	"context"
 	"debug/elf"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/testutil"
@@ -21,19 +18,12 @@ import (
 // run returns a command's output. It runs outside the repository.
 func run(t *testing.T, environ []string, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Env, cmd.Dir = append(os.Environ(), environ...), t.TempDir()
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %v\n%s", args, err, output)
-	}
-	return string(output)
+	return testutil.Command{Env: environ}.Run(t, args...).Want(0).Output()
 }
 
 func TestCProgramsOnEachKindOfBackend(t *testing.T) {
-	gorun, program, example := testutil.Make(t, "bin/gorun"), testutil.Make(t, "build/bindings/interface"), testutil.Make(t, "bin/examples/allreduce-c")
+	gorun := testutil.GorunPath(t)
+	program, example := testutil.Make(t, "build/bindings/interface"), testutil.Make(t, "bin/examples/allreduce-c")
 	outside := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "bin/examples/gorun-plugin-toy"))}
 	for _, c := range []struct {
 		backend, placement string
@@ -45,7 +35,8 @@ func TestCProgramsOnEachKindOfBackend(t *testing.T) {
 		{"toy", "rank", append(outside, "LD_LIBRARY_PATH="+filepath.Dir(testutil.Make(t, "build/toy/libgorun.so")))},
 	} {
 		launch := []string{gorun, "-np", "3", "--backend", c.backend}
-		if output := run(t, c.environ, append(launch, program)...); strings.Count(output, "ok: "+c.backend+" in "+c.placement) != 3 {
+		output := run(t, c.environ, append(launch, program)...)
+		if strings.Count(output, "ok: "+c.backend+" in "+c.placement) != 3 {
 			t.Errorf("on %s:\n%s", c.backend, output)
 		}
 		if output := run(t, c.environ, append(launch, example)...); strings.Count(output, "is right") != 3 {
@@ -86,7 +77,8 @@ func TestTheLibraryExportsTheHeaderAndNoMore(t *testing.T) {
 }
 
 func TestTheLibraryLeavesSignalsToTheProgram(t *testing.T) {
-	if packages := run(t, nil, "go", "list", "-C", testutil.Root(t), "-deps", "./bindings/libgorun"); strings.Contains(packages, "os/signal\n") {
+	packages := run(t, nil, "go", "list", "-C", testutil.Root(t), "-deps", "./bindings/libgorun")
+	if strings.Contains(packages, "os/signal\n") {
 		t.Error("libgorun imports os/signal")
 	}
 }
@@ -95,8 +87,10 @@ func TestPkgConfigBuildsTheExampleAsCPlusPlus(t *testing.T) {
 	environ := []string{"PKG_CONFIG_PATH=" + filepath.Dir(testutil.Make(t, "lib/pkgconfig/gorun.pc"))}
 	testutil.Make(t, "bin/examples/allreduce-c")
 	flags := strings.Fields(run(t, environ, testutil.Program(t, "pkg-config"), "--cflags", "--libs", "gorun"))
-	program, source := filepath.Join(t.TempDir(), "allreduce"), filepath.Join(testutil.Root(t), "examples/c/allreduce.c")
-	run(t, nil, append([]string{testutil.Program(t, "g++"), "-Wall", "-Wextra", "-Werror", "-pedantic", source, "-o", program}, flags...)...)
+	program := filepath.Join(t.TempDir(), "allreduce")
+	source := filepath.Join(testutil.Root(t), "examples/c/allreduce.c")
+	compile := []string{testutil.Program(t, "g++"), "-Wall", "-Wextra", "-Werror", "-pedantic", source, "-o", program}
+	run(t, nil, append(compile, flags...)...)
 	if output := run(t, nil, program); !strings.Contains(output, "rank 0 of 1") {
 		t.Errorf("outside a launcher it printed:\n%s", output)
 	}

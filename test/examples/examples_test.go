@@ -2,16 +2,14 @@
 package examples_test
 
 import (
-	"context"
 	"math"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/testutil"
@@ -39,16 +37,8 @@ func setups(t *testing.T) map[string]setup {
 
 func (s setup) run(t *testing.T, ranks int, example string, args ...string) string {
 	t.Helper()
-	gorun, program := testutil.Make(t, "bin/gorun"), testutil.Make(t, "bin/examples/"+example)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, gorun, append(append(s.flags, "-np", strconv.Itoa(ranks), program), args...)...)
-	cmd.Env = append(os.Environ(), s.environ...)
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %v\n%s", cmd.Args, err, output)
-	}
-	return string(output)
+	job := []string{"-np", strconv.Itoa(ranks), testutil.Make(t, "bin/examples/"+example)}
+	return testutil.Command{Env: s.environ}.Gorun(t, slices.Concat(s.flags, job, args)...).Want(0).Output()
 }
 
 func losses(output string) (values []float64) {
@@ -67,7 +57,8 @@ func TestTheSameBinariesRunOnEveryBackend(t *testing.T) {
 	}
 	for name, s := range all {
 		t.Run(name, func(t *testing.T) {
-			if output := s.run(t, 3, "allreduce", "-n", "100001"); strings.Count(output, "is right (backend "+s.flags[1]) != 3 {
+			output := s.run(t, 3, "allreduce", "-n", "100001")
+			if strings.Count(output, "is right (backend "+s.flags[1]) != 3 {
 				t.Errorf("allreduce printed:\n%s", output)
 			}
 			if output := s.run(t, 3, "pipeline"); !strings.Contains(output, "through 3 stages right") {
@@ -85,7 +76,8 @@ func TestTheSameBinariesRunOnEveryBackend(t *testing.T) {
 
 func TestTheScheduledStepCanBeDrawn(t *testing.T) {
 	trace := filepath.Join(t.TempDir(), "trace.json")
-	output := setup{flags: []string{"--backend", "shm", "--trace", trace}}.run(t, 2, "fsdp", "-width", "32", "-steps", "1")
+	traced := setup{flags: []string{"--backend", "shm", "--trace", trace}}
+	output := traced.run(t, 2, "fsdp", "-width", "32", "-steps", "1")
 	if !strings.Contains(output, "both plans give the same bits") {
 		t.Errorf("fsdp printed:\n%s", output)
 	}

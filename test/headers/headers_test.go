@@ -12,7 +12,8 @@ import (
 
 func compile(t *testing.T, check string, includes ...string) {
 	t.Parallel()
-	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-DCHECK_" + check, "-I" + testutil.Root(t), "testdata/abi.cc"}
+	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-DCHECK_" + check, "-I" + testutil.Root(t),
+		"testdata/abi.cc"}
 	for _, dir := range includes {
 		args = append(args, "-I"+dir)
 	}

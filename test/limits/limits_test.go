@@ -2,20 +2,17 @@
 package limits
 
 import (
-	"context"
-	"os"
-	"os/exec"
-	"strings"
+	"regexp"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
 func TestCollectivesUnderLimits(t *testing.T) {
-	environ := append(os.Environ(),
-		"gorun="+testutil.Make(t, "bin/gorun"), "allreduce="+testutil.Make(t, "bin/examples/allreduce"),
-		"c="+testutil.Make(t, "bin/examples/allreduce-c"), "opsuite="+testutil.Make(t, "build/opsuite"))
+	environ := []string{
+		"gorun=" + testutil.Make(t, "bin/gorun"), "allreduce=" + testutil.Make(t, "bin/examples/allreduce"),
+		"c=" + testutil.Make(t, "bin/examples/allreduce-c"), "opsuite=" + testutil.Make(t, "build/opsuite"),
+	}
 	testutil.Make(t, "bin/gorun-plugin-shm")
 	for name, c := range map[string]struct {
 		script, want string
@@ -23,7 +20,8 @@ func TestCollectivesUnderLimits(t *testing.T) {
 	}{
 		"hard file size": {`ulimit -f 100; "$gorun" -np 3 "$opsuite" -rounds 2 -steps 20`, "", 0},
 		"soft file size": {`ulimit -Sf 100; "$gorun" -np 2 "$allreduce"`, "is right", 0},
-		"in a plugin":    {`ulimit -f 100; "$gorun" -np 2 --backend shm --placement plugin "$allreduce"`, "is right", 0},
+		"in a plugin": {`ulimit -f 100; "$gorun" -np 2 --backend shm --placement plugin "$allreduce"`, "is right",
+			0},
 		"without gorun":  {`ulimit -f 100; "$allreduce"`, "is right", 0},
 		"in C":           {`ulimit -f 100; "$gorun" -np 2 "$c"`, "", 0},
 		"of ranks alone": {`"$gorun" -np 2 sh -c 'ulimit -f 0; exec "$c"'`, "", 0},
@@ -36,14 +34,7 @@ func TestCollectivesUnderLimits(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-			defer cancel()
-			command := exec.CommandContext(ctx, "bash", "-c", c.script)
-			command.Env = environ
-			output, err := command.CombinedOutput()
-			if command.ProcessState.ExitCode() != c.code || !strings.Contains(string(output), c.want) {
-				t.Errorf("%s: %v, want exit code %d and %q\n%s", c.script, err, c.code, c.want, output)
-			}
+			testutil.Command{Env: environ}.Run(t, "bash", "-c", c.script).Want(c.code, regexp.QuoteMeta(c.want))
 		})
 	}
 }

@@ -2,7 +2,7 @@
 package mpi
 
 import (
-	"os"
+	"flag"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -13,7 +13,15 @@ import (
 )
 
 // loopback keeps the libraries' own traffic on this machine.
-var loopback = []string{"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl=^ofi,openib", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_NET_DEVICES=lo", "FI_TCP_IFACE=lo"}
+var loopback = []string{
+	"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl=^ofi,openib", "OMPI_MCA_oob_tcp_if_include=lo",
+	"UCX_NET_DEVICES=lo", "FI_TCP_IFACE=lo",
+}
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the scripts mostly wait
+	m.Run()
+}
 
 func TestMPICH4(t *testing.T) { run(t, testutil.Program(t, "mpicc.mpich"), "all", "mpich") }
 func TestMPICH5(t *testing.T) { run(t, testutil.Peer(t, "mpich5/bin/mpicc"), "all", "mpich") }
@@ -27,6 +35,7 @@ func TestMPI4Py(t *testing.T) {
 	if exec.Command(python, "-c", "import mpi4py").Run() != nil {
 		testutil.Missing(t, "python3-mpi4py")
 	}
+	t.Parallel()
 	buildPMIx(t)
 	script.Run(t, "testdata/mpi4py", append(loopback, "PYTHON="+python)...)
 }
@@ -35,6 +44,7 @@ func TestPorts(t *testing.T) {
 	if exec.Command("unshare", "--net", "setpriv", "--reuid", "65534", "true").Run() != nil {
 		testutil.Missing(t, "root, to act as another user and to make a network namespace")
 	}
+	t.Parallel()
 	buildPMIx(t)
 	script.Run(t, "testdata/ports")
 }
@@ -48,14 +58,12 @@ func buildPMIx(t *testing.T) {
 
 // run gives the scripts of each folder the test program in $PROGRAM, and the library's mpiexec in $LAUNCHER.
 func run(t *testing.T, compiler string, folders ...string) {
+	t.Parallel()
 	buildPMIx(t)
 	program := filepath.Join(t.TempDir(), "program")
 	libraries := filepath.Join(filepath.Dir(compiler), "..", "lib")
-	build := exec.Command(compiler, "-Wall", "-Werror", "-Wl,-rpath,"+libraries, "-o", program, "testdata/program.c")
-	build.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %v\n%s", build, err, output)
-	}
+	testutil.Command{Dir: ".", Env: []string{"OMPI_CC=gcc", "MPICH_CC=gcc"}}.
+		Run(t, compiler, "-Wall", "-Werror", "-Wl,-rpath,"+libraries, "-o", program, "testdata/program.c").Want(0)
 	launcher := strings.Replace(compiler, "mpicc", "mpiexec", 1)
 	for _, folder := range folders {
 		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program, "LAUNCHER="+launcher)...)

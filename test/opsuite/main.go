@@ -21,7 +21,8 @@ func main() {
 	flag.IntVar(&suite.Rounds, "rounds", 8, "cases of each operation")
 	flag.IntVar(&suite.Steps, "steps", 60, "operations in the random program over streams and sub-groups")
 	flag.IntVar(&suite.MaxCount, "max-count", 1<<16, "most elements in a rank's share")
-	flag.BoolVar(&suite.RankOrder, "rank-order", false, "demand the bits of a reduction in rank order, as shm and sdma give on one node")
+	flag.BoolVar(&suite.RankOrder, "rank-order", false,
+		"demand the bits of a reduction in rank order, as shm and sdma give on one node")
 	flag.Parse()
 	if err := run(context.Background(), suite); err != nil {
 		log.Fatal(err)
@@ -43,7 +44,8 @@ func run(ctx context.Context, suite ccltest.Suite) error {
 		return err
 	}
 	if setup := world.Setup(); world.Rank() == 0 {
-		fmt.Printf("ok: %d operations on %d ranks, backend %s, %s placement\n", checked, world.Size(), setup.Backend.Name, setup.Placement)
+		fmt.Printf("ok: %d operations on %d ranks, backend %s, %s placement\n", checked, world.Size(),
+			setup.Backend.Name, setup.Placement)
 	}
 	return world.Close()
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,11 +30,13 @@ func startTraining(t *testing.T, backend string) *training {
 	testutil.Make(t, "bin/gorun-plugin-shm")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
-	j := &training{gorun: exec.CommandContext(ctx, testutil.Make(t, "bin/gorun"), "-np", "2", "--backend", backend, "--placement", "plugin",
+	j := &training{gorun: exec.CommandContext(ctx, testutil.Make(t, "bin/gorun"), "-np", "2", "--backend", backend,
+		"--placement", "plugin",
 		testutil.Make(t, "bin/examples/train"), "-steps", "1000000000")}
 	j.gorun.Env = append(os.Environ(), withToy(t)...)
 	printed, err := j.gorun.StdoutPipe()
-	if j.gorun.Stderr = j.gorun.Stdout; err == nil {
+	j.gorun.Stderr = j.gorun.Stdout
+	if err == nil {
 		err = j.gorun.Start()
 	}
 	if err != nil {
@@ -45,7 +48,8 @@ func startTraining(t *testing.T, backend string) *training {
 	}
 	below := map[int]bool{j.gorun.Process.Pid: true}
 	for _, p := range process.Descendants() {
-		if below[p.PID] = below[p.PID] || below[p.Parent]; below[p.PID] && strings.HasPrefix(p.Name, "gorun-plugin") {
+		below[p.PID] = below[p.PID] || below[p.Parent]
+		if below[p.PID] && strings.HasPrefix(p.Name, "gorun-plugin") {
 			environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.PID))
 			j.plugins[strings.Count(string(environ), "\x00GORUN_RANK=1\x00")] = p.PID
 		}
@@ -56,10 +60,10 @@ func startTraining(t *testing.T, backend string) *training {
 	return j
 }
 
-// end waits for gorun, and for its plugins to be gone.
-func (j *training) end(t *testing.T) result {
+// end waits for gorun, and for its plugins to be gone. It checks the exit code and the rest of the output.
+func (j *training) end(t *testing.T, code int, patterns ...string) {
 	rest, _ := io.ReadAll(j.output)
-	_ = j.gorun.Wait() // the result holds the status
+	_ = j.gorun.Wait() // the status is checked below
 	for _, pid := range j.plugins {
 		for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 			if info, exists := process.Inspect(pid); !exists || info.Dying {
@@ -69,19 +73,29 @@ func (j *training) end(t *testing.T) result {
 			}
 		}
 	}
-	return result{t, string(rest), j.gorun.ProcessState.ExitCode()}
+	if got := testutil.ExitCode(j.gorun.ProcessState); got != code {
+		t.Errorf("exit code %d, want %d:\n%s", got, code, rest)
+	}
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).Match(rest) {
+			t.Errorf("no match for %s in:\n%s", pattern, rest)
+		}
+	}
 }
 
 func TestALostPluginEndsTheJobAndIsNamed(t *testing.T) {
+	t.Parallel()
+	causes := map[syscall.Signal]string{syscall.SIGKILL: "was killed by SIGKILL", syscall.SIGSTOP: "is frozen"}
 	for _, backend := range []string{"shm", "toy"} {
-		for signal, cause := range map[syscall.Signal]string{syscall.SIGKILL: "was killed by SIGKILL", syscall.SIGSTOP: "is frozen"} {
+		for signal, cause := range causes {
 			t.Run(backend+" "+process.SignalName(signal), func(t *testing.T) {
 				t.Parallel()
 				j := startTraining(t, backend)
 				if err := syscall.Kill(j.plugins[1], signal); err != nil {
 					t.Fatal(err)
 				}
-				j.end(t).want(1, fmt.Sprintf(`rank 1 \(.*\): its %s plugin \(pid %d\) %s`, backend, j.plugins[1], cause), `gorun: rank 1 `)
+				named := fmt.Sprintf(`rank 1 \(.*\): its %s plugin \(pid %d\) %s`, backend, j.plugins[1], cause)
+				j.end(t, 1, named, `gorun: rank 1 `)
 			})
 		}
 	}
@@ -96,13 +110,14 @@ func TestNoPluginOutlivesAKilledGorun(t *testing.T) {
 	if err := j.gorun.Process.Kill(); err != nil {
 		t.Fatal(err)
 	}
-	j.end(t).want(-1)
+	j.end(t, 128+9)
 }
 
 func TestAPluginThatNeverOpensIsNamed(t *testing.T) {
 	t.Parallel()
 	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "build/broken/gorun-plugin-broken"))}
 	// On a loaded machine the limit may strike earlier, at the start of the process.
-	gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open", "env", "GORUN_PLUGIN_TIMEOUT=800ms", testutil.Make(t, "bin/examples/allreduce")).
-		want(1, `gorun-plugin-broken .*(within|answered for) (8s|800ms)`)
+	gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open", "env",
+		"GORUN_PLUGIN_TIMEOUT=800ms", testutil.Make(t, "bin/examples/allreduce")).
+		Want(1, `gorun-plugin-broken .*(within|answered for) (8s|800ms)`)
 }

@@ -2,14 +2,11 @@
 package plugins_test
 
 import (
-	"context"
+	"flag"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
@@ -19,41 +16,15 @@ import (
 
 const toy = "bin/examples/gorun-plugin-toy"
 
-type result struct {
-	t      *testing.T
-	output string
-	code   int
-}
-
-func run(t *testing.T, dir string, environ []string, args ...string) result {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	defer cancel()
-	command := exec.CommandContext(ctx, args[0], args[1:]...)
-	command.Dir, command.Env = dir, append(os.Environ(), environ...)
-	output, err := command.CombinedOutput()
-	if command.ProcessState == nil {
-		t.Fatal(err)
-	}
-	return result{t, string(output), command.ProcessState.ExitCode()}
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // several tests wait for a time limit
+	m.Run()
 }
 
 // gorun runs on a machine with no devices, unless environ gives it some.
-func gorun(t *testing.T, environ []string, args ...string) result {
+func gorun(t *testing.T, environ []string, args ...string) testutil.Result {
 	t.Helper()
-	return run(t, t.TempDir(), append([]string{fakesysfs.New(t).Variable()}, environ...), append([]string{testutil.Make(t, "bin/gorun")}, args...)...)
-}
-
-func (r result) want(code int, patterns ...string) {
-	r.t.Helper()
-	if r.code != code {
-		r.t.Fatalf("exit code %d, want %d:\n%s", r.code, code, r.output)
-	}
-	for _, pattern := range patterns {
-		if !regexp.MustCompile(pattern).MatchString(r.output) {
-			r.t.Errorf("no match for %s in:\n%s", pattern, r.output)
-		}
-	}
+	return testutil.Command{Env: append([]string{fakesysfs.New(t).Variable()}, environ...)}.Gorun(t, args...)
 }
 
 func withToy(t *testing.T, environ ...string) []string {
@@ -63,17 +34,19 @@ func withToy(t *testing.T, environ ...string) []string {
 func TestAVendorsPluginIsFoundSetsTheRankCountAndWinsAuto(t *testing.T) {
 	t.Parallel()
 	show := []string{"sh", "-c", `echo "$GORUN_RANK of $GORUN_SIZE: $GORUN_BACKEND $GORUN_DEVICE"`}
-	gorun(t, nil, show...).want(0, `^0 of 1: shm -1\n$`)
-	gorun(t, withToy(t), show...).want(0, `0 of 3: toy 0`, `1 of 3: toy 1`, `2 of 3: toy 2`)
-	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES=0,2"), show...).want(0, `1 of 2: toy 1`)
+	gorun(t, nil, show...).Want(0, `^0 of 1: shm -1\n$`)
+	gorun(t, withToy(t), show...).Want(0, `0 of 3: toy 0`, `1 of 3: toy 1`, `2 of 3: toy 2`)
+	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES=0,2"), show...).Want(0, `1 of 2: toy 1`)
 	allreduce := testutil.Make(t, "bin/examples/allreduce")
-	gorun(t, withToy(t), allreduce).want(0, `rank 2 of 3: .* is right \(backend toy\)`)
-	gorun(t, withToy(t), "-np", "4", allreduce).want(0, `rank 3 of 4: .* \(backend shm\)`, `toy needs a device for each`)
+	gorun(t, withToy(t), allreduce).Want(0, `rank 2 of 3: .* is right \(backend toy\)`)
+	gorun(t, withToy(t), "-np", "4", allreduce).Want(0, `rank 3 of 4: .* \(backend shm\)`,
+		`toy needs a device for each`)
 }
 
 func TestTheExamplesOwnTestsPass(t *testing.T) {
 	t.Parallel()
-	run(t, filepath.Join(testutil.Root(t), "examples", "plugin"), nil, "go", "test", "-count=1", "./...").want(0, `ok .*/toy`)
+	example := testutil.Command{Dir: filepath.Join(testutil.Root(t), "examples", "plugin")}
+	example.Run(t, "go", "test", "-count=1", "-vet=off", "./...").Want(0, `ok .*/toy`)
 }
 
 func TestList(t *testing.T) {
@@ -83,27 +56,32 @@ func TestList(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := withToy(t)[0] + ":" + dir
-	gorun(t, []string{path}, "plugin", "list").want(0, `(?m)^toy +toy +3 +60 +/.*imaginary`, `(?m)^junk .*broken: .*chmod \+x`)
-	gorun(t, []string{path}, "plugin", "list", "toy").want(0, `operations +batch`, `option +toy.memory`)
-	gorun(t, nil, "plugin", "list", "toy").want(127, `plugin toy is not installed`, env.VarPluginPath)
+	gorun(t, []string{path}, "plugin", "list").Want(0, `(?m)^toy +toy +3 +60 +/.*imaginary`,
+		`(?m)^junk .*broken: .*chmod \+x`)
+	gorun(t, []string{path}, "plugin", "list", "toy").Want(0, `operations +batch`, `option +toy.memory`)
+	gorun(t, nil, "plugin", "list", "toy").Want(127, `plugin toy is not installed`, env.VarPluginPath)
 }
 
 func TestDoctor(t *testing.T) {
 	t.Parallel()
 	testutil.Make(t, "bin/gorun-plugin-nccl")
-	gorun(t, withToy(t), "doctor").want(0, `toy 2 +Toy 1`, `toy: ready`, `auto takes toy, for up to 3 ranks`)
+	gorun(t, withToy(t), "doctor").Want(0, `toy 2 +Toy 1`, `toy: ready`, `auto takes toy, for up to 3 ranks`)
 	gorun(t, withToy(t, "TOY_VISIBLE_DEVICES="), "doctor").
-		want(0, `toy: not usable\n.*\n +reason +no toy device is visible\n +remedy +unset TOY`, `auto takes shm, since no device is visible`)
-	gpus := []string{fakesysfs.New(t).Add(discover.NVIDIA, 2).Variable(), discover.VarCUDA + "=1", "GORUN_CUDA_LIBRARY=/nowhere/libcuda.so.1"}
-	gorun(t, gpus, "doctor").want(0, `1 device hidden by CUDA_VISIBLE_DEVICES=1`, `nccl: not usable\n.*\n +reason .*No such file.*\n +remedy +\S`,
+		Want(0, `toy: not usable\n.*\n +reason +no toy device is visible\n +remedy +unset TOY`,
+			`auto takes shm, since no device is visible`)
+	gpus := []string{fakesysfs.New(t).Add(discover.NVIDIA, 2).Variable(), discover.VarCUDA + "=1",
+		"GORUN_CUDA_LIBRARY=/nowhere/libcuda.so.1"}
+	gorun(t, gpus, "doctor").Want(0, `1 device hidden by CUDA_VISIBLE_DEVICES=1`,
+		`nccl: not usable\n.*\n +reason .*No such file.*\n +remedy +\S`,
 		`auto takes shm, since no backend for the nvidia devices is usable`)
 }
 
 func TestAMissingPluginStartsNoRank(t *testing.T) {
 	t.Parallel()
 	r := gorun(t, nil, "-np", "2", "--backend", "absent", "echo", "started")
-	if r.want(2, `plugin absent is not installed`, env.VarPluginPath); strings.Contains(r.output, "started") {
-		t.Errorf("a rank ran:\n%s", r.output)
+	r.Want(2, `plugin absent is not installed`, env.VarPluginPath)
+	if strings.Contains(r.Output(), "started") {
+		t.Errorf("a rank ran:\n%s", r.Output())
 	}
 }
 
@@ -111,12 +89,15 @@ func TestAPluginRunsUnderAWrapperWithItsRanksVariables(t *testing.T) {
 	t.Parallel()
 	testutil.Make(t, "bin/gorun-plugin-shm")
 	wrapper := `GORUN_PLUGIN_WRAPPER=sh -c 'echo "wrapping $GORUN_RANK $WORD" && "$@"' sh`
-	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late", testutil.Make(t, "bin/examples/allreduce")).
-		want(0, `wrapping 0 late`, `wrapping 1 late`)
+	gorun(t, []string{wrapper}, "-np", "2", "--backend", "shm", "--placement", "plugin", "env", "WORD=late",
+		testutil.Make(t, "bin/examples/allreduce")).
+		Want(0, `wrapping 0 late`, `wrapping 1 late`)
 }
 
 func TestAPluginRunsUnderGdb(t *testing.T) {
 	t.Parallel()
-	gdb := []string{"-np", "2", "--backend", "toy", "--plugin-wrapper", testutil.Program(t, "gdb") + " -batch -nx -ex run --args"}
-	gorun(t, withToy(t), append(gdb, testutil.Make(t, "bin/examples/allreduce"))...).want(0, `rank 1 of 2: .* is right \(backend toy\)`)
+	gdb := []string{"-np", "2", "--backend", "toy", "--plugin-wrapper",
+		testutil.Program(t, "gdb") + " -batch -nx -ex run --args"}
+	gorun(t, withToy(t), append(gdb, testutil.Make(t, "bin/examples/allreduce"))...).Want(0,
+		`rank 1 of 2: .* is right \(backend toy\)`)
 }

@@ -87,13 +87,16 @@ func long(r *rank) {
 			r.expect(fmt.Sprint(what, " in round ", round), result, want)
 		}
 		first := dst.Range(0, size)
-		run("allgather", func(s ccl.Stream) *ccl.Work { return s.AllGather(dst.Range(1, 1+n*(size-1)), src.Range(1, size)) },
+		run("allgather",
+			func(s ccl.Stream) *ccl.Work { return s.AllGather(dst.Range(1, 1+n*(size-1)), src.Range(1, size)) },
 			dst.Range(1, size), inputs[0][1:size])
-		run("alltoall", func(s ccl.Stream) *ccl.Work { return s.AllToAll(dst, src) }, dst, slices.Concat(share(inputs, me)...))
+		run("alltoall", func(s ccl.Stream) *ccl.Work { return s.AllToAll(dst, src) }, dst,
+			slices.Concat(share(inputs, me)...))
 		run("reducescatter", func(s ccl.Stream) *ccl.Work {
 			return s.ReduceScatter(first.As(ccl.Float32), src.As(ccl.Float32), ccl.Sum)
 		}, first, combined(ccl.Float32, ccl.Sum, share(inputs, me)))
-		run("allreduce", func(s ccl.Stream) *ccl.Work { return s.AllReduce(src.As(ccl.BFloat16), src.As(ccl.BFloat16), ccl.Avg) },
+		run("allreduce",
+			func(s ccl.Stream) *ccl.Work { return s.AllReduce(src.As(ccl.BFloat16), src.As(ccl.BFloat16), ccl.Avg) },
 			src, combined(ccl.BFloat16, ccl.Avg, inputs))
 		run("broadcast", func(s ccl.Stream) *ccl.Work { return s.Broadcast(src, round%n) }, src, inputs[round%n])
 		run("batch", func(s ccl.Stream) *ccl.Work {

@@ -14,7 +14,8 @@ func expectFailure(err error, words string) {
 	}
 }
 
-// abort has rank 0 give up on a collective that it cannot reach. No rank may take the result for good, and all streams must drain.
+// abort has rank 0 give up on a collective that it cannot reach. No rank may take the result for good, and
+// all streams must drain.
 func abort(r *rank) {
 	x := r.alloc(4<<20, 0)
 	stream := must(r.device.NewStream(false))

@@ -29,7 +29,8 @@ func held(r *rank) {
 	// More blocks than fit, so that every SM is full.
 	multiprocessors := must(d.Multiprocessors())
 	grid := cudahip.Grid{Blocks: 8 * multiprocessors, Threads: 512}
-	memory := must(unix.Mmap(-1, 0, 4*(16+grid.Blocks), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+	memory := must(unix.Mmap(-1, 0, 4*(16+grid.Blocks), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	words := unsafe.Slice((*atomic.Uint32)(unsafe.Pointer(&memory[0])), len(memory)/4)
 	holding, copying := must(d.NewStream(false)), must(d.NewStream(true))
 	check(errors.Join(d.Copy(copying, spare, spare+size, size), d.Synchronize(copying)))

@@ -118,7 +118,8 @@ func (r *rank) expect(what string, x ccl.Buffer, want []byte) {
 	for got[at] == want[at] {
 		at++
 	}
-	check(fmt.Errorf("%s: from byte %d of %d, rank %d has %x, not %x", what, at, len(want), r.Rank(), got[at:min(at+8, len(got))], want[at:min(at+8, len(got))]))
+	check(fmt.Errorf("%s: from byte %d of %d, rank %d has %x, not %x", what, at, len(want), r.Rank(),
+		got[at:min(at+8, len(got))], want[at:min(at+8, len(got))]))
 }
 
 // meet is a barrier of the hosts alone.

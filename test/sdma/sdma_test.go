@@ -1,14 +1,10 @@
 package main
 
 import (
-	"context"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/testutil"
@@ -32,34 +28,20 @@ var machines = map[string]machine{
 // smallBuffers makes modest lengths wrap around the slots, and take several reduction passes.
 const smallBuffers = "--backend-opt chunk=16K --backend-opt scratch=1M "
 
-// gorun runs flags, then a target of the Makefile with its arguments. It returns the output and the calls to the doubles.
-func (m machine) gorun(t *testing.T, flags, target string, args ...string) (string, []fakevendor.Call, error) {
+// gorun runs flags, then a target of the Makefile with its arguments.
+func (m machine) gorun(t *testing.T, flags, target string, args ...string) testutil.Result {
 	t.Helper()
 	testutil.Make(t, "bin/gorun-plugin-sdma")
-	gorun, args := testutil.Make(t, "bin/gorun"), slices.Concat(strings.Fields(flags+" "+m.options), []string{testutil.Make(t, target)}, args)
-	m.Log = filepath.Join(t.TempDir(), "log")
-	environ := append(os.Environ(), fakevendor.Environ(t, m.Config)...)
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	defer cancel()
-	command := exec.CommandContext(ctx, gorun, args...)
-	command.Env = environ
-	output, err := command.CombinedOutput()
-	if strings.Contains(string(output), "test double:") {
-		t.Fatalf("a vendor's rule was broken:\n%s", output)
-	}
-	if err != nil {
-		return string(output), nil, err
-	}
-	return string(output), fakevendor.ReadLog(t, m.Log), nil
+	args = slices.Concat(strings.Fields(flags+" "+m.options), []string{testutil.Make(t, target)}, args)
+	return testutil.Command{Env: fakevendor.Environ(t, m.Config)}.Gorun(t, args...)
 }
 
+// succeeds returns a job's calls to the doubles.
 func (m machine) succeeds(t *testing.T, flags, target string, args ...string) []fakevendor.Call {
 	t.Helper()
-	output, calls, err := m.gorun(t, flags, target, args...)
-	if err != nil {
-		t.Fatalf("%v:\n%s", err, output)
-	}
-	return calls
+	m.Log = filepath.Join(t.TempDir(), "log")
+	m.gorun(t, flags, target, args...).Want(0)
+	return fakevendor.ReadLog(t, m.Log)
 }
 
 func (m machine) scenarios(t *testing.T, flags string, names ...string) []fakevendor.Call {
@@ -92,26 +74,41 @@ func onMachines(t *testing.T, prefix string, test func(*testing.T, machine)) {
 	}
 }
 
+// onHalfTheMachines takes each vendor and each route once, on one diagonal or the other, unless tests are long.
+func onHalfTheMachines(t *testing.T, diagonal int, test func(*testing.T, machine)) {
+	t.Parallel()
+	for i, vendor := range []string{"CUDA", "HIP"} {
+		for j, route := range []string{" with peer access", " without peer access"} {
+			if testutil.Sampled(2, i, j, diagonal) {
+				t.Run(vendor+route, func(t *testing.T) { t.Parallel(); test(t, machines[vendor+route]) })
+			}
+		}
+	}
+}
+
 func TestPluginCheck(t *testing.T) {
-	onMachines(t, "", func(t *testing.T, m machine) {
+	onHalfTheMachines(t, 1, func(t *testing.T, m machine) {
 		ranks := map[string]string{discover.NVIDIA: "3", discover.AMD: "2"}[m.Vendor]
 		m.succeeds(t, "plugin check -np "+ranks, "bin/gorun-plugin-sdma")
 	})
 }
 
 func TestOperationSuite(t *testing.T) {
-	onMachines(t, "", func(t *testing.T, m machine) {
+	onHalfTheMachines(t, 0, func(t *testing.T, m machine) {
 		placement := map[string]string{discover.NVIDIA: "plugin", discover.AMD: "rank"}[m.Vendor]
-		m.expectRoute(t, m.succeeds(t, smallBuffers+"--backend sdma --placement "+placement, "build/gpu/opsuite", "-rank-order", "-rounds", "4"))
+		flags := smallBuffers + "--backend sdma --placement " + placement
+		m.expectRoute(t, m.succeeds(t, flags, "build/gpu/opsuite", "-rank-order", "-rounds", "4"))
 	})
 }
 
 func TestLongAndUnalignedRanges(t *testing.T) {
-	onMachines(t, "CUDA", func(t *testing.T, m machine) { m.expectRoute(t, m.scenarios(t, smallBuffers, "long", "bits")) })
+	onMachines(t, "CUDA", func(t *testing.T, m machine) {
+		m.expectRoute(t, m.scenarios(t, smallBuffers, "long", "bits"))
+	})
 }
 
 func TestStreamsAndGraphs(t *testing.T) {
-	onMachines(t, "", func(t *testing.T, m machine) {
+	onHalfTheMachines(t, 0, func(t *testing.T, m machine) {
 		capture := map[string]string{discover.NVIDIA: "graph", discover.AMD: "uncapturable"}[m.Vendor]
 		m.scenarios(t, "--backend-opt chunk=32K", capture, "streams", "crowd")
 	})
@@ -166,8 +163,6 @@ func TestSharedMemoryIsFreedAfterItsMappings(t *testing.T) {
 
 func TestPeerRouteNeedsPeerAccess(t *testing.T) {
 	t.Parallel()
-	output, _, err := machines["HIP without peer access"].gorun(t, "--backend sdma --backend-opt route=peer", "build/gpu/opsuite")
-	if err == nil || !strings.Contains(output, "has no peer access to that of rank 1") || !strings.Contains(output, "use route=staged") {
-		t.Errorf("%v:\n%s", err, output)
-	}
+	machines["HIP without peer access"].gorun(t, "--backend sdma --backend-opt route=peer", "build/gpu/opsuite").
+		Want(1, "has no peer access to that of rank 1", "use route=staged")
 }

@@ -86,7 +86,8 @@ func (r *rank) capture(size int, alloc func(size, offset int) ccl.Buffer) *repla
 	whole := size * r.Size()
 	g := &replayed{
 		size: size, stream: must(r.device.NewStream(false)),
-		src: alloc(whole, 0), gathered: alloc(whole, 0), reduced: alloc(size, 0), sum: alloc(whole, 0), passed: alloc(whole, 0),
+		src: alloc(whole, 0), gathered: alloc(whole, 0), reduced: alloc(size, 0), sum: alloc(whole, 0),
+		passed: alloc(whole, 0),
 	}
 	s := r.DeviceStream(uintptr(g.stream))
 	g.graph = must(r.device.Capture(g.stream, func() error {

@@ -3,6 +3,7 @@ package shell
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	_ = flag.Set("test.parallel", "6") // the scripts mostly wait
 	os.Exit(m.Run())
 }
 
@@ -62,5 +64,6 @@ func TestScripts(t *testing.T) { script.Run(t, "testdata", programs(t)...) }
 
 func TestOnADouble(t *testing.T) {
 	testutil.Make(t, "bin/gorun-plugin-nccl")
-	script.Run(t, "testdata/device", append(programs(t), fakevendor.Environ(t, fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3})...)...)
+	double := fakevendor.Environ(t, fakevendor.Config{Vendor: discover.NVIDIA, Devices: 3})
+	script.Run(t, "testdata/device", append(programs(t), double...)...)
 }

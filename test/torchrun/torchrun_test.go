@@ -3,19 +3,15 @@ package torchrun_test
 
 import (
 	"bytes"
-	"context"
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
 )
@@ -25,18 +21,13 @@ import (
 func run(t *testing.T, launcher, dir string, args ...string) ([]string, string) {
 	t.Helper()
 	bin := filepath.Dir(testutil.Peer(t, "torch/bin/python"))
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	defer cancel()
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, launcher, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &stdout, &stderr
-	cmd.Env = []string{"PATH=" + bin + ":/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + t.TempDir(), "GLOO_SOCKET_IFNAME=lo", "LC_ALL=C.UTF-8"}
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	if err := cmd.Run(); err != nil {
-		t.Fatalf("%s: %v\n%s%s", cmd, err, &stdout, &stderr)
-	}
-	lines := slices.Sorted(strings.Lines(stdout.String()))
-	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "[Gloo]") }), stderr.String()
+	command := testutil.Command{Dir: dir, OnlyEnv: true, Env: []string{
+		"PATH=" + bin + ":/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + t.TempDir(),
+		"GLOO_SOCKET_IFNAME=lo", "LC_ALL=C.UTF-8",
+	}}
+	r := command.Run(t, append([]string{launcher}, args...)...).Want(0)
+	lines := slices.Sorted(strings.Lines(r.Stdout))
+	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "[Gloo]") }), r.Stderr
 }
 
 // observed is what a job shows of its launcher.
@@ -50,8 +41,10 @@ func observe(t *testing.T, launcher string) observed {
 	t.Helper()
 	dir := t.TempDir()
 	o := observed{logs: map[string]string{}, variables: map[string]string{}}
-	o.console, _ = run(t, launcher, dir, "--nproc_per_node=2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--rdzv-id", "job7",
-		"--local-addr", "127.0.0.1", "--max-restarts", "3", "--role", "trainer", "--log-dir", "logs", "--tee", "1", "--redirects", "1:2", "--no-python",
+	o.console, _ = run(t, launcher, dir, "--nproc_per_node=2", "--rdzv-backend", "c10d", "--rdzv-endpoint",
+		"127.0.0.1:0", "--rdzv-id", "job7",
+		"--local-addr", "127.0.0.1", "--max-restarts", "3", "--role", "trainer", "--log-dir", "logs", "--tee", "1",
+		"--redirects", "1:2", "--no-python",
 		"sh", "-c", `env -0 >env$RANK; echo out$RANK; echo err$RANK >&2`)
 	random := regexp.MustCompile(`.*logs/job7_[^/]+`)
 	err := filepath.WalkDir(filepath.Join(dir, "logs"), func(path string, entry fs.DirEntry, err error) error {
@@ -89,7 +82,8 @@ func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 	if port, err := strconv.Atoi(got.variables["MASTER_PORT"]); err != nil || port < 1024 {
 		t.Errorf("MASTER_PORT is %q", got.variables["MASTER_PORT"])
 	}
-	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its environment.
+	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its
+	// environment.
 	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*)$`)
 	all := maps.Clone(want.variables)
 	maps.Copy(all, got.variables)
@@ -110,12 +104,15 @@ func TestDDPAlsoThroughARestart(t *testing.T) {
 	if !found {
 		t.Fatalf("one rank printed %q", alone)
 	}
-	restarted, stderr := run(t, gorun, dir, "--nproc-per-node", "2", "--max-restarts", "1", "--log-dir", "logs", script, "restarted.pt", "4")
-	if want := []string{"rank 0 from step 4: " + loss, "rank 1 from step 4: " + loss}; !slices.Equal(restarted, want) {
+	restarted, stderr := run(t, gorun, dir, "--nproc-per-node", "2", "--max-restarts", "1", "--log-dir", "logs", script,
+		"restarted.pt", "4")
+	want := []string{"rank 0 from step 4: " + loss, "rank 1 from step 4: " + loss}
+	if !slices.Equal(restarted, want) {
 		t.Errorf("got %q, want %q\n%s", restarted, want, stderr)
 	}
 	recorded, _ := filepath.Glob(filepath.Join(dir, "logs/none_*/attempt_0/1/error.json"))
-	if text, err := os.ReadFile(strings.Join(recorded, "")); !bytes.Contains(text, []byte("planned failure at step 4")) {
+	text, err := os.ReadFile(strings.Join(recorded, ""))
+	if !bytes.Contains(text, []byte("planned failure at step 4")) {
 		t.Errorf("rank 1's error file holds %q (%v)", text, err)
 	}
 }

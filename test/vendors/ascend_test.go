@@ -99,7 +99,8 @@ func (n npu) holds(b backend.Buffer, want ...byte) error {
 }
 
 func sum(b backend.Buffer) backend.Op {
-	return backend.Op{Kind: backend.AllReduce, Type: backend.Int8, Reduction: backend.Sum, Dst: b, Src: b, Count: b.Size}
+	return backend.Op{Kind: backend.AllReduce, Type: backend.Int8, Reduction: backend.Sum, Dst: b, Src: b,
+		Count: b.Size}
 }
 
 func TestHCCLReportsAnOperationThatFailsOnTheDevice(t *testing.T) {

@@ -3,15 +3,12 @@
 package vendors
 
 import (
-	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
@@ -29,22 +26,15 @@ func newNode(t *testing.T, l library, devices int, variables ...string) *node {
 	t.Parallel()
 	testutil.Make(t, "bin/gorun-plugin-"+l.backend)
 	n := &node{t: t, library: l, log: filepath.Join(t.TempDir(), "log")}
-	n.environ = slices.Concat(os.Environ(), fakevendor.Environ(t, fakevendor.Config{Vendor: l.vendor, Devices: devices, Log: n.log}), variables)
+	config := fakevendor.Config{Vendor: l.vendor, Devices: devices, Log: n.log}
+	n.environ = append(fakevendor.Environ(t, config), variables...)
 	return n
 }
 
 func (n *node) gorun(args ...string) (output string, code int) {
 	n.t.Helper()
-	path := testutil.Make(n.t, "bin/gorun")
-	ctx, cancel := context.WithTimeout(n.t.Context(), 5*time.Minute)
-	defer cancel()
-	command := exec.CommandContext(ctx, path, args...)
-	command.Env, command.Dir = n.environ, filepath.Dir(n.log)
-	text, err := command.CombinedOutput()
-	if command.ProcessState == nil || ctx.Err() != nil || strings.Contains(string(text), "test double:") {
-		n.t.Fatalf("gorun %q: %v\n%s", args, err, text)
-	}
-	return string(text), command.ProcessState.ExitCode()
+	r := testutil.Command{Dir: filepath.Dir(n.log), Env: n.environ}.Gorun(n.t, args...)
+	return r.Output(), r.Code
 }
 
 func (n *node) succeeds(args ...string) {
@@ -64,15 +54,24 @@ func (n *node) fails(want []string, args ...string) {
 
 // job returns gorun's arguments for a program that the Makefile builds.
 func (n *node) job(ranks int, placement, target string, args ...string) []string {
-	return append([]string{"-np", strconv.Itoa(ranks), "--backend", n.library.backend, "--placement", placement, testutil.Make(n.t, target)}, args...)
+	flags := []string{"-np", strconv.Itoa(ranks), "--backend", n.library.backend, "--placement", placement}
+	return slices.Concat(flags, []string{testutil.Make(n.t, target)}, args)
 }
 
 func (n *node) calls(suffix string) []fakevendor.Call {
-	return slices.DeleteFunc(fakevendor.ReadLog(n.t, n.log), func(c fakevendor.Call) bool { return !strings.HasSuffix(c.Name, suffix) })
+	all := fakevendor.ReadLog(n.t, n.log)
+	return slices.DeleteFunc(all, func(c fakevendor.Call) bool { return !strings.HasSuffix(c.Name, suffix) })
+}
+
+// withEachLibrary is forEachLibrary for tests that set no variable in this process, and so can overlap.
+func withEachLibrary(t *testing.T, test func(*testing.T, library)) {
+	t.Parallel()
+	forEachLibrary(t, test)
 }
 
 func inBothPlacements(t *testing.T, test func(t *testing.T, l library, placement string)) {
-	forEachLibrary(t, func(t *testing.T, l library) {
+	withEachLibrary(t, func(t *testing.T, l library) {
+		t.Parallel()
 		for _, placement := range []string{"plugin", "rank"} {
 			t.Run(placement, func(t *testing.T) { test(t, l, placement) })
 		}
@@ -82,7 +81,7 @@ func inBothPlacements(t *testing.T, test func(t *testing.T, l library, placement
 const interop = "build/gpu/interop"
 
 func TestPluginCheck(t *testing.T) {
-	forEachLibrary(t, func(t *testing.T, l library) {
+	withEachLibrary(t, func(t *testing.T, l library) {
 		newNode(t, l, 2).succeeds("plugin", "check", "-np", "2", testutil.Make(t, "bin/gorun-plugin-"+l.backend))
 	})
 }
@@ -90,7 +89,7 @@ func TestPluginCheck(t *testing.T) {
 func TestOperationSuite(t *testing.T) {
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
 		n := newNode(t, l, 3)
-		n.succeeds(n.job(3, placement, "build/gpu/opsuite")...)
+		n.succeeds(n.job(3, placement, "build/gpu/opsuite", "-rounds", strconv.Itoa(testutil.Rounds(8)))...)
 		if len(n.calls("AllGather")) == 0 {
 			t.Error("the vendor's library saw no allgather")
 		}
@@ -98,7 +97,7 @@ func TestOperationSuite(t *testing.T) {
 }
 
 func TestAutoGivesEachDeviceARank(t *testing.T) {
-	forEachLibrary(t, func(t *testing.T, l library) {
+	withEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 3)
 		n.succeeds(testutil.Make(t, "bin/examples/allreduce"))
 		used := map[int]bool{}
@@ -126,7 +125,8 @@ func TestRanksThatPickOneGPUAreToldTheRemedy(t *testing.T) {
 
 func TestUnusableLibraryStartsNoRank(t *testing.T) {
 	for variable, want := range map[string]string{
-		"GORUN_NCCL_LIBRARY=/nowhere/libnccl.so.2": "No such file", "GORUN_DOUBLE_NCCL_VERSION=21205": "NCCL 2.12.5, which is too old",
+		"GORUN_NCCL_LIBRARY=/nowhere/libnccl.so.2": "No such file",
+		"GORUN_DOUBLE_NCCL_VERSION=21205":          "NCCL 2.12.5, which is too old",
 	} {
 		t.Run(want, func(t *testing.T) {
 			n, witness := newNode(t, libraries[0], 2, variable), filepath.Join(t.TempDir(), "started")
@@ -149,7 +149,8 @@ func TestCallersMemoryStreamAndGraph(t *testing.T) {
 			return
 		}
 		n.succeeds(n.job(2, placement, interop, "caller", "graph", "abort")...)
-		if imported := len(n.calls("IpcOpenMemHandle"))+len(n.calls("IpcOpenMemHandle_v2")) > 0; imported != (placement == "plugin") {
+		imported := len(n.calls("IpcOpenMemHandle"))+len(n.calls("IpcOpenMemHandle_v2")) > 0
+		if imported != (placement == "plugin") {
 			t.Errorf("memory was imported: %v", imported)
 		}
 	})
@@ -159,7 +160,8 @@ func TestCommunicatorsAreSharedAndFreed(t *testing.T) {
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
 		n := newNode(t, l, 2)
 		n.succeeds(n.job(2, placement, interop, "splits")...)
-		made, freed := len(n.calls("CommInitRankConfig"))+len(n.calls("CommInitRootInfo")), len(n.calls("CommDestroy"))
+		made := len(n.calls("CommInitRankConfig")) + len(n.calls("CommInitRootInfo"))
+		freed := len(n.calls("CommDestroy"))
 		if want := 2 * (1 + 3); made != want || freed != want {
 			t.Errorf("%d communicators were made and %d destroyed, want %d", made, freed, want)
 		}
@@ -185,7 +187,8 @@ func TestSurvivorsNameAKilledRank(t *testing.T) {
 func TestWatchdogEndsAJobThatHangsInTheLibrary(t *testing.T) {
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
 		n := newNode(t, l, 2)
-		output, code := n.gorun(append([]string{"--collective-timeout", "1s"}, n.job(2, placement, interop, "stall")...)...)
+		job := n.job(2, placement, interop, "stall")
+		output, code := n.gorun(append([]string{"--collective-timeout", "1s"}, job...)...)
 		if code != 124 || !strings.Contains(output, "allreduce") || !strings.Contains(output, "rank 1") {
 			t.Errorf("exit code %d\n%s", code, output)
 		}
@@ -193,14 +196,14 @@ func TestWatchdogEndsAJobThatHangsInTheLibrary(t *testing.T) {
 }
 
 func TestRanksThatDisagreeAreNamed(t *testing.T) {
-	forEachLibrary(t, func(t *testing.T, l library) {
+	withEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 2)
 		n.fails([]string{"1024", "1025"}, n.job(2, "plugin", interop, "disagree")...)
 	})
 }
 
 func TestCommunicatorsSpanNodes(t *testing.T) {
-	forEachLibrary(t, func(t *testing.T, l library) {
+	withEachLibrary(t, func(t *testing.T, l library) {
 		n := newNode(t, l, 3)
 		// The nodes are this machine, so the ranks must not pick the same device.
 		n.succeeds("--rsh", testutil.FakeSSH(t), "-H", "a:2,b:1", "--backend", l.backend,

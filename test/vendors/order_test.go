@@ -9,7 +9,8 @@ func TestCollectivesKeepTheirPlaceAmongKernelsOnTheDefaultStream(t *testing.T) {
 		for _, policy := range []string{"default", "dedicated", "multi"} {
 			t.Run(placement+"/"+policy, func(t *testing.T) {
 				n := newNode(t, libraries[0], 2)
-				n.succeeds(append([]string{"--stream-policy", policy}, n.job(2, placement, interop, "default-stream")...)...)
+				job := n.job(2, placement, interop, "default-stream")
+				n.succeeds(append([]string{"--stream-policy", policy}, job...)...)
 			})
 		}
 	}

@@ -3,10 +3,12 @@
 package vendors
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
+	"github.com/gorun-hpc/gorun/internal/testutil"
 	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
 )
 
@@ -37,13 +39,19 @@ func streamsUsed(calls []fakevendor.Call) string {
 }
 
 func TestEachPolicyReachesItsVendorStream(t *testing.T) {
-	onGPUs := map[string]string{"default": "000000 00 0ab a", "dedicated": "AAAAAA AA 0bc b", "multi": "ABCABC DE 0fg f"}
-	onNPUs := map[string]string{"default": "aaaaaa aa abc b", "dedicated": "aaaaaa aa bcd c", "multi": "abcabc de fgh g"}
+	onGPUs := map[string]string{"default": "000000 00 0ab a", "dedicated": "AAAAAA AA 0bc b",
+		"multi": "ABCABC DE 0fg f"}
+	onNPUs := map[string]string{"default": "aaaaaa aa abc b", "dedicated": "aaaaaa aa bcd c",
+		"multi": "abcabc de fgh g"}
 	inBothPlacements(t, func(t *testing.T, l library, placement string) {
-		for _, policy := range []string{"default", "dedicated", "multi", "auto"} {
+		for i, policy := range []string{"default", "dedicated", "multi", "auto"} {
+			if !testutil.Sampled(2, i, slices.Index([]string{"plugin", "rank"}, placement)) {
+				continue
+			}
 			t.Run(policy, func(t *testing.T) {
 				n := newNode(t, l, 2)
-				n.succeeds(append([]string{"--stream-policy", policy, "--streams", "3"}, n.job(2, placement, interop, "streams")...)...)
+				job := n.job(2, placement, interop, "streams")
+				n.succeeds(append([]string{"--stream-policy", policy, "--streams", "3"}, job...)...)
 				table, meaning := onGPUs, policy
 				if l.vendor == discover.Ascend {
 					table = onNPUs

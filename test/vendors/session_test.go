@@ -6,6 +6,7 @@ package vendors
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,7 +32,13 @@ type library struct {
 }
 
 var libraries = []library{
-	{"NCCL", discover.NVIDIA, "nccl", nccl.New}, {"RCCL", discover.AMD, "nccl", nccl.New}, {"HCCL", discover.Ascend, "hccl", hccl.New},
+	{"NCCL", discover.NVIDIA, "nccl", nccl.New}, {"RCCL", discover.AMD, "nccl", nccl.New},
+	{"HCCL", discover.Ascend, "hccl", hccl.New},
+}
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the doubles' streams run late, so jobs mostly wait
+	m.Run()
 }
 
 func forEachLibrary(t *testing.T, test func(*testing.T, library)) {
@@ -71,7 +78,8 @@ func openPair(t *testing.T, l library) (pair [2]rank) {
 			if err := errors.Join(pair[i].Close(), m.Close()); err != nil {
 				t.Error(err)
 			}
-			if slices.ContainsFunc(fakevendor.ReadLog(t, log), func(c fakevendor.Call) bool { return c.Name == "refused" }) {
+			refused := func(c fakevendor.Call) bool { return c.Name == "refused" }
+			if slices.ContainsFunc(fakevendor.ReadLog(t, log), refused) {
 				t.Error("the double refused a call")
 			}
 		})
@@ -84,7 +92,8 @@ func loneBarrier(t *testing.T, pair [2]rank) backend.Event {
 	var peer sync.WaitGroup
 	peer.Go(func() { must(pair[1].Join(t.Context(), pair[1].group)) })
 	s := pair[0]
-	comm, stream, event := must(s.Join(t.Context(), s.group)), must(s.NewStream(backend.StreamConfig{})), must(s.NewEvent())
+	comm := must(s.Join(t.Context(), s.group))
+	stream, event := must(s.NewStream(backend.StreamConfig{})), must(s.NewEvent())
 	peer.Wait()
 	for _, kind := range []backend.Kind{backend.Barrier, backend.Record} {
 		if err := s.Submit(&backend.Op{Kind: kind, Comm: comm, Stream: stream, Event: event}); err != nil {
@@ -165,7 +174,8 @@ func TestProbe(t *testing.T) {
 				t.Setenv(name, value)
 				status := l.new().Probe(t.Context(), nil)
 				if want == "" && (!status.Ready || status.Libraries[1].Name != l.name) ||
-					want != "" && (status.Ready || !strings.Contains(status.Reason, want) || !strings.Contains(status.Remedy, variable)) {
+					want != "" && (status.Ready || !strings.Contains(status.Reason, want) ||
+						!strings.Contains(status.Remedy, variable)) {
 					t.Errorf("with %s: %+v", pair, status)
 				}
 			})
@@ -186,10 +196,12 @@ func TestHCCLDeclaresItsChipsLimits(t *testing.T) {
 		}
 		d := b.Describe()
 		reduces := func(t backend.Type, r backend.Reduction) bool { return d.Supports(backend.AllReduce, t, r) }
-		if got := fmt.Sprint([]bool{reduces(backend.BFloat16, backend.Sum), reduces(backend.Float64, backend.Sum)}); got != want {
+		got := fmt.Sprint([]bool{reduces(backend.BFloat16, backend.Sum), reduces(backend.Float64, backend.Sum)})
+		if got != want {
 			t.Errorf("%s sums bfloat16 and float64: %s, want %s", soc, got, want)
 		}
-		if reduces(backend.BFloat16, backend.Prod) || reduces(backend.Uint8, backend.Sum) || reduces(backend.Float32, backend.Avg) {
+		if reduces(backend.BFloat16, backend.Prod) || reduces(backend.Uint8, backend.Sum) ||
+			reduces(backend.Float32, backend.Avg) {
 			t.Errorf("%s declares what no chip has", soc)
 		}
 	}

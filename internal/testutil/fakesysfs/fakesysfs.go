@@ -48,7 +48,8 @@ func (m *Machine) Add(vendor string, count int) *Machine {
 			m.Write(fmt.Sprint("dev/nvidia", i), "")
 			m.Write("sys/bus/pci/devices/"+address+"/numa_node", numa)
 			m.Write("proc/driver/nvidia/gpus/"+address+"/information", fmt.Sprintf("Model: \t\t Test GPU\n"+
-				"GPU UUID: \t GPU-a%[1]xa%[1]xa%[1]xa%[1]x-0000-0000-0000-000000000000\nBus Location: \t %s\nDevice Minor: \t %[1]d\n", i, address))
+				"GPU UUID: \t GPU-a%[1]xa%[1]xa%[1]xa%[1]x-0000-0000-0000-000000000000\n"+
+				"Bus Location: \t %s\nDevice Minor: \t %[1]d\n", i, address))
 		case discover.AMD:
 			const nodes = "sys/devices/virtual/kfd/kfd/topology/nodes/"
 			m.Write("dev/kfd", "")
@@ -97,7 +98,8 @@ func (m *Machine) CPUs(sockets, coresPerSocket int) *Machine {
 		m.Write(dir+"topology/core_siblings_list", span(socket*coresPerSocket, coresPerSocket))
 		m.Write(dir+"cache/index3/level", "3\n")
 		m.Write(dir+"cache/index3/shared_cpu_list", span(core/half*half, half))
-		m.Write(fmt.Sprintf("sys/devices/system/node/node%d/cpulist", socket), span(socket*coresPerSocket, coresPerSocket))
+		m.Write(fmt.Sprintf("sys/devices/system/node/node%d/cpulist", socket),
+			span(socket*coresPerSocket, coresPerSocket))
 	}
 	return m
 }

@@ -39,7 +39,8 @@ func newProgram(world *ccl.Comm) *program {
 	p.stream = must(p.NewStream(false))
 	p.base = must(p.Alloc(4 << 20))
 	p.in, p.out = p.base+512, p.base+512+count
-	memory := must(unix.Mmap(-1, 0, os.Getpagesize()+count, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+	memory := must(unix.Mmap(-1, 0, os.Getpagesize()+count, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	p.gateAddr = must(p.Register(memory))
 	p.gate, p.results = (*atomic.Uint32)(unsafe.Pointer(&memory[0])), memory[os.Getpagesize():]
 	// Kernels load on first use, which may wait for a stream that the gate holds.

@@ -48,7 +48,8 @@ func run(name string) error {
 	err = check(ctx, world)
 	setup, closing := world.Setup(), time.Now()
 	if err = errors.Join(err, world.Close()); err == nil && world.Rank() == 0 {
-		fmt.Printf("%s: ok in %s placement (%.1f s, then %.1f s to close)\n", name, setup.Placement, closing.Sub(start).Seconds(), time.Since(closing).Seconds())
+		fmt.Printf("%s: ok in %s placement (%.1f s, then %.1f s to close)\n", name, setup.Placement,
+			closing.Sub(start).Seconds(), time.Since(closing).Seconds())
 	}
 	return err
 }

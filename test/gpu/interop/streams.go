@@ -100,7 +100,8 @@ func disagreeOnCount(ctx context.Context, world *ccl.Comm) error {
 func unsharedMemoryAndStream(ctx context.Context, world *ccl.Comm) error {
 	own, allocated := ccl.Wrap(0x1000, ccl.Float32, 4), must(world.Alloc(ctx, ccl.Float32, 4))
 	for _, err := range []error{
-		world.AllReduce(ctx, own, own, ccl.Max), world.DeviceStream(0x2000).AllReduce(allocated, allocated, ccl.Max).Wait(ctx),
+		world.AllReduce(ctx, own, own, ccl.Max),
+		world.DeviceStream(0x2000).AllReduce(allocated, allocated, ccl.Max).Wait(ctx),
 	} {
 		if !errors.Is(err, ccl.ErrRefused) || !strings.Contains(err.Error(), "--placement rank") {
 			return errors.Join(errors.New("no refusal with the remedy"), err)

@@ -24,7 +24,8 @@ func (b broken) Describe() backend.Description {
 	d.Name = "broken"
 	d.Options = append(d.Options, backend.Option{Name: "fault"})
 	d.Capabilities = append(d.Capabilities, backend.Capability{Kind: backend.Broadcast},
-		backend.Capability{Kind: backend.AllReduce, Types: []backend.Type{backend.Int32}, Reductions: []backend.Reduction{backend.Sum}})
+		backend.Capability{Kind: backend.AllReduce, Types: []backend.Type{backend.Int32},
+			Reductions: []backend.Reduction{backend.Sum}})
 	return d
 }
 
@@ -83,7 +84,8 @@ func (s *session) broadcast(op *backend.Op) error {
 	batch := backend.Op{Kind: backend.Batch, Stream: op.Stream, Comm: op.Comm}
 	for peer := range group.Members {
 		if peer != group.Rank && (peer == op.Root || group.Rank == op.Root) {
-			batch.Transfers = append(batch.Transfers, backend.Transfer{Send: group.Rank == op.Root, Peer: peer, Buffer: op.Dst})
+			batch.Transfers = append(batch.Transfers,
+				backend.Transfer{Send: group.Rank == op.Root, Peer: peer, Buffer: op.Dst})
 		}
 	}
 	if s.fault != "stream" {
@@ -106,7 +108,8 @@ func (s *session) allReduce(op *backend.Op) error {
 	for peer := range parts {
 		if parts[peer] = make([]byte, op.Src.Size); peer != group.Rank {
 			batch.Transfers = append(batch.Transfers,
-				backend.Transfer{Send: true, Peer: peer, Buffer: op.Src}, backend.Transfer{Peer: peer, Buffer: host(peer)})
+				backend.Transfer{Send: true, Peer: peer, Buffer: op.Src},
+				backend.Transfer{Peer: peer, Buffer: host(peer)})
 		}
 	}
 	event, err := s.NewEvent()
@@ -124,7 +127,8 @@ func (s *session) allReduce(op *backend.Op) error {
 	}
 	for _, part := range parts[1:] {
 		for i := 0; i < len(part); i += 4 {
-			binary.NativeEndian.PutUint32(parts[0][i:], binary.NativeEndian.Uint32(parts[0][i:])+binary.NativeEndian.Uint32(part[i:]))
+			binary.NativeEndian.PutUint32(parts[0][i:],
+				binary.NativeEndian.Uint32(parts[0][i:])+binary.NativeEndian.Uint32(part[i:]))
 		}
 	}
 	return s.Session.Submit(&backend.Op{Kind: backend.Copy, Stream: op.Stream, Dst: op.Dst, Src: host(0)})
