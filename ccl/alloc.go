@@ -51,7 +51,8 @@ func (c *Comm) alloc(ctx context.Context, t Type, n int, device bool) (Buffer, e
 	if err != nil {
 		return Buffer{}, w.describe("alloc", err)
 	}
-	b := Buffer{host: unsafe.Pointer(unsafe.SliceData(memory.Host)), size: size, block: &block{world: w, memory: memory}, typ: t, device: device}
+	b := Buffer{host: unsafe.Pointer(unsafe.SliceData(memory.Host)), size: size,
+		block: &block{world: w, memory: memory}, typ: t, device: device}
 	if device {
 		b.addr = memory.Addr
 	}
@@ -85,7 +86,8 @@ func (w *world) deallocate(memory backend.Buffer) error {
 }
 
 // Free releases a whole buffer from Alloc or AllocHost, once the operations
-// that streams hold for it have finished. No blocking call may be using it. Host buffers outlive Close until they are freed.
+// that streams hold for it have finished. No blocking call may be using it. Host buffers outlive Close until
+// they are freed.
 func (b Buffer) Free() error {
 	err := b.usable()
 	switch {

@@ -23,15 +23,16 @@ func TestBadArgumentsAreExplainedAndChangeNothing(t *testing.T) {
 		errs := []error{freed.Free()}
 		other := 1 - c.Rank()
 		for text, err := range map[string]error{
-			"dst has 3 elements, and must have 4":  c.AllReduce(ctx, y.Range(0, 3), x, ccl.Sum),
-			"dst has 4 elements, and must have 8":  c.AllGather(ctx, y, x),
-			"src has 4 elements, and must have 8":  c.ReduceScatter(ctx, y, x, ccl.Sum),
-			"dst holds int32 and src float32":      c.AllReduce(ctx, held, x, ccl.Sum),
-			"unknown reduction 9":                  c.AllReduce(ctx, x, x, 9),
-			"root 2 is not one of the 2 ranks":     c.Broadcast(ctx, x, 2),
-			"peer -1 is not one of the 2 ranks":    c.Send(ctx, x, -1),
-			"in the same Batch":                    c.Send(ctx, x, c.Rank()),
-			"a receive overlaps":                   c.Batch(ctx, ccl.SendTo(x, other), ccl.RecvFrom(x.Range(3, 4), other)),
+			"dst has 3 elements, and must have 4": c.AllReduce(ctx, y.Range(0, 3), x, ccl.Sum),
+			"dst has 4 elements, and must have 8": c.AllGather(ctx, y, x),
+			"src has 4 elements, and must have 8": c.ReduceScatter(ctx, y, x, ccl.Sum),
+			"dst holds int32 and src float32":     c.AllReduce(ctx, held, x, ccl.Sum),
+			"unknown reduction 9":                 c.AllReduce(ctx, x, x, 9),
+			"root 2 is not one of the 2 ranks":    c.Broadcast(ctx, x, 2),
+			"peer -1 is not one of the 2 ranks":   c.Send(ctx, x, -1),
+			"in the same Batch":                   c.Send(ctx, x, c.Rank()),
+			"a receive overlaps": c.Batch(ctx, ccl.SendTo(x, other),
+				ccl.RecvFrom(x.Range(3, 4), other)),
 			"not in the in-place position":         c.AllGather(ctx, x, x.Range(1, 3)),
 			"do not divide among 2 ranks":          c.AllToAll(ctx, y.Range(0, 3), x.Range(0, 3)),
 			"counts has 1 entries":                 c.AllGatherV(ctx, y, x, []int{4}),
@@ -62,7 +63,8 @@ func TestBadArgumentsAreExplainedAndChangeNothing(t *testing.T) {
 		} {
 			errs = append(errs, expect(err, ccl.ErrRefused, text))
 		}
-		if _, err := c.AllocHost(ctx, ccl.Int8, 1<<45); err == nil || !strings.Contains(err.Error(), "this machine has") {
+		if _, err := c.AllocHost(ctx, ccl.Int8, 1<<45); err == nil ||
+			!strings.Contains(err.Error(), "this machine has") {
 			errs = append(errs, fmt.Errorf("a huge allocation gave: %w", err))
 		}
 		return errors.Join(append(errs, c.AllReduce(ctx, held, held, ccl.Sum), held.Free())...)
@@ -75,10 +77,11 @@ func TestInitRefusesWhatItCannotServe(t *testing.T) {
 		option    ccl.Option
 	}{
 		"WORLD_SIZE=4 shows several ranks": {map[string]string{"WORLD_SIZE": "4"}, ccl.WithBackend("shm")},
-		"cannot reach gorun's agent":       {map[string]string{env.VarSize: "2", env.VarSocket: t.TempDir() + "/none"}, ccl.WithBackend("shm")},
-		"unknown stream policy":            {nil, ccl.WithStreamPolicy("fast")},
-		"start the program with gorun":     {nil, ccl.WithBackend("other")},
-		"does not link it":                 {map[string]string{env.VarPlacement: "rank"}, ccl.WithBackend("other")},
+		"cannot reach gorun's agent": {map[string]string{env.VarSize: "2", env.VarSocket: t.TempDir() + "/none"},
+			ccl.WithBackend("shm")},
+		"unknown stream policy":        {nil, ccl.WithStreamPolicy("fast")},
+		"start the program with gorun": {nil, ccl.WithBackend("other")},
+		"does not link it":             {map[string]string{env.VarPlacement: "rank"}, ccl.WithBackend("other")},
 	} {
 		_, err := ccl.Init(t.Context(), ccl.WithEnv(func(name string) string { return c.variables[name] }), c.option)
 		if err == nil || !strings.Contains(err.Error(), text) {

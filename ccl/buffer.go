@@ -114,7 +114,8 @@ func View[T Element](b Buffer) ([]T, error) {
 	case b.device:
 		return nil, invalidf("ccl: view: the buffer is on a device: Copy it to host memory first")
 	case b.typ != want && (b.typ != BFloat16 || want != Float16):
-		return nil, invalidf("ccl: view: the buffer holds %v, not %v: use As to reinterpret it", b.typ, reflect.TypeFor[T]())
+		return nil, invalidf("ccl: view: the buffer holds %v, not %v: use As to reinterpret it", b.typ,
+			reflect.TypeFor[T]())
 	}
 	return unsafe.Slice((*T)(b.host), b.Len()), nil
 }
@@ -155,7 +156,8 @@ func (b Buffer) As(t Type) Buffer {
 		return broken(err)
 	}
 	if b.size%t.Size() != 0 || b.size > 0 && b.start()%uint64(t.Size()) != 0 {
-		return broken(invalidf("%d bytes at %#x cannot be seen as %v: size and address must be multiples of %d", b.size, b.start(), t, t.Size()))
+		return broken(invalidf("%d bytes at %#x cannot be seen as %v: size and address must be multiples of %d", b.size,
+			b.start(), t, t.Size()))
 	}
 	b.typ = t
 	return b

@@ -76,7 +76,8 @@ func (w *world) join(ctx context.Context, e *engine, group backend.Group) (*chan
 		return nil, err
 	}
 	size := len(group.Members)
-	ch := &channel{counters: newCounters(size), calls: newCounters(size), engine: e, group: group, handle: handle, users: 1}
+	ch := &channel{counters: newCounters(size), calls: newCounters(size), engine: e, group: group, handle: handle,
+		users: 1}
 	if e.Ordered {
 		w.mu.Lock()
 		defer w.mu.Unlock()

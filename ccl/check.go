@@ -25,7 +25,7 @@ func (c *Comm) collective(kind backend.Kind, dst, src *Buffer, r Reduction, root
 		src = nil
 	}
 	if t.err = t.checkCollective(s, dst, src); t.err == nil {
-		t.err = t.plan()
+		t.err = t.lower()
 	}
 	return t
 }
@@ -90,7 +90,8 @@ func (t *task) expectedSizes(s backend.Shape, hasSrc bool) (dst, src, own int, e
 		switch share = op.Dst.Size; {
 		case op.Kind == backend.AllToAll:
 			if op.Src.Size%(size*width) != 0 {
-				return 0, 0, 0, invalidf("%d elements do not divide among %d ranks: use AllToAllV", op.Src.Size/width, size)
+				return 0, 0, 0, invalidf("%d elements do not divide among %d ranks: use AllToAllV", op.Src.Size/width,
+					size)
 			}
 			share = op.Src.Size / size
 		case hasSrc && !s.SrcAll:
@@ -183,7 +184,8 @@ func (t *task) chooseEngine() error {
 	w := t.comm.world
 	switch {
 	case t.usesDevice && !w.chosen.DeviceMemory:
-		return refusedf("backend %s takes no device memory: choose another with --backend, or see gorun doctor", w.chosen.Name)
+		return refusedf("backend %s takes no device memory: choose another with --backend, or see gorun doctor",
+			w.chosen.Name)
 	case t.usesDevice && t.usesHost && t.op.Kind != backend.Copy:
 		return invalidf("one buffer is on the host and another on a device: Copy one of them first")
 	case t.usesDevice, w.chosen.HostMemory && t.op.Kind != backend.Copy:
@@ -200,7 +202,7 @@ func (c *Comm) barrier() *task {
 	if c.world.chosen.Supports(backend.Barrier, 0, 0) {
 		t.engine = c.world.chosen
 	}
-	t.err = t.plan()
+	t.err = t.lower()
 	return t
 }
 
@@ -213,7 +215,7 @@ func (c *Comm) copying(dst, src *Buffer) *task {
 	case t.usesDevice && overlap(&t.op.Dst, &t.op.Src) && dst.addr != src.addr:
 		t.err = invalidf("dst and src overlap on the device: copy through a third buffer")
 	default:
-		t.err = t.plan()
+		t.err = t.lower()
 	}
 	return t
 }
@@ -224,7 +226,7 @@ func (c *Comm) batch(transfers []Transfer) *task {
 		t.name = transferName(transfers[0].send)
 	}
 	if t.err = t.checkTransfers(transfers); t.err == nil {
-		t.err = t.plan()
+		t.err = t.lower()
 	}
 	return t
 }

@@ -16,3 +16,12 @@
 // failure, and cancelling a blocking call, aborts the communicator on every
 // member: its calls then return [ErrAborted], and [Culprit] names the rank.
 package ccl
+
+// Each call becomes a task, which goes through three stages:
+//
+//  1. check.go validates the arguments and picks the backend by where the buffers are.
+//  2. lower.go turns the operation into steps that the backend supports, with the help of fallback.go.
+//  3. A blocking call on the host runs its steps at once (blocking.go). Any other
+//     gets a place in a stream (order.go, policy.go), where execute.go runs it.
+//
+// shortcut.go is the one exception. It spares small blocking calls on the host the task.

@@ -56,8 +56,9 @@ func (e *engine) needsRank(what string) error {
 	case !e.DeviceMemory:
 		return refusedf("%s needs a device, and backend %s has none: choose another with --backend", what, e.Name)
 	case e.inPlugin:
-		return refusedf("%s needs rank placement, and backend %s runs in a plugin process: import the backend's package "+
-			"(for gorun's own, github.com/gorun-hpc/gorun/plugins/%[2]s) and leave out --placement plugin", what, e.Name)
+		return refusedf("%s needs rank placement, and backend %s runs in a plugin process: "+
+			"import the backend's package (for gorun's own, github.com/gorun-hpc/gorun/plugins/%[2]s) "+
+			"and leave out --placement plugin", what, e.Name)
 	}
 	return nil
 }

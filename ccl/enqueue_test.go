@@ -15,7 +15,8 @@ type idle struct{ fake }
 type idleSession struct{ backend.Session }
 
 func init() {
-	backend.Register("idle", idle{fake{Name: "idle", Ordered: true, Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.AllReduce}}}})
+	backend.Register("idle", idle{fake{Name: "idle", Ordered: true,
+		Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.AllReduce}}}})
 }
 
 func (i idle) Open(ctx context.Context, config backend.Config) (backend.Session, error) {

@@ -92,7 +92,8 @@ func (k *Work) refuse(err error) {
 // openStream gives s its handle. The caller holds submitMu.
 func (e *engine) openStream(s *stream) (err error) {
 	if !s.hasHandle {
-		s.handle, err = e.session.NewStream(backend.StreamConfig{Default: s.key == streamKey{}, HighPriority: s.key.kind > byPolicy})
+		s.handle, err = e.session.NewStream(backend.StreamConfig{Default: s.key == streamKey{},
+			HighPriority: s.key.kind > byPolicy})
 		s.hasHandle = err == nil
 	}
 	return err

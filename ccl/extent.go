@@ -46,7 +46,8 @@ func overlap(a, b *backend.Buffer) bool { return extentOf(a, true).conflicts(ext
 func (t *task) extents() []extent {
 	if len(t.ranges) == 0 {
 		op := &t.op
-		t.ranges = append(t.ranges, extentOf(&op.Dst, op.Kind != backend.Broadcast || op.Root != t.comm.Rank()), extentOf(&op.Src, false))
+		t.ranges = append(t.ranges, extentOf(&op.Dst, op.Kind != backend.Broadcast || op.Root != t.comm.Rank()),
+			extentOf(&op.Src, false))
 		for i := range op.Transfers {
 			t.ranges = append(t.ranges, extentOf(&op.Transfers[i].Buffer, !op.Transfers[i].Send))
 		}
@@ -65,7 +66,8 @@ func writesOverlap(extents []extent) bool {
 		if e.lo < writtenTo || e.write && e.lo < usedTo {
 			return true
 		}
-		if usedTo = max(usedTo, e.hi); e.write {
+		usedTo = max(usedTo, e.hi)
+		if e.write {
 			writtenTo = e.hi
 		}
 	}

@@ -25,7 +25,8 @@ func init() {
 	transfers := backend.Capability{Kind: backend.Batch}
 	sum := backend.Capability{Kind: backend.AllReduce, Reductions: []backend.Reduction{backend.Sum}}
 	backend.Register("minimal", fake{Name: "minimal", Capabilities: []backend.Capability{transfers}})
-	backend.Register("ordered", fake{Name: "ordered", Ordered: true, Capabilities: []backend.Capability{transfers, sum}})
+	backend.Register("ordered", fake{Name: "ordered", Ordered: true,
+		Capabilities: []backend.Capability{transfers, sum}})
 }
 
 type fake backend.Description
@@ -51,13 +52,15 @@ func (f fake) Open(_ context.Context, config backend.Config) (backend.Session, e
 	socket := config.Host.(*rankconn.Member).Env.Socket
 	s := &fakeSession{
 		socket: socket, ordered: f.Ordered, aborted: make(chan struct{}), memory: map[uint64][]byte{},
-		streams: []*fakeStream{{name: "default"}}, groups: map[backend.Comm]backend.Group{}, used: map[backend.Kind][]string{},
+		streams: []*fakeStream{{name: "default"}}, groups: map[backend.Comm]backend.Group{},
+		used: map[backend.Kind][]string{},
 	}
 	fakeSessions.Store(fmt.Sprint(socket, config.Rank), s)
 	return s, nil
 }
 
-func onFake(t *testing.T, ranks int, name string, body func(context.Context, *ccl.Comm, *fakeSession) error, options ...ccl.Option) {
+func onFake(t *testing.T, ranks int, name string, body func(context.Context, *ccl.Comm, *fakeSession) error,
+	options ...ccl.Option) {
 	t.Helper()
 	job := launchertest.Local(t, ranks)
 	onJob(t, job, func(ctx context.Context, world *ccl.Comm) error {
@@ -139,7 +142,11 @@ func (s *fakeSession) NewStream(config backend.StreamConfig) (backend.Stream, er
 }
 
 func (s *fakeSession) NewEvent() (backend.Event, error) {
-	return locked(s, func() backend.Event { s.events = append(s.events, nil); return backend.Event(len(s.events) - 1) }), nil
+	return locked(s, func() backend.Event {
+		s.events = append(s.events,
+			nil)
+		return backend.Event(len(s.events) - 1)
+	}), nil
 }
 
 func (s *fakeSession) Poll(event backend.Event) (bool, error) {
@@ -155,7 +162,8 @@ func (s *fakeSession) Poll(event backend.Event) (bool, error) {
 }
 
 func (s *fakeSession) Join(_ context.Context, group backend.Group) (backend.Comm, error) {
-	return locked(s, func() backend.Comm { s.groups[backend.Comm(group.ID)] = group; return backend.Comm(group.ID) }), nil
+	return locked(s, func() backend.Comm { s.groups[backend.Comm(group.ID)] = group; return backend.Comm(group.ID) }),
+		nil
 }
 
 func (s *fakeSession) Leave(comm backend.Comm) error {

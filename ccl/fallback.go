@@ -45,7 +45,8 @@ func (t *task) moveByTransfers(op *backend.Op) error {
 	// Rank r sends to r+1 as that receives from r, and so on: no rank is everybody's first peer.
 	for distance := 1; distance < size; distance++ {
 		if peer := (self + distance) % size; flows(self, peer) && to[peer].Size > 0 {
-			batch.Transfers = append(batch.Transfers, backend.Transfer{Send: true, Peer: peer, Buffer: to[peer], Type: op.Type})
+			batch.Transfers = append(batch.Transfers,
+				backend.Transfer{Send: true, Peer: peer, Buffer: to[peer], Type: op.Type})
 		}
 		if peer := (self + size - distance) % size; flows(peer, self) && from[peer].Size > 0 {
 			batch.Transfers = append(batch.Transfers, backend.Transfer{Peer: peer, Buffer: from[peer], Type: op.Type})
@@ -71,7 +72,7 @@ func (t *task) reduceByFallback(op *backend.Op) error {
 	case op.Reduction == Avg && native(Sum):
 		summed := *op
 		summed.Reduction = Sum
-		if err := t.lower(&summed); err != nil {
+		if err := t.lowerOp(&summed); err != nil {
 			return err
 		}
 		return t.combineOnHost(op, op.Dst)
@@ -92,7 +93,7 @@ func (t *task) averageInFloat32(op *backend.Op) (err error) {
 	if err := t.runOnHost(reduce.Partial(op.Type, Sum), wide.Src, op.Src, op.Src.Size); err != nil {
 		return err
 	}
-	if err := t.lower(&wide); err != nil {
+	if err := t.lowerOp(&wide); err != nil {
 		return err
 	}
 	return t.runOnHost(reduce.Final(op.Type, Avg, t.comm.Size()), op.Dst, wide.Dst, wide.Dst.Size)
@@ -103,8 +104,9 @@ func (t *task) reduceByAllReduce(op *backend.Op) error {
 	if err != nil {
 		return err
 	}
-	all := &backend.Op{Kind: backend.AllReduce, Type: op.Type, Reduction: op.Reduction, Dst: whole, Src: op.Src, Count: whole.Size / op.Type.Size()}
-	if err := t.lower(all); err != nil {
+	all := &backend.Op{Kind: backend.AllReduce, Type: op.Type, Reduction: op.Reduction, Dst: whole, Src: op.Src,
+		Count: whole.Size / op.Type.Size()}
+	if err := t.lowerOp(all); err != nil {
 		return err
 	}
 	if op.Kind.Shape().SrcAll {
@@ -132,7 +134,7 @@ func (t *task) reduceByGathering(op *backend.Op) error {
 		gather.Kind, gather.SrcCounts = backend.AllToAllV, op.Counts
 		gather.Counts = slices.Repeat([]int{op.Counts[t.comm.Rank()]}, t.comm.Size())
 	}
-	if err := t.lower(gather); err != nil {
+	if err := t.lowerOp(gather); err != nil {
 		return err
 	}
 	return t.combineOnHost(op, parts)

@@ -200,10 +200,12 @@ func (w *world) agree(ctx context.Context, round int, name string, openErr error
 			return nil, fmt.Errorf("rank %d sent a malformed greeting: %w", rank, err)
 		}
 		if theirs.Backend != name {
-			return nil, fmt.Errorf("rank %d asks for backend %s and this rank for %s: give every rank the same", rank, theirs.Backend, name)
+			return nil, fmt.Errorf("rank %d asks for backend %s and this rank for %s: give every rank the same", rank,
+				theirs.Backend, name)
 		}
 		if theirs.Failure != "" && unusable == nil {
-			unusable = &backend.RankError{Culprit: rank, Message: fmt.Sprintf("backend %s is unusable on rank %d: %s", name, rank, theirs.Failure)}
+			unusable = &backend.RankError{Culprit: rank,
+				Message: fmt.Sprintf("backend %s is unusable on rank %d: %s", name, rank, theirs.Failure)}
 		}
 	}
 	if openErr != nil {
@@ -222,9 +224,11 @@ func (w *world) openEngine(ctx context.Context, name string, placement env.Place
 	var err error
 	switch {
 	case !isLinked && placement == env.PlacementRank:
-		return nil, refusedf("this program does not link it: import the backend's package, or leave out --placement rank")
+		return nil, refusedf("this program does not link it: " +
+			"import the backend's package, or leave out --placement rank")
 	case e.inPlugin && w.member.Client == nil:
-		return nil, refusedf("a plugin needs gorun's agent: start the program with gorun, or import the backend's package")
+		return nil, refusedf("a plugin needs gorun's agent: " +
+			"start the program with gorun, or import the backend's package")
 	case e.inPlugin:
 		e.session, e.Description, err = proxy.Open(ctx, w.member, name, config)
 	default:

@@ -13,11 +13,11 @@ import (
 const (
 	// policyRecordStream is oplog.Record.Stream for a stream without a number.
 	policyRecordStream = -1
-	// publishedTransfers is how many transfers of one batch go on the board.
+	// publishedTransfers is how many transfers of one batch go in the operation log.
 	publishedTransfers = 16
 )
 
-// record numbers the task's communication and publishes it on the board. The caller holds world.mu.
+// record numbers the task's communication and logs it for the agent. The caller holds world.mu.
 func (t *task) record(stream int32) {
 	if !t.communicates() {
 		return
@@ -84,7 +84,8 @@ func (l *timeline) add(t *task, stream string, began, ended int64) {
 	if !l.member.Trace || t.name == "" || t.op.Kind == 0 && len(t.steps) == 0 {
 		return
 	}
-	span := agentapi.Span{Name: t.name, Stream: stream, Start: began, End: ended, Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
+	span := agentapi.Span{Name: t.name, Stream: stream, Start: began, End: ended,
+		Bytes: max(t.op.Dst.Size, t.op.Src.Size)}
 	for _, x := range t.op.Transfers {
 		span.Bytes += x.Buffer.Size
 	}

@@ -20,7 +20,9 @@ type shortcut struct {
 }
 
 // tryCollective performs a collective unless it declines. What the kind does not use is zero.
-func (c *Comm) tryCollective(ctx context.Context, kind backend.Kind, dst, src *Buffer, r Reduction, root int) (bool, error) {
+func (c *Comm) tryCollective(
+	ctx context.Context, kind backend.Kind, dst, src *Buffer, r Reduction, root int,
+) (taken bool, _ error) {
 	share, fits := dst.size, false
 	switch reduces := r >= Sum && r <= Avg; kind {
 	case backend.AllReduce:
@@ -136,19 +138,4 @@ func (c *Comm) publishShortcut(transfer *backend.Transfer) (ticket uint64) {
 func (c *Comm) leaveShortcut(ticket uint64) {
 	c.world.member.Board.End(ticket)
 	c.release()
-}
-
-// policyIsIdle reports whether addPolicyDependencies would find nothing to wait for. The caller holds world.mu.
-func (w *world) policyIsIdle() bool {
-	for _, s := range w.policyStreams {
-		if !s.tail.reached(done) {
-			return false
-		}
-	}
-	for _, earlier := range w.hazards {
-		if !earlier.reached(done) {
-			return false
-		}
-	}
-	return w.compute.tail.reached(done)
 }

@@ -39,8 +39,10 @@ func TestTheShortcutTakesWhatTasksTake(t *testing.T) {
 				for _, r := range []Reduction{0, Sum, Avg, Avg + 1} {
 					for _, kind := range []backend.Kind{backend.AllReduce, backend.AllGather, backend.ReduceScatter} {
 						task := c.collective(kind, &dst, &src, r, 0, nil, nil)
-						if taken, _ := c.tryCollective(t.Context(), kind, &dst, &src, r, 0); taken != (task.err == nil) {
-							return fmt.Errorf("%v of buffers %d and %d with %v: taken is %v, but a task says %w", kind, i, j, r, taken, task.err)
+						if taken, _ := c.tryCollective(t.Context(), kind, &dst, &src, r,
+							0); taken != (task.err == nil) {
+							return fmt.Errorf("%v of buffers %d and %d with %v: taken is %v, but a task says %w", kind,
+								i, j, r, taken, task.err)
 						}
 					}
 				}
@@ -48,8 +50,10 @@ func TestTheShortcutTakesWhatTasksTake(t *testing.T) {
 			for _, rank := range []int{-1, 1 - c.Rank(), 2} {
 				broadcast, _ := c.tryCollective(t.Context(), backend.Broadcast, &dst, &Buffer{}, 0, rank)
 				send, _ := c.tryTransfer(t.Context(), &dst, rank, true)
-				if valid := c.collective(backend.Broadcast, &dst, nil, 0, rank, nil, nil).err == nil; broadcast != valid || send != valid {
-					return fmt.Errorf("buffer %d and rank %d: broadcast %v, send %v, want %v", i, rank, broadcast, send, valid)
+				if valid := c.collective(backend.Broadcast, &dst, nil, 0, rank, nil,
+					nil).err == nil; broadcast != valid || send != valid {
+					return fmt.Errorf("buffer %d and rank %d: broadcast %v, send %v, want %v", i, rank, broadcast, send,
+						valid)
 				}
 			}
 		}

@@ -43,7 +43,8 @@ func TestSmallCallsMeetWhicheverWayEachRankTakes(t *testing.T) {
 	}
 }
 
-func smallCall(ctx context.Context, world *ccl.Comm, operation, round, count int, onStream bool) (got, want []int32, err error) {
+func smallCall(ctx context.Context, world *ccl.Comm, operation, round, count int, onStream bool) (got, want []int32,
+	err error) {
 	rank, size, stream := world.Rank(), world.Size(), world.Stream(1)
 	input := func(rank, count int) []int32 { return series(count, func(i int) int { return round + 1000*rank + i }) }
 	sum := func(i int) int { return size*(round+i) + 500*size*(size-1) }
@@ -58,35 +59,62 @@ func smallCall(ctx context.Context, world *ccl.Comm, operation, round, count int
 	switch operation {
 	case 0:
 		want = series(count, sum)
-		err = either(func() error { return world.AllReduce(ctx, x, x, ccl.Sum) }, func() *ccl.Work { return stream.AllReduce(x, x, ccl.Sum) })
+		err = either(func() error {
+			return world.AllReduce(ctx, x, x, ccl.Sum)
+		}, func() *ccl.Work {
+			return stream.AllReduce(x, x, ccl.Sum)
+		})
 	case 1:
 		all := ccl.Slice(input(rank, count*size))
 		want = series(count, func(i int) int { return sum(rank*count + i) })
-		err = either(func() error { return world.ReduceScatter(ctx, x, all, ccl.Sum) }, func() *ccl.Work { return stream.ReduceScatter(x, all, ccl.Sum) })
+		err = either(func() error {
+			return world.ReduceScatter(ctx, x, all, ccl.Sum)
+		},
+			func() *ccl.Work {
+				return stream.ReduceScatter(x, all, ccl.Sum)
+			})
 	case 2:
 		got = make([]int32, count*size)
 		for from := range size {
 			want = append(want, input(from, count)...)
 		}
-		err = either(func() error { return world.AllGather(ctx, ccl.Slice(got), x) }, func() *ccl.Work { return stream.AllGather(ccl.Slice(got), x) })
+		err = either(func() error {
+			return world.AllGather(ctx, ccl.Slice(got), x)
+		},
+			func() *ccl.Work {
+				return stream.AllGather(ccl.Slice(got), x)
+			})
 	case 3:
 		want = input(peer, count)
-		err = either(func() error { return world.Broadcast(ctx, x, peer) }, func() *ccl.Work { return stream.Broadcast(x, peer) })
+		err = either(func() error {
+			return world.Broadcast(ctx, x, peer)
+		}, func() *ccl.Work {
+			return stream.Broadcast(x, peer)
+		})
 	default:
 		switch want = input(rank, count); rank {
 		case peer:
 			next := (peer + 1) % size
-			err = either(func() error { return world.Send(ctx, x, next) }, func() *ccl.Work { return stream.Send(x, next) })
+			err = either(func() error {
+				return world.Send(ctx, x, next)
+			}, func() *ccl.Work {
+				return stream.Send(x, next)
+			})
 		case (peer + 1) % size:
 			want = input(peer, count)
-			err = either(func() error { return world.Recv(ctx, x, peer) }, func() *ccl.Work { return stream.Recv(x, peer) })
+			err = either(func() error {
+				return world.Recv(ctx, x, peer)
+			}, func() *ccl.Work {
+				return stream.Recv(x, peer)
+			})
 		}
 	}
 	return got, want, err
 }
 
 func TestASmallReceiveOfAnotherTypeOrSizeIsRefused(t *testing.T) {
-	for text, into := range map[string]ccl.Buffer{"receives 2 float32": ccl.Slice(make([]float32, 2)), "receives 3 int32": ccl.Slice(make([]int32, 3))} {
+	for text, into := range map[string]ccl.Buffer{"receives 2 float32": ccl.Slice(make([]float32, 2)),
+		"receives 3 int32": ccl.Slice(make([]int32, 3))} {
 		sent := make(chan struct{})
 		onRanks(t, 2, func(ctx context.Context, world *ccl.Comm) error {
 			if world.Rank() == 0 {

@@ -68,7 +68,8 @@ func (c *Comm) subgroup(ctx context.Context, ranks []int) (*Comm, error) {
 	w, group := c.world, backend.Group{Rank: slices.Index(ranks, c.Rank())}
 	distinct := slices.Compact(slices.Sorted(slices.Values(ranks)))
 	if group.Rank < 0 || len(distinct) != len(ranks) || distinct[0] < 0 || distinct[len(ranks)-1] >= c.Size() {
-		return nil, invalidf("ranks %v: list ranks below %d, each once, and among them the caller's, %d", ranks, c.Size(), c.Rank())
+		return nil, invalidf("ranks %v: list ranks below %d, each once, and among them the caller's, %d", ranks,
+			c.Size(), c.Rank())
 	}
 	if err := c.acquire(); err != nil {
 		return nil, err
@@ -92,7 +93,8 @@ func (c *Comm) subgroup(ctx context.Context, ranks []int) (*Comm, error) {
 	ctx, stop := c.untilFailed(ctx)
 	defer stop()
 	all, err := w.member.Exchange(ctx, key, group.Members, mine)
-	if err != nil || slices.ContainsFunc(all, func(theirs []byte) bool { return !bytes.Equal(theirs[4:12], mine[4:]) }) {
+	holdsAnother := func(theirs []byte) bool { return !bytes.Equal(theirs[4:12], mine[4:]) }
+	if err != nil || slices.ContainsFunc(all, holdsAnother) {
 		if err = errors.Join(err, w.leave(shared)); err != nil {
 			return nil, c.fail("subgroup", err)
 		}

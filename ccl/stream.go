@@ -45,7 +45,8 @@ func (c *Comm) Stream(number int) Stream {
 func (c *Comm) DeviceStream(handle uintptr) Stream {
 	s := Stream{comm: c, key: streamKey{kind: callers, number: uint64(handle)}}
 	if e := c.world.chosen; e.Synchronous || !e.DeviceMemory {
-		s.err = refusedf("backend %s has no device streams: use a numbered stream, or choose another with --backend", e.Name)
+		s.err = refusedf("backend %s has no device streams: use a numbered stream, or choose another with --backend",
+			e.Name)
 	}
 	return s
 }

@@ -137,7 +137,8 @@ func (w *world) reapAll() {
 			newest.reap()
 		}
 		for oldest, _ := s.inFlightEnds(); oldest != nil; oldest, _ = s.inFlightEnds() {
-			if oldest.reap(); !oldest.reached(done) {
+			oldest.reap()
+			if !oldest.reached(done) {
 				break
 			}
 		}
@@ -190,7 +191,8 @@ func (w *world) failDevice(call string, err error) error {
 // withCulprit adds the rank behind a vendor's error, which may only say that a connection broke.
 func (w *world) withCulprit(err error) error {
 	watch := w.supervisor.watch
-	for deadline := time.Now().Add(noticeDelay); w.member.Client != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	deadline := time.Now().Add(noticeDelay)
+	for ; w.member.Client != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if cause := watch.Aborted(); cause != nil {
 			return errors.Join(cause, err)
 		}
@@ -217,7 +219,8 @@ func (w *world) checkDepartures() {
 		if cause == nil {
 			continue
 		}
-		if suspects[k] = s.suspects[k]; suspects[k].IsZero() {
+		suspects[k] = s.suspects[k]
+		if suspects[k].IsZero() {
 			suspects[k] = time.Now()
 		}
 		if certain || time.Since(suspects[k]) > departureGrace {
@@ -225,7 +228,8 @@ func (w *world) checkDepartures() {
 		}
 	}
 	w.mu.Unlock()
-	if s.suspects = suspects; failure != nil {
+	s.suspects = suspects
+	if failure != nil {
 		_ = w.failDevice("", failure) // the works report it
 	}
 }
@@ -266,7 +270,8 @@ func (k *Work) deserter(recent map[int][]oplog.Entry) (cause error, certain bool
 func didItsPart(theirs []oplog.Entry, mine oplog.Record, self int) (did, known bool) {
 	for _, e := range slices.Backward(theirs) {
 		transfer := e.Kind == backend.Batch
-		if e.Comm == mine.Comm && transfer == (mine.Kind == backend.Batch) && (!transfer || e.Send != mine.Send && int(e.Peer) == self) {
+		if e.Comm == mine.Comm && transfer == (mine.Kind == backend.Batch) &&
+			(!transfer || e.Send != mine.Send && int(e.Peer) == self) {
 			// A pending record may have finished on the device unnoticed. A batch's later transfers have no records.
 			return e.Seq >= mine.Seq && !e.Pending, e.Seq < mine.Seq && !transfer
 		}

@@ -157,8 +157,9 @@ func (t *task) discard() {
 		t.comm.world.scratch.give(memory)
 	}
 	kept := reused{
-		steps: emptied(t.steps), after: emptied(t.after), blocks: emptied(t.blocks), scratch: emptied(t.scratch), transfers: emptied(t.transfers),
-		counts: t.counts[:0], ranges: t.ranges[:0], records: t.records[:0], tickets: t.tickets[:0], audited: t.audited[:0],
+		steps: emptied(t.steps), after: emptied(t.after), blocks: emptied(t.blocks), scratch: emptied(t.scratch),
+		transfers: emptied(t.transfers), counts: t.counts[:0], ranges: t.ranges[:0], records: t.records[:0],
+		tickets: t.tickets[:0], audited: t.audited[:0],
 	}
 	*t = task{}
 	t.reused = kept

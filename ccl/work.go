@@ -91,7 +91,8 @@ func (k *Work) report() error {
 
 // Poll reports, without blocking, whether the operation is done, and if so its error.
 func (k *Work) Poll() (finished bool, err error) {
-	if k.reap(); !k.reached(done) {
+	k.reap()
+	if !k.reached(done) {
 		return false, nil
 	}
 	return true, k.report()
@@ -138,7 +139,8 @@ func (k *Work) await(p progress, cancel, failed <-chan struct{}) bool {
 	var pause backoff
 	for !k.reached(p) {
 		if k.reached(submitted) {
-			if k.reap(); k.reached(p) {
+			k.reap()
+			if k.reached(p) {
 				break
 			}
 			if isClosed(cancel) || isClosed(failed) {
@@ -164,11 +166,13 @@ var alreadyClosed = func() chan struct{} {
 	return c
 }()
 
-// nextChange returns a channel that is closed at the next advance, or sooner. It is closed now if the work has reached p.
+// nextChange returns a channel that is closed at the next advance, or sooner. It is closed now if the work has
+// reached p.
 func (k *Work) nextChange(p progress) <-chan struct{} {
 	changed := k.changed.Load()
 	if changed == nil {
-		if changed = new(make(chan struct{})); !k.changed.CompareAndSwap(nil, changed) {
+		changed = new(make(chan struct{}))
+		if !k.changed.CompareAndSwap(nil, changed) {
 			return alreadyClosed // another waiter was first, and the caller asks again
 		}
 	}
@@ -198,7 +202,8 @@ type backoff struct {
 func (b *backoff) wait(w *world) {
 	const hotPolls, busyFor, longestNap = 256, 2 * time.Millisecond, time.Millisecond
 	ownCore := w.member.Patience.Spins > 0
-	if b.polls++; b.polls == 1 {
+	b.polls++
+	if b.polls == 1 {
 		b.since = time.Now()
 	}
 	if ownCore && b.polls < hotPolls {

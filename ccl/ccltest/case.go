@@ -97,7 +97,8 @@ func (c Case) is(kinds ...backend.Kind) bool { return slices.Contains(kinds, c.K
 
 // splitsSource says that a rank's input holds a share for each rank.
 func (c Case) splitsSource() bool {
-	return c.is(backend.Scatter, backend.ScatterV, backend.ReduceScatter, backend.ReduceScatterV, backend.AllToAll, backend.AllToAllV, backend.Batch)
+	return c.is(backend.Scatter, backend.ScatterV, backend.ReduceScatter, backend.ReduceScatterV, backend.AllToAll,
+		backend.AllToAllV, backend.Batch)
 }
 
 func (c Case) sends(rank int) bool {

@@ -24,7 +24,8 @@ func TestPatternCountsEachWrongElement(t *testing.T) {
 
 func TestTheReferenceWrapsAndRoundsAsDocumented(t *testing.T) {
 	inputs := [][]byte{{100, 0xf9}, {100, 0}} // 100 and -7, then 100 and 0
-	for r, want := range map[ccl.Reduction][2]int8{ccl.Sum: {-56, -7}, ccl.Avg: {-28, -3}, ccl.Min: {100, -7}, ccl.Max: {100, 0}, ccl.Prod: {16, 0}} {
+	for r, want := range map[ccl.Reduction][2]int8{ccl.Sum: {-56, -7}, ccl.Avg: {-28, -3}, ccl.Min: {100, -7},
+		ccl.Max: {100, 0}, ccl.Prod: {16, 0}} {
 		if got := serial.Reduce(ccl.Int8, r, inputs); int8(got[0]) != want[0] || int8(got[1]) != want[1] {
 			t.Errorf("%v: got %v, want %v", r, got, want)
 		}

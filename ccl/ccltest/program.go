@@ -55,7 +55,8 @@ func Program(ctx context.Context, comm *ccl.Comm, seed uint64, steps, maxCount i
 			return err
 		}
 		if !slices.Equal(got, v.model[comm.Rank()]) {
-			return fmt.Errorf("program with seed %d: vector %d on rank %d differs from the serial run", seed, i, comm.Rank())
+			return fmt.Errorf("program with seed %d: vector %d on rank %d differs from the serial run", seed, i,
+				comm.Rank())
 		}
 		err = errors.Join(err, v.buffer.Free(), v.spare.Free())
 	}

@@ -42,7 +42,8 @@ func (c Case) input(rank, ranks, n int) []byte {
 	return data
 }
 
-var epsilon = map[ccl.Type]float64{ccl.Float16: 0x1p-10, ccl.BFloat16: 0x1p-7, ccl.Float32: 0x1p-23, ccl.Float64: 0x1p-52}
+var epsilon = map[ccl.Type]float64{ccl.Float16: 0x1p-10, ccl.BFloat16: 0x1p-7, ccl.Float32: 0x1p-23,
+	ccl.Float64: 0x1p-52}
 
 // matches compares element i bit for bit, except for a float Avg in an order
 // that is not ours: a vendor may scale each input first, and round each step.

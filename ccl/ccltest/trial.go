@@ -62,7 +62,8 @@ func Prepare(ctx context.Context, comm *ccl.Comm, c Case) (*Trial, error) {
 	random := rand.New(rand.NewPCG(c.Seed, uint64(rank)))
 	blank := bytes.Repeat([]byte{filler}, max(len(input), len(output)))
 
-	inPlace := c.Kind == backend.Broadcast || c.InPlace && c.sends(rank) && c.receives(rank) && !c.is(backend.AllToAllV, backend.Batch)
+	inPlace := c.Kind == backend.Broadcast || c.InPlace && c.sends(rank) && c.receives(rank) &&
+		!c.is(backend.AllToAllV, backend.Batch)
 	if !inPlace {
 		var dstErr, srcErr error
 		t.dst, dstErr = t.place(ctx, random, blank[:len(output)], output)
@@ -121,13 +122,15 @@ func (t *Trial) transfers() []ccl.Transfer {
 	for peer := range t.comm.Size() {
 		from, to := total(t.dstCounts[:peer]), total(t.srcCounts[:peer])
 		transfers = append(transfers,
-			ccl.RecvFrom(t.dst.Range(from, from+t.dstCounts[peer]), peer), ccl.SendTo(t.src.Range(to, to+t.srcCounts[peer]), peer))
+			ccl.RecvFrom(t.dst.Range(from, from+t.dstCounts[peer]), peer),
+			ccl.SendTo(t.src.Range(to, to+t.srcCounts[peer]), peer))
 	}
 	return transfers
 }
 
 func (t *Trial) call() *operation.Call {
-	call := &operation.Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src, DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
+	call := &operation.Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src,
+		DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
 	if t.Kind == backend.Batch {
 		call.Transfers = t.transfers()
 	}
@@ -165,7 +168,8 @@ func (t *Trial) compare(r region, got []byte) error {
 			if r.whole != t.regions[0].whole {
 				name = "the input"
 			}
-			return fmt.Errorf("%v: on rank %d of %d, element %d of %s (%d long) is %v, and should be %v", t.Case, t.comm.Rank(), t.comm.Size(),
+			return fmt.Errorf("%v: on rank %d of %d, element %d of %s (%d long) is %v, and should be %v", t.Case,
+				t.comm.Rank(), t.comm.Size(),
 				i-r.guard/width, name, (len(got)-2*r.guard)/width, element(t.Type, got, i), element(t.Type, r.want, i))
 		}
 	}

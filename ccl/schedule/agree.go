@@ -21,7 +21,8 @@ type summary struct{ failed, nodes, programOrder, memoryLimit, digest int64 }
 func (g *graph) agree(ctx context.Context, jobs []job, options Options, unsound error) error {
 	comm := g.comms[0]
 	digests := g.digests(jobs)
-	mine := []int64{flag(unsound != nil), int64(len(g.nodes)), flag(options.ProgramOrder), int64(options.MemoryLimit), digest(digests)}
+	mine := []int64{flag(unsound != nil), int64(len(g.nodes)), flag(options.ProgramOrder), int64(options.MemoryLimit),
+		digest(digests)}
 	all := make([]int64, len(mine)*comm.Size())
 	if err := comm.AllGather(ctx, ccl.Slice(all), ccl.Slice(mine)); err != nil || unsound != nil {
 		return errors.Join(unsound, err)
@@ -54,14 +55,16 @@ func (g *graph) difference(ctx context.Context, rank int, first, other summary, 
 	const remedy = "every rank must build the same graph"
 	switch {
 	case first.nodes != other.nodes:
-		return fmt.Errorf("%w: rank 0 has %d nodes and rank %d has %d: %s", ccl.ErrInvalid, first.nodes, rank, other.nodes, remedy)
+		return fmt.Errorf("%w: rank 0 has %d nodes and rank %d has %d: %s", ccl.ErrInvalid, first.nodes, rank,
+			other.nodes, remedy)
 	case first.programOrder != other.programOrder || first.memoryLimit != other.memoryLimit:
 		return fmt.Errorf("%w: ranks 0 and %d pass different Options: give all the same", ccl.ErrInvalid, rank)
 	}
 	firsts, others := make([]int64, first.nodes), make([]int64, first.nodes)
 	copy(firsts, digests)
 	copy(others, digests)
-	if err := errors.Join(g.comms[0].Broadcast(ctx, ccl.Slice(firsts), 0), g.comms[0].Broadcast(ctx, ccl.Slice(others), rank)); err != nil {
+	if err := errors.Join(g.comms[0].Broadcast(ctx, ccl.Slice(firsts), 0),
+		g.comms[0].Broadcast(ctx, ccl.Slice(others), rank)); err != nil {
 		return err
 	}
 	i, name := 0, "not on this rank"
@@ -71,7 +74,8 @@ func (g *graph) difference(ctx context.Context, rank int, first, other summary, 
 	if i < len(g.nodes) {
 		name = g.nodes[i].name
 	}
-	return fmt.Errorf("%w: ranks 0 and %d differ first in %s, in its kind, sizes or dependencies: %s", ccl.ErrInvalid, rank, label(i, name), remedy)
+	return fmt.Errorf("%w: ranks 0 and %d differ first in %s, in its kind, sizes or dependencies: %s", ccl.ErrInvalid,
+		rank, label(i, name), remedy)
 }
 
 // digests sums up all that bears on each job's place in the schedule, but its cost.
@@ -91,7 +95,8 @@ func (g *graph) digests(jobs []job) []int64 {
 			if n.kind == backend.Batch {
 				root = (n.to - g.comms[n.comm].Rank() + ranks) % ranks
 			}
-			facts = append(facts, int64(n.comm), int64(ranks), int64(root), int64(n.reduction), int64(n.writes[0].typ), int64(n.bytes()), flag(g.combinable(n)))
+			facts = append(facts, int64(n.comm), int64(ranks), int64(root), int64(n.reduction), int64(n.writes[0].typ),
+				int64(n.bytes()), flag(g.combinable(n)))
 		}
 		digests[i] = digest(facts)
 	}

@@ -26,7 +26,8 @@ func (p *problem) newBudget(limit int) *budget {
 	b.profile = newMaxTree(len(p.jobs))
 	for i := range p.jobs {
 		for _, temp := range p.jobs[i].temps {
-			if b.users[temp]++; b.users[temp] == 1 {
+			b.users[temp]++
+			if b.users[temp] == 1 {
 				b.first[temp] = i
 			}
 			b.last[temp] = i
@@ -68,7 +69,8 @@ func (b *budget) release(i int) {
 		return
 	}
 	for _, temp := range b.problem.jobs[i].temps {
-		if b.users[temp]--; b.users[temp] == 0 {
+		b.users[temp]--
+		if b.users[temp] == 0 {
 			b.live -= b.problem.temps[temp]
 			b.profile.add(0, b.last[temp]+1, -b.problem.temps[temp])
 		}

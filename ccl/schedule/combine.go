@@ -27,7 +27,8 @@ type likeness struct {
 func (g *graph) combinable(n *node) bool {
 	onDevice := g.comms[0].Setup().Backend.DeviceMemory
 	besideArena := func(v Value) bool { return v.temp > 0 || v.buffer.OnDevice() == onDevice }
-	return n.kind != compute && n.kind != backend.Batch && n.bytes() < combineBelow && besideArena(n.reads[0]) && besideArena(n.writes[0])
+	return n.kind != compute && n.kind != backend.Batch && n.bytes() < combineBelow && besideArena(n.reads[0]) &&
+		besideArena(n.writes[0])
 }
 
 // combined returns p with like small collectives merged, or nil if there are none.
@@ -54,7 +55,8 @@ func (g *graph) combined(p *problem) *problem {
 			merged.jobs = append(merged.jobs, job{lane: j.lane, stream: j.stream})
 		}
 		target := &merged.jobs[into[i]]
-		target.nodes, target.temps, target.cost = append(target.nodes, j.nodes...), append(target.temps, j.temps...), max(target.cost, j.cost)
+		target.nodes, target.temps, target.cost = append(target.nodes, j.nodes...), append(target.temps, j.temps...),
+			max(target.cost, j.cost)
 		for _, earlier := range j.after {
 			target.after = append(target.after, into[earlier])
 		}
@@ -113,7 +115,8 @@ func (p *Plan) pack(members []int, bucket ccl.Buffer) (dst, src ccl.Buffer, in, 
 		}
 		return bucket.Range(start, end), pairs
 	}
-	if src, in = half(srcShares, func(n *node) []Value { return n.reads }); first.kind == backend.Broadcast {
+	src, in = half(srcShares, func(n *node) []Value { return n.reads })
+	if first.kind == backend.Broadcast {
 		return src, src, in, in
 	}
 	dst, out = half(dstShares, func(n *node) []Value { return n.writes })

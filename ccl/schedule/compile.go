@@ -43,7 +43,8 @@ func (g *graph) compile(ctx context.Context, options Options) (*Plan, error) {
 	best := p.layOut(p.inOrder())
 	inOrder := best.end
 	if best.arena > limit {
-		return nil, fmt.Errorf("%w: temporaries need %d bytes even in program order, and the limit is %d: raise it, or use each sooner after writing it",
+		return nil, fmt.Errorf("%w: temporaries need %d bytes even in program order, and the limit is %d: raise it, "+
+			"or use each sooner after writing it",
 			ccl.ErrInvalid, best.arena, limit)
 	}
 	if !options.ProgramOrder {
@@ -97,7 +98,8 @@ func (g *graph) problem() (*problem, error) {
 		for _, i := range append(cycle, cycle[0]) {
 			labels = append(labels, label(i, g.nodes[i].name))
 		}
-		return p, fmt.Errorf("%w: the graph has a cycle, %s: remove an Order", ccl.ErrInvalid, strings.Join(labels, " waits for "))
+		return p, fmt.Errorf("%w: the graph has a cycle, %s: remove an Order", ccl.ErrInvalid,
+			strings.Join(labels, " waits for "))
 	}
 	return p, nil
 }

@@ -19,9 +19,11 @@ type machine struct {
 
 func (g *graph) machine() machine {
 	if g.comms[0].Setup().Backend.DeviceMemory {
-		return machine{latency: 20 * time.Microsecond, copyLatency: 3 * time.Microsecond, bytesPerNanosecond: 40, memoryPerNanosecond: 100}
+		return machine{latency: 20 * time.Microsecond, copyLatency: 3 * time.Microsecond, bytesPerNanosecond: 40,
+			memoryPerNanosecond: 100}
 	}
-	return machine{latency: 5 * time.Microsecond, copyLatency: time.Microsecond / 2, bytesPerNanosecond: 5, memoryPerNanosecond: 5}
+	return machine{latency: 5 * time.Microsecond, copyLatency: time.Microsecond / 2, bytesPerNanosecond: 5,
+		memoryPerNanosecond: 5}
 }
 
 // bytes returns the size of a collective's larger buffer.

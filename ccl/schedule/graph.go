@@ -158,7 +158,8 @@ func (g *Graph) Compute(task Task) Node {
 	if (task.Run == nil) == (task.Launch == nil) || task.Cost < 0 {
 		g.failf("task %q needs either Run or Launch, and a cost of 0 or more", task.Name)
 	}
-	return g.add(node{name: task.Name, reads: slices.Clone(task.Reads), writes: slices.Clone(task.Writes), cost: task.Cost, run: task.Run, launch: task.Launch})
+	return g.add(node{name: task.Name, reads: slices.Clone(task.Reads), writes: slices.Clone(task.Writes),
+		cost: task.Cost, run: task.Run, launch: task.Launch})
 }
 
 // Copy adds a [ccl.Comm.Copy], which counts as compute: on a GPU it needs compute units.
@@ -204,13 +205,16 @@ func (g *Graph) Shift(dst, src Value, by int) Node {
 
 func (g *Graph) collective(n node, dst, src Value) Node {
 	n.comm, n.reads, n.writes = g.on, []Value{src}, []Value{dst}
-	if n.name = n.kind.String(); n.kind == backend.Batch {
+	n.name = n.kind.String()
+	if n.kind == backend.Batch {
 		n.name = "shift"
 	}
 	size := g.comms[g.on].Size()
 	dstShares, srcShares := n.shares(size)
-	if dst.typ != src.typ || dst.Len()*srcShares != src.Len()*dstShares || dst.Len()%dstShares != 0 || n.root < 0 || n.root >= size {
-		g.failf("%s: dst of %d %v, src of %d %v and root %d do not fit %d ranks", label(len(g.nodes), n.name), dst.Len(), dst.typ, src.Len(), src.typ, n.root, size)
+	if dst.typ != src.typ || dst.Len()*srcShares != src.Len()*dstShares || dst.Len()%dstShares != 0 || n.root < 0 ||
+		n.root >= size {
+		g.failf("%s: dst of %d %v, src of %d %v and root %d do not fit %d ranks", label(len(g.nodes), n.name),
+			dst.Len(), dst.typ, src.Len(), src.typ, n.root, size)
 	}
 	return g.add(n)
 }

@@ -69,7 +69,8 @@ func (g *graph) dependencies() ([][]int, error) {
 		for _, v := range n.writes {
 			pieces := spaces[v.space()].of(v)
 			for j, p := range pieces {
-				if after[i] = append(after[i], p.readers...); p.written {
+				after[i] = append(after[i], p.readers...)
+				if p.written {
 					after[i] = append(after[i], p.writer)
 				}
 				pieces[j] = piece{written: true, writer: i, readers: p.readers[:0]}

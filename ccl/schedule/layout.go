@@ -27,7 +27,8 @@ func (p *problem) layOut(t timetable) solution {
 	lastUsers, dies := make([][]int, len(p.temps)), make([]time.Duration, len(p.temps))
 	for _, i := range t.order {
 		for _, temp := range p.jobs[i].temps {
-			lastUsers[temp] = append(slices.DeleteFunc(lastUsers[temp], func(j int) bool { return p.jobs[j].stream == p.jobs[i].stream }), i)
+			lastUsers[temp] = append(slices.DeleteFunc(lastUsers[temp],
+				func(j int) bool { return p.jobs[j].stream == p.jobs[i].stream }), i)
 			dies[temp] = max(dies[temp], t.start[i]+p.jobs[i].cost)
 		}
 	}
@@ -63,7 +64,8 @@ func moveIn(tenancies []tenancy, next tenancy) (updated []tenancy, evicted []int
 	to := sort.Search(len(tenancies), func(i int) bool { return tenancies[i].lo >= next.hi })
 	replacement := []tenancy{next}
 	for _, old := range tenancies[from:to] {
-		if evicted = append(evicted, old.temp); old.hi > next.hi {
+		evicted = append(evicted, old.temp)
+		if old.hi > next.hi {
 			replacement = append(replacement, tenancy{next.hi, old.hi, old.temp})
 		}
 	}

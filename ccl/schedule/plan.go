@@ -54,7 +54,8 @@ func (g *graph) newPlan(ctx context.Context, s solution, oneStream bool) (*Plan,
 		g.comms[0].Abort(err) // the others would wait for this rank
 		return nil, fmt.Errorf("%w: set Options.MemoryLimit below %d", err, s.arena)
 	}
-	p := &Plan{comms: slices.Clone(g.comms), nodes: slices.Clone(g.nodes), arena: arena, offsets: s.offsets, streams: 2*s.lanes - 1}
+	p := &Plan{comms: slices.Clone(g.comms), nodes: slices.Clone(g.nodes), arena: arena, offsets: s.offsets,
+		streams: 2*s.lanes - 1}
 	p.prediction = Prediction{Time: s.end, Stall: s.end, Memory: s.arena}
 	position := make([]int, len(s.jobs))
 	// awaited holds, for each stream, the latest action of each stream that it has waited for, plus 1.
@@ -167,7 +168,8 @@ func (p *Plan) Run(ctx context.Context) error {
 		for _, earlier := range a.after {
 			a.stream.After(works[earlier])
 		}
-		if works[i] = a.start(a.stream); works[i].Err() != nil {
+		works[i] = a.start(a.stream)
+		if works[i].Err() != nil {
 			p.abort(works[i].Err())
 			break
 		}
@@ -179,7 +181,8 @@ func (p *Plan) synchronize(ctx context.Context) (err error) {
 	// Once the communicators have failed, their work ends soon.
 	defer context.AfterFunc(ctx, func() { p.abort(context.Cause(ctx)) })()
 	for number := range p.streams {
-		if streamErr := p.comms[0].Stream(number).Synchronize(context.WithoutCancel(ctx)); streamErr != nil && err == nil {
+		streamErr := p.comms[0].Stream(number).Synchronize(context.WithoutCancel(ctx))
+		if streamErr != nil && err == nil {
 			err = errors.Join(streamErr, context.Cause(ctx))
 			p.abort(err)
 		}
@@ -196,7 +199,8 @@ func (p *Plan) abort(cause error) {
 // Prediction returns what the costs say of the plan.
 func (p *Plan) Prediction() Prediction { return p.prediction }
 
-// String lists the schedule: when each node should start, on which stream, and which it waits for on other streams or communicators.
+// String lists the schedule: when each node should start, on which stream, and which it waits for on other
+// streams or communicators.
 func (p *Plan) String() string {
 	var text strings.Builder
 	name := func(a action) string {

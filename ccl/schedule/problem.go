@@ -34,7 +34,8 @@ func sorted(jobs []job) (ordered []job, cycle []int) {
 	waiting, followers := make([]int, len(jobs)), followersOf(jobs)
 	ready := &queue{}
 	for i := range jobs {
-		if waiting[i] = len(jobs[i].after); waiting[i] == 0 {
+		waiting[i] = len(jobs[i].after)
+		if waiting[i] == 0 {
 			ready.push(int64(i), i)
 		}
 	}
@@ -49,7 +50,8 @@ func sorted(jobs []job) (ordered []job, cycle []int) {
 		}
 		ordered = append(ordered, j)
 		for _, follower := range followers[i] {
-			if waiting[follower]--; waiting[follower] == 0 {
+			waiting[follower]--
+			if waiting[follower] == 0 {
 				ready.push(int64(follower), follower)
 			}
 		}
@@ -60,7 +62,8 @@ func sorted(jobs []job) (ordered []job, cycle []int) {
 	// Each job that is left waits for another that is, so following them comes round.
 	stuck := func(i int) bool { return waiting[i] > 0 }
 	seenAt := map[int]int{}
-	for i := slices.IndexFunc(waiting, func(n int) bool { return n > 0 }); ; i = jobs[i].after[slices.IndexFunc(jobs[i].after, stuck)] {
+	start := slices.IndexFunc(waiting, func(n int) bool { return n > 0 })
+	for i := start; ; i = jobs[i].after[slices.IndexFunc(jobs[i].after, stuck)] {
 		if first, seen := seenAt[i]; seen {
 			return nil, cycle[first:]
 		}

@@ -100,7 +100,8 @@ func (p *problem) simulate(followers [][]int, keys []int64, limit, horizon int) 
 		}
 	}
 	for i := range p.jobs {
-		if waiting[i] = len(p.jobs[i].after); waiting[i] == 0 {
+		waiting[i] = len(p.jobs[i].after)
+		if waiting[i] == 0 {
 			ready[p.jobs[i].lane].push(keys[i], i)
 		}
 	}
@@ -108,7 +109,8 @@ func (p *problem) simulate(followers [][]int, keys []int64, limit, horizon int) 
 		for lane := range ready {
 			var passed []int
 			for !busy[lane] && ready[lane].Len() > 0 && len(passed) < lookAhead {
-				if i := ready[lane].pop().job; !started[i] && (i <= oldest+horizon || len(p.jobs[i].temps) == 0) && budget.allows(i, oldest) {
+				if i := ready[lane].pop().job; !started[i] && (i <= oldest+horizon || len(p.jobs[i].temps) == 0) &&
+					budget.allows(i, oldest) {
 					begin(i)
 				} else if !started[i] {
 					passed = append(passed, i)
@@ -119,7 +121,8 @@ func (p *problem) simulate(followers [][]int, keys []int64, limit, horizon int) 
 			}
 		}
 		// The budget has kept room for the oldest job, however low its priority.
-		if i := oldest; i < len(p.jobs) && waiting[i] == 0 && !busy[p.jobs[i].lane] && (running.Len() == 0 || budget.allows(i, i)) {
+		if i := oldest; i < len(p.jobs) && waiting[i] == 0 && !busy[p.jobs[i].lane] &&
+			(running.Len() == 0 || budget.allows(i, i)) {
 			begin(i)
 		}
 		for t.end = time.Duration((*running)[0].key); running.Len() > 0 && (*running)[0].key == int64(t.end); {
@@ -127,7 +130,8 @@ func (p *problem) simulate(followers [][]int, keys []int64, limit, horizon int) 
 			busy[p.jobs[i].lane] = false
 			budget.release(i)
 			for _, follower := range followers[i] {
-				if waiting[follower]--; waiting[follower] == 0 {
+				waiting[follower]--
+				if waiting[follower] == 0 {
 					ready[p.jobs[follower].lane].push(keys[follower], follower)
 				}
 			}

@@ -51,7 +51,8 @@ func (s *solution) endIfLate() (end time.Duration) {
 			}
 		}
 		free[j.lane] += j.cost
-		if finished[i] = free[j.lane]; j.lane != 0 {
+		finished[i] = free[j.lane]
+		if j.lane != 0 {
 			finished[i] += j.cost
 		}
 		end, streamFree[j.stream] = max(end, finished[i]), finished[i]

@@ -6,15 +6,15 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// plan turns the checked op into steps.
-func (t *task) plan() error {
+// lower turns the checked op into steps.
+func (t *task) lower() error {
 	if t.engine == nil {
 		dst, src := t.op.Dst.Host, t.op.Src.Host
 		t.onHost(func() { copy(dst, src) })
 		return nil
 	}
 	if !t.copiesSource && (!t.engine.inPlugin || !t.usesHost) {
-		return t.lower(&t.op)
+		return t.lowerOp(&t.op)
 	}
 	op := t.op
 	var copyBack []step
@@ -30,7 +30,7 @@ func (t *task) plan() error {
 			return err
 		}
 	}
-	err = t.lower(&op)
+	err = t.lowerOp(&op)
 	t.steps = append(t.steps, copyBack...)
 	return err
 }
@@ -67,19 +67,21 @@ func (t *task) stage(op *backend.Op) (copyBack []step, err error) {
 		move(&op.Src, true, false, nil)
 		move(&op.Dst, source, !source, nil)
 	case op.Dst.Size >= op.Src.Size:
-		if move(&op.Dst, false, true, nil); err == nil {
+		move(&op.Dst, false, true, nil)
+		if err == nil {
 			move(&op.Src, true, false, new(op.Dst.Slice(int(srcStart-dstStart), op.Src.Size)))
 		}
 	default:
-		if move(&op.Src, true, false, nil); err == nil {
+		move(&op.Src, true, false, nil)
+		if err == nil {
 			move(&op.Dst, false, true, new(op.Src.Slice(int(dstStart-srcStart), op.Dst.Size)))
 		}
 	}
 	return copyBack, err
 }
 
-// lower adds the steps for op, whose buffers the engine can reach.
-func (t *task) lower(op *backend.Op) error {
+// lowerOp adds the steps for op, whose buffers the engine can reach.
+func (t *task) lowerOp(op *backend.Op) error {
 	switch {
 	case op.Kind == backend.Copy:
 		t.copy(op.Dst, op.Src)
@@ -114,7 +116,8 @@ func (t *task) lowerBatch(op *backend.Op, ch *channel) error {
 				receives = append(receives, x)
 			}
 		}
-		if !slices.EqualFunc(sends, receives, func(a, b backend.Transfer) bool { return a.Type == b.Type && a.Buffer.Size == b.Buffer.Size }) {
+		fits := func(a, b backend.Transfer) bool { return a.Type == b.Type && a.Buffer.Size == b.Buffer.Size }
+		if !slices.EqualFunc(sends, receives, fits) {
 			return invalidf("a send to this rank itself needs a receive of the same type and length in the same Batch")
 		}
 		for i := range sends {
@@ -147,7 +150,8 @@ func (t *task) copy(dst, src backend.Buffer) {
 	case onHost && (!t.onDevice() || dst.Space == backend.PrivateMemory || src.Space == backend.PrivateMemory):
 		t.onHost(func() { copy(dst.Host, src.Host) })
 	default:
-		t.steps = append(t.steps, step{op: &backend.Op{Kind: backend.Copy, Type: Uint8, Count: dst.Size, Dst: dst, Src: src}})
+		op := &backend.Op{Kind: backend.Copy, Type: Uint8, Count: dst.Size, Dst: dst, Src: src}
+		t.steps = append(t.steps, step{op: op})
 	}
 }
 
