@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -101,37 +102,40 @@ func openStream(number string) (*os.File, error) {
 func (a *agent) reportSignals(received <-chan os.Signal) {
 	_ = os.WriteFile("/proc/self/comm", []byte("gorun"), 0) // else ps would show "exe"
 	for number := range received {
-		a.peer.Send(nodeproto.TypeLeaving, number)
+		a.peer.Send(nodeproto.TypeLeaving.Frame(number.(syscall.Signal)))
 	}
 }
 
 func (a *agent) handle(ctx context.Context, f wire.Frame) error {
-	switch f.Type {
-	case nodeproto.TypeSurvey:
-		return nodeproto.Handle(f, func(request nodeproto.Survey) { go a.survey(ctx, request) })
-	case nodeproto.TypeStart:
-		var start nodeproto.Start
-		if err := f.Decode(&start); err != nil {
-			return err
-		}
-		a.surveying.Lock()
-		defer a.surveying.Unlock()
-		// The job's ID becomes part of paths.
-		if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) || strings.ContainsAny(start.Attempt.JobID, "./") {
-			return errors.New("the coordinator's start message does not fit this node")
-		}
-		for channel := range a.windows {
-			a.windows[channel].Fit(len(start.Plan.Nodes))
-		}
-		a.catching.Wait()
-		a.attempt = startAttempt(a, &start)
-	case nodeproto.TypeOutputTaken:
-		return nodeproto.Handle(f, a.windows[f.ID%2].Return)
-	default:
-		if a.attempt != nil {
-			return a.attempt.handle(f)
-		}
+	err := wire.Router{
+		nodeproto.TypeSurvey.To(func(request nodeproto.Survey) {
+			a.peer.SetTimeout(request.NodeTimeout)
+			go a.survey(ctx, request)
+		}),
+		nodeproto.TypeStart.Handle(a.start),
+		nodeproto.TypeOutputTaken.To(a.windows[f.ID%2].Return),
+	}.Dispatch(f)
+	switch {
+	case !errors.Is(err, wire.ErrUnknown):
+		return err
+	case a.attempt != nil:
+		return a.attempt.handle(f)
 	}
+	return nil // such as a signal that came before the first start
+}
+
+func (a *agent) start(start nodeproto.Start, _ wire.Frame) error {
+	a.surveying.Lock()
+	defer a.surveying.Unlock()
+	safeID := !strings.ContainsAny(start.Attempt.JobID, "./") // it becomes part of paths
+	if a.spec == nil || start.Node < 0 || start.Node >= len(start.Plan.Nodes) || !safeID {
+		return errors.New("the coordinator's start message does not fit this node")
+	}
+	for channel := range a.windows {
+		a.windows[channel].Fit(len(start.Plan.Nodes))
+	}
+	a.catching.Wait()
+	a.attempt = startAttempt(a, &start)
 	return nil
 }
 
@@ -148,7 +152,7 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 			unix.Umask(*mask)
 		}
 	}
-	a.peer.Send(nodeproto.TypeSurveyed, nodeproto.Surveyed{Survey: a.found, Error: nodeproto.AsError(err)})
+	a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{Survey: a.found, Error: nodeproto.AsError(err)}))
 }
 
 func (a *agent) sendOutput(chunk output.Chunk) {
@@ -157,27 +161,24 @@ func (a *agent) sendOutput(chunk output.Chunk) {
 }
 
 func (t *attempt) handle(f wire.Frame) error {
-	switch f.Type {
-	case nodeproto.TypeStop:
-		return nodeproto.Handle(f, t.stop)
-	case nodeproto.TypeKill:
-		return nodeproto.Handle(f, t.kill)
-	case nodeproto.TypeForward:
-		return nodeproto.Handle(f, t.forwardOnce)
-	case nodeproto.TypeSuspend:
-		return nodeproto.Handle(f, t.suspend)
-	case nodeproto.TypeResize:
-		return nodeproto.Handle(f, t.resize)
-	case nodeproto.TypeInput, nodeproto.TypeInputOffered:
+	switch {
+	case service.Owns(f):
+		if t.hub != nil {
+			t.hub.Deliver(f)
+		}
+	case nodeproto.TypeInput.Is(f) || nodeproto.TypeInputOffered.Is(f):
 		if t.input != nil {
 			t.input.Put(f)
 		}
-	case nodeproto.TypeWrapUp:
-		t.wrappingUp.Do(func() { go t.wrapUp() })
-	default:
-		if service.Owns(f) && t.hub != nil {
-			t.hub.Deliver(f)
-		}
+	case !nodeproto.TypeNote.Is(f): // which is for a guardian that prints
+		return wire.Router{
+			nodeproto.TypeStop.To(t.stop),
+			nodeproto.TypeKill.To(t.kill),
+			nodeproto.TypeForward.To(t.forwardOnce),
+			nodeproto.TypeSuspend.To(t.suspend),
+			nodeproto.TypeResize.To(t.resize),
+			nodeproto.TypeWrapUp.Do(func() { t.wrappingUp.Do(func() { go t.wrapUp() }) }),
+		}.Dispatch(f)
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 	t.hub, err = nodeserver.New(nodeserver.Config{
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
-		Send:         func(f wire.Frame) { t.agent.peer.Pass(f, nil) },
+		Send:         func(f wire.Frame) { t.agent.peer.Send(f) },
 		PluginOutput: t.pluginOutput,
 	})
 	if err != nil {
@@ -128,7 +128,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)
 		}
 		if r.launch.Note != "" {
-			t.agent.peer.Send(nodeproto.TypeNote, r.launch.Note)
+			t.agent.peer.Send(nodeproto.TypeNote.Frame(r.launch.Note))
 		}
 	}
 	if err := t.openStore(); err != nil {
@@ -165,7 +165,7 @@ func (t *attempt) openInput() (err error) {
 // fail ends the job for a reason of gorun's own.
 func (t *attempt) fail(err error) {
 	if !t.failed.Swap(true) {
-		t.agent.peer.Send(nodeproto.TypeFailed, nodeproto.AsError(err))
+		t.agent.peer.Send(nodeproto.Failure(err))
 	}
 }
 
@@ -210,5 +210,5 @@ func (t *attempt) reportExit(r *rank) {
 	if t.hub != nil {
 		t.hub.RankExited(r.number, how)
 	}
-	t.agent.peer.Send(nodeproto.TypeExited, exited)
+	t.agent.peer.Send(nodeproto.TypeExited.Frame(exited))
 }

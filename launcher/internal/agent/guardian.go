@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"syscall"
@@ -89,7 +90,7 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 			cancelled = nil
 			g.leave(syscall.SIGTERM)
 		case err := <-consoleFailed:
-			g.coordinator.Send(nodeproto.TypeFailed, nodeproto.AsError(err))
+			g.coordinator.Send(nodeproto.Failure(err))
 		case <-g.graceOver:
 			g.over = true // the agent kills what is left when its stream closes
 		}
@@ -112,35 +113,46 @@ func (g *guardian) end(result error) {
 }
 
 func (g *guardian) fromCoordinator(f wire.Frame) error {
-	switch {
-	case g.orphaned:
-	case f.Type == nodeproto.TypeSurvey:
-		return nodeproto.Handle(f, func(request nodeproto.Survey) {
-			g.surveyed = true
-			if g.own != nil {
-				request.Spec = g.own.Spec
-			} else if request.Spec != nil {
-				g.grace = request.Spec.Failure.Grace
-			}
-			g.agent.Send(f.Type, request)
-		})
-	case f.Type == nodeproto.TypeStart:
-		return nodeproto.Handle(f, g.start)
-	case f.Type == nodeproto.TypeFinish:
-		return nodeproto.Handle(f, func(result job.Error) {
-			if result.Code != 0 {
-				g.result = &result
-			}
-			g.over = true
-		})
-	case g.own == nil:
-		g.agent.Pass(f, nil)
-	case f.Type == nodeproto.TypeNote:
-		return nodeproto.Handle(f, func(note string) { g.own.Log.Warn().Msg(note) })
-	case f.Type != nodeproto.TypeResize && f.Type != nodeproto.TypeInput && f.Type != nodeproto.TypeInputOffered:
-		g.agent.Pass(f, nil)
+	if g.orphaned {
+		return nil
 	}
+	routes := wire.Router{
+		nodeproto.TypeSurvey.To(g.survey), nodeproto.TypeStart.To(g.start), nodeproto.TypeFinish.To(g.finish),
+	}
+	if g.own != nil { // its terminal and input are its own
+		ignore := func() {}
+		routes = append(routes, nodeproto.TypeNote.To(func(note string) { g.own.Log.Warn().Msg(note) }),
+			nodeproto.TypeResize.Do(ignore), nodeproto.TypeInput.Do(ignore), nodeproto.TypeInputOffered.Do(ignore))
+	}
+	return dispatchOrPass(f, routes, g.agent)
+}
+
+// dispatchOrPass sends f on to next if it has no route.
+func dispatchOrPass(f wire.Frame, routes wire.Router, next *nodeproto.Peer) error {
+	if err := routes.Dispatch(f); !errors.Is(err, wire.ErrUnknown) {
+		return err
+	}
+	next.Send(f)
 	return nil
+}
+
+func (g *guardian) survey(request nodeproto.Survey) {
+	g.surveyed = true
+	g.coordinator.SetTimeout(request.NodeTimeout)
+	g.agent.SetTimeout(request.NodeTimeout)
+	if g.own != nil {
+		request.Spec = g.own.Spec
+	} else if request.Spec != nil {
+		g.grace = request.Spec.Failure.Grace
+	}
+	g.agent.Send(nodeproto.TypeSurvey.Frame(request))
+}
+
+func (g *guardian) finish(result job.Error) {
+	if result.Code != 0 {
+		g.result = &result
+	}
+	g.over = true
 }
 
 func (g *guardian) start(start nodeproto.Start) {
@@ -153,28 +165,30 @@ func (g *guardian) start(start nodeproto.Start) {
 	if start.Node >= 0 && start.Node < len(start.Plan.Nodes) { // otherwise the agent refuses it
 		g.running, g.ranksLeft = true, len(start.Plan.Nodes[start.Node].Ranks)
 	}
-	g.agent.Send(nodeproto.TypeStart, start)
+	g.agent.Send(nodeproto.TypeStart.Frame(start))
 }
 
 func (g *guardian) fromAgent(f wire.Frame) error {
+	routes := wire.Router{nodeproto.TypeLeaving.To(g.leave)}
+	if g.own != nil {
+		routes = append(routes, nodeproto.TypeNote.To(func(note string) { g.own.Log.Log().Msg(note) }))
+	}
 	switch {
-	case f.Type == nodeproto.TypeLeaving:
-		return nodeproto.Handle(f, g.leave)
-	case f.Type == nodeproto.TypeOutput && g.own != nil:
+	case nodeproto.TypeOutput.Is(f) && g.own != nil:
 		return nodeproto.Print(g.feed, f)
-	case f.Type == nodeproto.TypeNote && g.own != nil:
-		return nodeproto.Handle(f, func(note string) { g.own.Log.Log().Msg(note) })
-	case f.Type == nodeproto.TypeExited:
+	case nodeproto.TypeOutput.Is(f):
+		g.coordinator.Send(f)
+		return nil
+	case nodeproto.TypeExited.Is(f):
 		g.ranksLeft--
 		g.wrapUpAlone()
-	case f.Type == nodeproto.TypeDone:
+	case nodeproto.TypeDone.Is(f):
 		g.running, g.over = false, g.leaving
 		if g.feed != nil {
 			g.feed.End()
 		}
 	}
-	g.coordinator.Pass(f, nil)
-	return nil
+	return dispatchOrPass(f, routes, g.coordinator)
 }
 
 func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
@@ -184,10 +198,10 @@ func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
 	case signals.Kill:
 		g.end(signals.Error(number))
 	case signals.Forward:
-		g.coordinator.Send(nodeproto.TypeForward, number)
+		g.coordinator.Send(nodeproto.TypeForward.Frame(number))
 	case signals.Resize:
 		if g.own != nil {
-			g.agent.Send(nodeproto.TypeResize, g.own.Console.Display())
+			g.agent.Send(nodeproto.TypeResize.Frame(g.own.Console.Display()))
 		}
 	case signals.Suspend:
 		g.setSuspended(true)
@@ -197,7 +211,7 @@ func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
 }
 
 func (g *guardian) setSuspended(on bool) {
-	g.agent.Send(nodeproto.TypeSuspend, on)
+	g.agent.Send(nodeproto.TypeSuspend.Frame(on))
 	for _, peer := range []*nodeproto.Peer{g.agent, g.coordinator} {
 		peer.Asleep(on)
 		peer.Flush()
@@ -207,7 +221,7 @@ func (g *guardian) setSuspended(on bool) {
 // leave takes this node out of the job, as a signal has asked.
 func (g *guardian) leave(number syscall.Signal) {
 	if !g.leaving {
-		g.coordinator.Send(nodeproto.TypeLeaving, number)
+		g.coordinator.Send(nodeproto.TypeLeaving.Frame(number))
 		g.stopRanks(number, signals.Error(number), killPatience) // normally the coordinator's kill comes first
 	}
 }
@@ -215,7 +229,7 @@ func (g *guardian) leave(number syscall.Signal) {
 // stopRanks gives the ranks their grace, and extra, without relying on the coordinator. The node then ends.
 func (g *guardian) stopRanks(number syscall.Signal, result error, extra time.Duration) {
 	g.leaving, g.result, g.over = true, result, !g.running
-	g.agent.Send(nodeproto.TypeStop, number)
+	g.agent.Send(nodeproto.TypeStop.Frame(number))
 	g.graceOver = time.After(g.grace + extra)
 }
 
@@ -240,12 +254,12 @@ func (g *guardian) coordinatorLost(reason error) {
 // wrapUpAlone does the lost coordinator's part once the node's ranks have ended.
 func (g *guardian) wrapUpAlone() {
 	if g.orphaned && g.running && g.ranksLeft == 0 {
-		g.agent.Send(nodeproto.TypeWrapUp, nil)
+		g.agent.Send(nodeproto.TypeWrapUp.Frame(wire.None{}))
 	}
 }
 
 func (g *guardian) agentLost(reason error) {
-	g.coordinator.Send(nodeproto.TypeLost, reason.Error())
+	g.coordinator.Send(nodeproto.TypeLost.Frame(reason.Error()))
 	g.end(job.Errorf(job.ExitInternal, "host %s has left the job: %w", hostname(), reason))
 }
 

@@ -126,9 +126,9 @@ func (l *leftovers) tellFilters(filters []process.Info, readers map[int]reading)
 		first = filters
 	}
 	if busy {
-		l.agent.peer.Send(nodeproto.TypeNote, fmt.Sprintf(
+		l.agent.peer.Send(nodeproto.TypeNote.Frame(fmt.Sprintf(
 			"on host %s, %s (pid %d) has outlived its rank and is stopped: if it had output to pass on, raise --grace",
-			hostname(), first[0].Name, first[0].PID))
+			hostname(), first[0].Name, first[0].PID)))
 	}
 	for _, info := range first {
 		l.notFiltered.Store(readers[info.PID].pipe, true)

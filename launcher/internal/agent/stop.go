@@ -121,7 +121,7 @@ func (t *attempt) wrapUp() {
 	t.closeStore()
 	t.closeHub()
 	if left := process.Sweep(killPatience); len(left) > 0 {
-		t.agent.peer.Send(nodeproto.TypeNote, describeUnkillable(left))
+		t.agent.peer.Send(nodeproto.TypeNote.Frame(describeUnkillable(left)))
 	}
 	t.reaper.Close()
 	if t.input != nil {
@@ -130,7 +130,7 @@ func (t *attempt) wrapUp() {
 	if t.collector != nil {
 		t.collector.Close()
 	}
-	t.agent.peer.Send(nodeproto.TypeDone, nodeproto.Done{Remains: t.remains()})
+	t.agent.peer.Send(nodeproto.TypeDone.Frame(nodeproto.Done{Remains: t.remains()}))
 }
 
 // abandon kills the ranks of an attempt whose coordinator has gone, and removes its files. The caller sweeps.

@@ -34,10 +34,10 @@ func (t *attempt) openStore() error {
 }
 
 func (t *attempt) noteStranger(caller net.Addr) {
-	t.agent.peer.Send(nodeproto.TypeNote, fmt.Sprintf(
+	t.agent.peer.Send(nodeproto.TypeNote.Frame(fmt.Sprintf(
 		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
 			"if it is a rank, add -x %s=False",
-		caller, plan.VarAgentStore))
+		caller, plan.VarAgentStore)))
 }
 
 // closeStore frees the port for the next attempt, or for the nodes to meet on.

@@ -93,7 +93,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 	if t.input != nil {
 		t.input.Stop()
 	}
-	t.broadcast(nodeproto.TypeWrapUp, nil)
+	t.broadcast(nodeproto.TypeWrapUp.Frame(wire.None{}))
 	c.beginGrace()
 	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
 	c.center.Store(nil)
@@ -131,7 +131,7 @@ func (c *coordinator) form(t *attempt) {
 // survey asks each node what it has.
 func (c *coordinator) survey(t *attempt) []jobplan.Node {
 	for _, n := range t.nodes {
-		request := nodeproto.Survey{Version: nodeproto.Version, Spec: c.Spec}
+		request := nodeproto.Survey{Version: nodeproto.Version, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: c.Spec}
 		if n.Independent {
 			request.Spec = nil
 		}
@@ -140,7 +140,7 @@ func (c *coordinator) survey(t *attempt) []jobplan.Node {
 		}
 		n.surveyed = nil
 		n.surveys++
-		n.peer.Send(nodeproto.TypeSurvey, request)
+		n.peer.Send(nodeproto.TypeSurvey.Frame(request))
 	}
 	answered := 0
 	c.await(func() bool {
@@ -212,7 +212,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
-				t.nodes[node].peer.Pass(f, nil)
+				t.nodes[node].peer.Send(f)
 			}
 		},
 		Warn:  func(text string) { c.Log.Warn().Msg(text) },
@@ -227,7 +227,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 		n.index.Store(int32(i))
 		n.name, n.done = t.plan.Nodes[i].Name, false
 		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
-		n.peer.Send(nodeproto.TypeStart, start)
+		n.peer.Send(nodeproto.TypeStart.Frame(start))
 		start.Sources = nil
 		if start.Input == nodeproto.InputRelayed {
 			t.input = c.relayInput(n)
@@ -239,10 +239,10 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 }
 
 // broadcast sends a frame to the nodes that are still at work on the attempt.
-func (t *attempt) broadcast(frameType string, body any) {
+func (t *attempt) broadcast(f wire.Frame) {
 	for _, n := range t.nodes {
 		if n.busy() {
-			n.peer.Send(frameType, body)
+			n.peer.Send(f)
 		}
 	}
 }
@@ -277,7 +277,7 @@ func (c *coordinator) stop(signal syscall.Signal, why *cause) {
 	}
 	if t.ranks != nil {
 		c.Log.Debug().Stringer("signal", signal).Msg("stopping the ranks")
-		t.broadcast(nodeproto.TypeStop, signal)
+		t.broadcast(nodeproto.TypeStop.Frame(signal))
 		c.beginGrace()
 	}
 }
@@ -298,7 +298,7 @@ func (c *coordinator) kill() {
 		return
 	}
 	t.killed = true
-	t.broadcast(nodeproto.TypeKill, c.hurried)
+	t.broadcast(nodeproto.TypeKill.Frame(c.hurried))
 	t.grace.cancel()
 	if c.hurried {
 		t.grace = c.alarms.set(hurriedPatience, func() { t.gaveUp = true })

@@ -144,7 +144,7 @@ func (c *coordinator) announce(note string) {
 	c.Log.Warn().Msg(note)
 	for _, n := range c.nodes {
 		if n.Independent {
-			n.peer.Send(nodeproto.TypeNote, note)
+			n.peer.Send(nodeproto.TypeNote.Frame(note))
 		}
 	}
 }

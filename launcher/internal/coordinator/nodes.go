@@ -46,6 +46,7 @@ func (c *coordinator) connect(member *nodeset.Node) *node {
 		return n
 	}
 	n := &node{Node: member, name: member.Host.Name, peer: nodeproto.NewPeer(member.Stream), done: true}
+	n.peer.SetTimeout(c.Spec.Failure.NodeTimeout)
 	n.feed = n.peer.Feed(c.Console)
 	c.nodes[member] = n
 	timing := nodeproto.Timed
@@ -62,7 +63,7 @@ func (c *coordinator) connect(member *nodeset.Node) *node {
 // receive runs in the node's own goroutine, so that output and collectives pass the coordinator's by.
 func (c *coordinator) receive(n *node, f wire.Frame) error {
 	switch {
-	case f.Type == nodeproto.TypeOutput:
+	case nodeproto.TypeOutput.Is(f):
 		return nodeproto.Print(n.feed, f)
 	case service.Owns(f):
 		if center := c.center.Load(); center != nil && !n.dropped.Load() {
@@ -82,31 +83,22 @@ func (c *coordinator) receive(n *node, f wire.Frame) error {
 }
 
 func (c *coordinator) handle(n *node, f wire.Frame) error {
-	switch f.Type {
-	case nodeproto.TypeSurveyed:
-		return nodeproto.Handle(f, func(reply nodeproto.Surveyed) {
-			if n.surveys--; n.surveys == 0 {
+	return wire.Router{
+		nodeproto.TypeSurveyed.To(func(reply nodeproto.Surveyed) {
+			n.surveys--
+			if n.surveys == 0 {
 				n.surveyed, n.name = &reply, cmp.Or(n.name, reply.Survey.Hostname)
 			}
-		})
-	case nodeproto.TypeExited:
-		return nodeproto.Handle(f, func(exit nodeproto.Exited) { c.rankExited(n, exit) })
-	case nodeproto.TypeDone:
-		return nodeproto.Handle(f, func(done nodeproto.Done) { c.nodeDone(n, done) })
-	case nodeproto.TypeInputTaken:
-		return nodeproto.Handle(f, c.attempt.inputTaken)
-	case nodeproto.TypeFailed:
-		return nodeproto.Handle(f, func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) })
-	case nodeproto.TypeLeaving:
-		return nodeproto.Handle(f, func(signal syscall.Signal) { c.nodeLeaving(n, signal) })
-	case nodeproto.TypeLost:
-		return nodeproto.Handle(f, func(reason string) { c.lose(n, errors.New(reason)) })
-	case nodeproto.TypeForward:
-		return nodeproto.Handle(f, func(signal syscall.Signal) { c.forward(n, signal) })
-	case nodeproto.TypeNote:
-		return nodeproto.Handle(f, func(note string) { c.Log.Log().Msg(note) })
-	}
-	return nil
+		}),
+		nodeproto.TypeExited.To(func(exit nodeproto.Exited) { c.rankExited(n, exit) }),
+		nodeproto.TypeDone.To(func(done nodeproto.Done) { c.nodeDone(n, done) }),
+		nodeproto.TypeInputTaken.To(c.attempt.inputTaken),
+		nodeproto.TypeFailed.To(func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) }),
+		nodeproto.TypeLeaving.To(func(signal syscall.Signal) { c.nodeLeaving(n, signal) }),
+		nodeproto.TypeLost.To(func(reason string) { c.lose(n, errors.New(reason)) }),
+		nodeproto.TypeForward.To(func(signal syscall.Signal) { c.forward(n, signal) }),
+		nodeproto.TypeNote.To(func(note string) { c.Log.Log().Msg(note) }),
+	}.Dispatch(f)
 }
 
 // onNode adds the host to an error, unless the job is on this machine alone.
@@ -212,7 +204,7 @@ func (c *coordinator) dismissNodes(result error) {
 		}
 		c.closing.Go(func() {
 			if !n.Local {
-				n.peer.Send(nodeproto.TypeFinish, finish)
+				n.peer.Send(nodeproto.TypeFinish.Frame(*finish))
 				n.peer.Part()
 			}
 			n.peer.Close()

@@ -36,7 +36,7 @@ func (c *coordinator) signalled(action signals.Action, signal syscall.Signal) {
 	case signals.Forward:
 		c.forward(nil, signal)
 	case signals.Resize:
-		t.broadcast(nodeproto.TypeResize, c.Console.Display())
+		t.broadcast(nodeproto.TypeResize.Frame(c.Console.Display()))
 	case signals.Suspend:
 		c.setSuspended(true)
 		began := time.Now()
@@ -51,7 +51,7 @@ func (c *coordinator) forward(from *node, signal syscall.Signal) {
 		return
 	}
 	c.lastForward = forwarded{signal, from, time.Now()}
-	c.attempt.broadcast(nodeproto.TypeForward, signal)
+	c.attempt.broadcast(nodeproto.TypeForward.Frame(signal))
 }
 
 // setSuspended returns once the nodes have been told.
@@ -59,7 +59,7 @@ func (c *coordinator) setSuspended(on bool) {
 	if center := c.center.Load(); center != nil {
 		center.Suspend(on)
 	}
-	c.attempt.broadcast(nodeproto.TypeSuspend, on)
+	c.attempt.broadcast(nodeproto.TypeSuspend.Frame(on))
 	var told sync.WaitGroup
 	for _, n := range c.nodes {
 		n.peer.Asleep(on)

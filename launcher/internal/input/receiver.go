@@ -44,10 +44,10 @@ func (r *Receiver) Put(f wire.Frame) { r.frames.Put(f) }
 
 func (r *Receiver) handle(f wire.Frame) {
 	switch {
-	case f.Type == nodeproto.TypeInputOffered:
+	case nodeproto.TypeInputOffered.Is(f):
 		pipe := process.PipeOf(r.Stdin)
 		if r.await(func() bool { return awaited(pipe) }) {
-			r.peer.Send(nodeproto.TypeInputTaken, 0)
+			r.peer.Send(nodeproto.TypeInputTaken.Frame(0))
 		}
 	case len(f.Payload) == 0:
 		_ = r.writer.Close() // it holds no data of its own
@@ -55,7 +55,7 @@ func (r *Receiver) handle(f wire.Frame) {
 		written, _ := r.writer.Write(f.Payload) // it is cut short only by Close
 		r.await(func() bool { return r.unread() == 0 })
 		if taken := written - r.unread(); taken > 0 {
-			r.peer.Send(nodeproto.TypeInputTaken, taken)
+			r.peer.Send(nodeproto.TypeInputTaken.Frame(taken))
 		}
 	}
 }

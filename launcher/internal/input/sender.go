@@ -85,7 +85,7 @@ func (s *Sender) awaitDemand(from source) bool {
 	if readable(unix.Stdin, -1); s.isStopped() {
 		return false
 	}
-	s.peer.Send(nodeproto.TypeInputOffered, nil)
+	s.peer.Send(nodeproto.TypeInputOffered.Frame(wire.None{}))
 	if s.awaitAnswer(); !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
 		time.Sleep(backgroundPause)
 		return false
@@ -107,7 +107,7 @@ func (s *Sender) send(from source, buffer []byte) (int, error) {
 		return 0, err
 	}
 	s.source, s.underWay = from, size
-	s.peer.Pass(wire.Frame{Type: nodeproto.TypeInput, Payload: slices.Clone(buffer[:size])}, nil)
+	s.peer.Send(nodeproto.TypeInput.Frame(wire.None{}).With(0, slices.Clone(buffer[:size])))
 	return size, nil
 }
 

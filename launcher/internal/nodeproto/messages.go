@@ -1,12 +1,13 @@
 // Package nodeproto is the protocol between a coordinator and its agents.
 //
 // An attempt goes: Survey, Surveyed, Start, then an Exited for each rank, WrapUp
-// and Done. Finish follows the last attempt. Frames of package hub travel
+// and Done. Finish follows the last attempt. Frames of package service travel
 // beside these. An agent whose stream ends kills its ranks and exits.
 package nodeproto
 
 import (
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
@@ -17,61 +18,64 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// Version rises when a change would confuse an older peer. New fields and frame types do not.
-const Version = 1
+// Version is that of all that a coordinator and an agent say to each other. Both must have the same.
+const Version = 2
 
-// Frames to an agent, with their bodies.
+// Messages to an agent.
 const (
-	TypeSurvey = "survey" // Survey
-	TypeStart  = "start"  // Start
+	TypeSurvey wire.Message[Survey] = "survey"
+	TypeStart  wire.Message[Start]  = "start"
 	// TypeStop passes a signal to the ranks and their process groups, which should then end.
-	TypeStop = "stop" // syscall.Signal
-	// TypeKill ends all processes of the attempt. Unless it is hurried, filters may finish their work.
-	TypeKill = "kill" // bool: hurried
+	TypeStop wire.Message[syscall.Signal] = "stop"
+	// TypeKill ends all processes of the attempt. Filters may finish their work, unless it says true for a hurry.
+	TypeKill wire.Message[bool] = "kill"
 	// TypeSuspend stops or continues them.
-	TypeSuspend = "suspend" // bool
-	TypeResize  = "resize"  // output.Display
+	TypeSuspend wire.Message[bool]           = "suspend"
+	TypeResize  wire.Message[output.Display] = "resize"
 	// TypeInput carries gorun's input as its payload, and is answered once the rank has read it or has ended.
 	// An empty one is the end.
-	TypeInput = "input"
+	TypeInput wire.Message[wire.None] = "input"
 	// TypeInputOffered asks for an answer once the rank waits for input.
-	TypeInputOffered = "input-offered"
+	TypeInputOffered wire.Message[wire.None] = "input-offered"
 	// TypeOutputTaken acknowledges bytes of the channel that is its ID.
-	TypeOutputTaken = "output-taken" // int
+	TypeOutputTaken wire.Message[int] = "output-taken"
 	// TypeWrapUp says that every rank of the job has ended.
-	TypeWrapUp = "wrap-up"
-	TypeFinish = "finish" // job.Error, with code 0 for success
+	TypeWrapUp wire.Message[wire.None] = "wrap-up"
+	// TypeFinish gives the job's result, with code 0 for success.
+	TypeFinish wire.Message[job.Error] = "finish"
 )
 
-// Frames to the coordinator.
+// Messages to the coordinator.
 const (
-	TypeSurveyed = "surveyed" // Surveyed
-	TypeExited   = "exited"   // Exited
-	// TypeOutput is made by OutputFrame.
-	TypeOutput = "output"
+	TypeSurveyed wire.Message[Surveyed] = "surveyed"
+	TypeExited   wire.Message[Exited]   = "exited"
+	// TypeOutput is an [output.Chunk]: its channel is the ID, its data the payload, and its open tag the body.
+	TypeOutput wire.Message[string] = "output"
 	// TypeInputTaken answers with the number of bytes that the rank has read.
-	TypeInputTaken = "input-taken" // int
+	TypeInputTaken wire.Message[int] = "input-taken"
 	// TypeFailed ends the job for good, for a reason that is not a rank's.
-	TypeFailed = "failed" // job.Error
+	TypeFailed wire.Message[job.Error] = "failed"
 	// TypeLeaving says that a signal has told the node to end. It stays until its Done.
-	TypeLeaving = "leaving" // syscall.Signal
+	TypeLeaving wire.Message[syscall.Signal] = "leaving"
 	// TypeLost is the last frame from a node whose agent has died, with the reason.
-	TypeLost = "lost" // string
+	TypeLost wire.Message[string] = "lost"
 	// TypeDone says that nothing of the attempt is left, and that all output has been sent.
-	TypeDone = "done" // Done
+	TypeDone wire.Message[Done] = "done"
 )
 
-// Frames in both directions.
+// Messages in both directions.
 const (
 	// TypeForward passes on a signal after which the job continues.
-	TypeForward = "forward" // syscall.Signal
+	TypeForward wire.Message[syscall.Signal] = "forward"
 	// TypeNote is a line for the user.
-	TypeNote = "note" // string
+	TypeNote wire.Message[string] = "note"
 )
 
 // Survey opens an attempt.
 type Survey struct {
 	Version int
+	// NodeTimeout is for [Peer.SetTimeout].
+	NodeTimeout time.Duration
 	// Spec is nil on the way to a node that has its own.
 	Spec *job.Spec
 }
@@ -167,35 +171,31 @@ func AsError(err error) *job.Error {
 	return &job.Error{Code: job.ExitCode(err), Message: err.Error()}
 }
 
-// Handle decodes a frame's body and gives it to action.
-func Handle[T any](f wire.Frame, action func(T)) error {
-	var body T
-	if err := f.Decode(&body); err != nil {
-		return err
-	}
-	action(body)
-	return nil
-}
+// Failure returns the TypeFailed frame for err, which is not nil.
+func Failure(err error) wire.Frame { return TypeFailed.Frame(*AsError(err)) }
 
-// OutputFrame returns the frame and body that carry a chunk.
-func OutputFrame(chunk output.Chunk) (wire.Frame, any) {
-	f := wire.Frame{Type: TypeOutput, ID: uint32(chunk.Channel), Payload: chunk.Data}
-	if chunk.OpenTag == "" {
-		return f, nil
+// OutputFrame returns the frame that carries a chunk.
+func OutputFrame(chunk output.Chunk) wire.Frame {
+	f := wire.Frame{Type: string(TypeOutput)}
+	if chunk.OpenTag != "" {
+		f = TypeOutput.Frame(chunk.OpenTag)
 	}
-	return f, chunk.OpenTag
+	return f.With(uint32(chunk.Channel), chunk.Data)
 }
 
 // Feed returns a feed to console for the agent behind p, which it acknowledges.
 func (p *Peer) Feed(console *output.Console) *output.Feed {
 	return console.NewFeed(func(channel output.Channel, size int) {
-		p.Pass(wire.Frame{Type: TypeOutputTaken, ID: uint32(channel)}, size)
+		p.Send(TypeOutputTaken.Frame(size).With(uint32(channel), nil))
 	})
 }
 
 // Print gives an output frame to feed.
 func Print(feed *output.Feed, f wire.Frame) error {
-	return Handle(f, func(openTag string) {
-		feed.Put(output.Chunk{Channel: output.Channel(f.ID), Data: f.Payload, OpenTag: openTag, Release: f.Recycle})
-	})
+	chunk := output.Chunk{Channel: output.Channel(f.ID), Data: f.Payload, Release: f.Recycle}
+	if err := f.Decode(&chunk.OpenTag); err != nil {
+		return err
+	}
+	feed.Put(chunk)
+	return nil
 }

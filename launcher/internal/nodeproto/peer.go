@@ -13,32 +13,32 @@ import (
 )
 
 const (
-	typeHeartbeat = "heartbeat"
+	typeHeartbeat wire.Message[wire.None] = "heartbeat"
 	// typeAsleep says that the sender falls silent until further notice, or that it is back.
-	typeAsleep = "asleep" // bool
+	typeAsleep wire.Message[bool] = "asleep"
 
+	// defaultTimeout is how long a peer may be silent.
+	defaultTimeout = 10 * time.Second
 	// silentBeats heartbeats in a row must be missed before a peer is lost. They
 	// are counted, not timed, so a machine that was frozen as a whole loses nobody.
 	silentBeats = 10
-	// flushPatience bounds the wait for queued frames to leave.
-	flushPatience = 2 * time.Second
+	// flushTimeout bounds the wait for queued frames to leave.
+	flushTimeout = 2 * time.Second
 )
 
 // Peer is one end of a stream between a coordinator and an agent. Its methods may be called concurrently.
 type Peer struct {
 	stream *listener
 	conn   *wire.Conn
-	outbox *queue.Queue[outgoing]
+	outbox *queue.Queue[wire.Frame]
 	asleep atomic.Bool
+	// beats ticks silentBeats times in each timeout, which is a time.Duration.
+	beats   *time.Ticker
+	timeout atomic.Int64
 
 	closing sync.Once
 	closed  chan struct{}
 	served  chan struct{}
-}
-
-type outgoing struct {
-	frame wire.Frame
-	body  any
 }
 
 // listener notes any bytes that arrive, so that a long frame on a slow link counts as life.
@@ -59,23 +59,33 @@ func (l *listener) Read(p []byte) (int, error) {
 func NewPeer(stream io.ReadWriteCloser) *Peer {
 	p := &Peer{stream: &listener{ReadWriteCloser: stream}, closed: make(chan struct{}), served: make(chan struct{})}
 	p.conn = wire.NewConn(p.stream)
-	p.outbox = queue.New(func(o outgoing) {
-		if p.SendNow(o.frame, o.body); o.frame.Type == TypeOutput { // a guardian has passed it on
-			o.frame.Recycle()
+	p.beats = time.NewTicker(defaultTimeout)
+	p.SetTimeout(defaultTimeout)
+	p.outbox = queue.New(func(f wire.Frame) {
+		p.SendNow(f)
+		if TypeOutput.Is(f) { // a guardian has passed it on
+			f.Recycle()
 		}
 	})
 	return p
 }
 
-// Send queues a frame of the given type. body, which may be nil, must not change afterwards.
-func (p *Peer) Send(frameType string, body any) { p.Pass(wire.Frame{Type: frameType}, body) }
+// SetTimeout sets how long the other end may be silent, and with it the pace of heartbeats. Both ends must have the
+// same. 0 means the default.
+func (p *Peer) SetTimeout(timeout time.Duration) {
+	if timeout <= 0 {
+		timeout = defaultTimeout
+	}
+	p.timeout.Store(int64(timeout))
+	p.beats.Reset(max(timeout/silentBeats, time.Millisecond))
+}
 
-// Pass is Send for a whole frame.
-func (p *Peer) Pass(f wire.Frame, body any) { p.outbox.Put(outgoing{f, body}) }
+// Send queues a frame, and never blocks.
+func (p *Peer) Send(f wire.Frame) { p.outbox.Put(f) }
 
 // SendNow sends a frame ahead of the queue, and keeps nothing of it.
-func (p *Peer) SendNow(f wire.Frame, body any) {
-	_ = p.conn.Send(f, body) // Serve reports a broken stream, with a better reason
+func (p *Peer) SendNow(f wire.Frame) {
+	_ = p.conn.Send(f, nil) // Serve reports a broken stream, with a better reason
 }
 
 // Flush waits, for a short time at most, until the queue is empty.
@@ -83,7 +93,7 @@ func (p *Peer) Flush() {
 	select {
 	case <-p.outbox.Idle():
 	case <-p.closed:
-	case <-time.After(flushPatience):
+	case <-time.After(flushTimeout):
 	}
 }
 
@@ -92,12 +102,12 @@ func (p *Peer) Flush() {
 func (p *Peer) Part() {
 	select {
 	case <-p.served:
-	case <-time.After(flushPatience):
+	case <-time.After(flushTimeout):
 	}
 }
 
 // Asleep tells the other end to expect no heartbeats, or to expect them again.
-func (p *Peer) Asleep(asleep bool) { p.Send(typeAsleep, asleep) }
+func (p *Peer) Asleep(asleep bool) { p.Send(typeAsleep.Frame(asleep)) }
 
 // Timing says whether silence loses a peer.
 type Timing int
@@ -112,32 +122,31 @@ const (
 	TimedOnceHeard
 )
 
-// Serve sends a heartbeat each second and gives each frame to handle. It
+// Serve sends heartbeats and gives each frame to handle. It
 // returns the reason when the stream ends, handle fails, or the peer is silent.
 func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 	defer close(p.served)
 	ended := make(chan error, 1)
 	go func() { ended <- p.receive(handle) }()
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
 	for missed := 0; missed < silentBeats; {
 		select {
 		case err := <-ended:
 			return err
-		case <-ticker.C:
+		case <-p.beats.C:
 		}
 		heard := p.stream.heard.Swap(false)
 		if heard && timing == TimedOnceHeard {
 			timing = Timed
 		}
-		if missed++; heard || timing != Timed || p.asleep.Load() {
+		missed++
+		if heard || timing != Timed || p.asleep.Load() {
 			missed = 0
 		}
 		if timing != TimedOnceHeard && !p.asleep.Load() { // otherwise nobody would read it
-			p.Send(typeHeartbeat, nil)
+			p.Send(typeHeartbeat.Frame(wire.None{}))
 		}
 	}
-	return fmt.Errorf("no heartbeat for %v", silentBeats*time.Second)
+	return fmt.Errorf("no heartbeat for %v", time.Duration(p.timeout.Load()))
 }
 
 func (p *Peer) receive(handle func(wire.Frame) error) error {
@@ -147,9 +156,9 @@ func (p *Peer) receive(handle func(wire.Frame) error) error {
 		case errors.Is(err, io.EOF) && errors.Unwrap(err) == nil:
 			return errors.New("the connection has closed")
 		case err != nil:
-		case f.Type == typeAsleep:
-			err = Handle(f, p.asleep.Store)
-		case f.Type != typeHeartbeat:
+		case typeAsleep.Is(f):
+			err = wire.Router{typeAsleep.To(p.asleep.Store)}.Dispatch(f)
+		case !typeHeartbeat.Is(f):
 			err = handle(f)
 		}
 		if err != nil {
