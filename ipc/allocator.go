@@ -33,9 +33,9 @@ func (a *allocator) take(size uint64) (addr uint64, ok bool) {
 	if size >= pageAlignment {
 		alignment = pageAlignment
 	}
-	size = roundUp(size, alignment)
+	size = RoundUp(size, alignment)
 	for i, free := range a.free {
-		addr, end := roundUp(free.addr, alignment), free.addr+free.size
+		addr, end := RoundUp(free.addr, alignment), free.addr+free.size
 		if addr+size > end {
 			continue
 		}

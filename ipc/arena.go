@@ -100,7 +100,7 @@ func (h *Heap) punch(s span) (err error) {
 
 func removePages(arena []byte, start, end uint64) error {
 	page := uint64(os.Getpagesize())
-	first := min(roundUp(start, page), end)
+	first := min(RoundUp(start, page), end)
 	last := max(end&^(page-1), first)
 	clear(arena[start:first])
 	clear(arena[last:end])

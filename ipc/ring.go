@@ -125,7 +125,7 @@ func (r *Ring) Release() {
 	r.header.writable.Ring()
 }
 
-func footprint(size uint64) uint64 { return lengthSize + roundUp(size, lengthSize) }
+func footprint(size uint64) uint64 { return lengthSize + RoundUp(size, lengthSize) }
 
-// roundUp rounds n up to a multiple of unit, a power of two.
-func roundUp(n, unit uint64) uint64 { return (n + unit - 1) &^ (unit - 1) }
+// RoundUp rounds n up to a multiple of unit, a power of two.
+func RoundUp[T int | uint64](n, unit T) T { return (n + unit - 1) &^ (unit - 1) }

@@ -18,7 +18,7 @@ build/doubles/sdma-kernels.so: $(SDMA_KERNEL)/double.c $(SDMA_KERNEL)/reduce.cu 
 	$(CC) $(STRICT_CFLAGS) -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error \
 		-I$(DOUBLES_SRC) -shared -fPIC -o $@ $<
 
-build/doubles/libcublas.so.12: internal/device/cublas/testdata/cublas.c internal/device/cublas/cublas.h build/doubles/libcuda.so.1
+build/doubles/libcublas.so.12: bindings/cublas/testdata/cublas.c bindings/cublas/cublas.h build/doubles/libcuda.so.1
 	$(DOUBLES_LINK)
 
 build/doubles/built: build/doubles/sdma-kernels.so build/doubles/libcublas.so.12

@@ -70,11 +70,11 @@ func (b *bench) printf(format string, arguments ...any) {
 
 // judge prints a percentage beside its bounds, which rank 0 enforces.
 func (b *bench) judge(what string, percent float64, met bool, target string) {
-	verdict := "met"
+	result := "met"
 	if !met && b.Rank() == 0 {
-		verdict, missed = "MISSED", true
+		result, missed = "MISSED", true
 	}
-	b.printf("  %-44s %7.1f %%    target %s: %s\n", what, percent, target, verdict)
+	b.printf("  %-44s %7.1f %%    target %s: %s\n", what, percent, target, result)
 }
 
 // series holds the seconds that one thing took in each round.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/bindings/cublas"
 	"github.com/gorun-hpc/gorun/ccl"
-	"github.com/gorun-hpc/gorun/internal/device/cublas"
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
@@ -83,6 +83,7 @@ func (b *bench) bareCopies() func(count int) {
 // gemmLoop squares a random bfloat16 matrix.
 type gemmLoop struct {
 	*cublas.Multiplier
+	device  *cudahip.Device
 	product cublas.Product
 	stream  cudahip.Stream
 	events  [3]cudahip.Event
@@ -100,13 +101,14 @@ func (b *bench) newGEMMLoop() *gemmLoop {
 	}
 	a, c := must(d.Alloc(size)), must(d.Alloc(size))
 	g := &gemmLoop{
-		Multiplier: must(cublas.Open(d.Ordinal)), stream: must(d.NewStream(false)),
-		product: cublas.Product{Type: ccl.BFloat16, M: gemmSide, N: gemmSide, K: gemmSide, C: c, A: a, B: a},
+		Multiplier: must(cublas.Open(d.Ordinal)), device: d, stream: must(d.NewStream(false)),
+		product: cublas.Product{Type: ccl.BFloat16, M: gemmSide, N: gemmSide, K: gemmSide},
 	}
+	g.product.C, g.product.A, g.product.B = uintptr(c), uintptr(a), uintptr(a)
 	for i := range g.events {
 		g.events[i] = must(d.NewEvent())
 	}
-	check(errors.Join(d.Copy(g.stream, a, cudahip.HostAddress(host), size), g.Multiply(g.stream, g.product),
+	check(errors.Join(d.Copy(g.stream, a, cudahip.HostAddress(host), size), g.Multiply(uintptr(g.stream), g.product),
 		d.Copy(g.stream, cudahip.HostAddress(host[size:]), c, size), d.Synchronize(g.stream)))
 	checkSquare(host[:size], host[size:])
 	return g
@@ -142,15 +144,15 @@ func (g *gemmLoop) during(run func()) float64 {
 	start := time.Now()
 	for count := 0; ; count++ {
 		event := g.events[count%len(g.events)]
-		for !must(g.Device.Reached(event)) {
+		for !must(g.device.Reached(event)) {
 			time.Sleep(20 * time.Microsecond)
 		}
 		select {
 		case <-done:
-			check(g.Device.Synchronize(g.stream))
+			check(g.device.Synchronize(g.stream))
 			return time.Since(start).Seconds() / float64(count)
 		default:
-			check(errors.Join(g.Multiply(g.stream, g.product), g.Device.Record(g.stream, event)))
+			check(errors.Join(g.Multiply(uintptr(g.stream), g.product), g.device.Record(g.stream, event)))
 		}
 	}
 }

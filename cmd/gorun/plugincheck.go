@@ -137,16 +137,15 @@ func putFirstOnPluginPath(path, name, scratch string) error {
 func runCheckRank(c *cli.Context) error {
 	timeout, timeoutErr := time.ParseDuration(c.Args().Get(0))
 	only, onlyErr := regexp.Compile(c.Args().Get(1))
-	options := conformance.Options{Timeout: timeout, Only: only}
+	options := conformance.Options{Timeout: timeout, Only: only, Output: os.Stdout}
 	if timeoutErr != nil || onlyErr != nil || c.NArg() != 4 {
 		return job.Usagef("this command is internal: use gorun plugin check")
 	}
-	if os.Getenv(env.VarRank) != "0" {
-		return conformance.Run(c.Context, os.Getenv, options, func(conformance.Result) {})
+	isFirst := os.Getenv(env.VarRank) == "0"
+	if isFirst {
+		fmt.Println(c.Args().Get(3))
 	}
-	fmt.Println(c.Args().Get(3))
-	table := conformance.Table{Output: os.Stdout}
-	if err := conformance.Run(c.Context, os.Getenv, options, table.Add); err != nil || !table.Finish() {
+	if failures, err := conformance.Run(c.Context, os.Getenv, options); err != nil || len(failures) > 0 || !isFirst {
 		return err
 	}
 	return os.WriteFile(c.Args().Get(2), nil, 0o600)

@@ -9,10 +9,9 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/gorun-hpc/gorun/bindings/cublas"
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/ccl/schedule"
-	"github.com/gorun-hpc/gorun/internal/device/cublas"
-	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 type shape struct{ layers, width, batch int }
@@ -119,8 +118,8 @@ func (m *model) product(name string, c, a, b schedule.Value, p cublas.Product) s
 		if err := errors.Join(errC, errA, errB); err != nil {
 			return err
 		}
-		p.C, p.A, p.B = uint64(c), uint64(a), uint64(b)
-		return m.blas.Multiply(backend.Stream(stream), p)
+		p.C, p.A, p.B = c, a, b
+		return m.blas.Multiply(stream, p)
 	}
 	return task
 }

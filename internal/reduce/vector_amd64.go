@@ -1,6 +1,6 @@
 package reduce
 
-//go:generate go -C gen run . -pkg reduce -out ../kernels_amd64.s -stubs ../kernels_amd64.go
+//go:generate go -C gen run . -out ../kernels_amd64.s
 
 import (
 	"unsafe"
@@ -29,15 +29,16 @@ var (
 	hasAVX2   = cpu.X86.HasAVX2 && cpu.X86.HasFMA
 	hasAVX512 = hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL
 
-	vectors vectorTable
+	vectors = bestKernels()
 )
 
-func init() {
+func bestKernels() (t vectorTable) {
 	if hasAVX512 {
-		vectors.fill(avx512Kernels)
+		t.fill(avx512Kernels)
 	} else if hasAVX2 {
-		vectors.fill(avx2Kernels)
+		t.fill(avx2Kernels)
 	}
+	return t
 }
 
 func (t *vectorTable) fill(kernels []vectorKernel) {

@@ -9,6 +9,7 @@ package backendtest
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -51,14 +52,12 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 		r.Backend, r.Placement, r.Device = name, env.PlacementRank, r.LocalRank
 		r.ShareDevices, r.BackendOptions = options.ShareDevices, options.BackendOptions
 	}})
-	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout)}
+	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout), Output: t.Output()}
 	job.Run(func(rank int, getenv func(string) string) error {
-		return conformance.Run(t.Context(), getenv, settings, func(r conformance.Result) {
-			if rank == 0 && r.Verdict == conformance.Failed {
-				t.Errorf("%s: %s", r.Check, r.Note)
-			} else if rank == 0 {
-				t.Logf("%s: %s, %d cases %s", r.Check, r.Verdict, r.Cases, r.Note)
-			}
-		})
+		failures, err := conformance.Run(t.Context(), getenv, settings)
+		if rank == 0 && len(failures) > 0 {
+			t.Errorf("%s", strings.Join(failures, "\n"))
+		}
+		return err
 	})
 }

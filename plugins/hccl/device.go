@@ -13,7 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// device is one NPU as an basesession.Driver.
+// device is one NPU as a basesession.Driver.
 type device struct {
 	*library
 	context C.acl_handle
@@ -41,7 +41,8 @@ func (d *device) do(step string, call func() C.int) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var before C.acl_handle
-	if C.acl_get_context(d.acl, &before); before != d.context { // it fails on a thread without one
+	C.acl_get_context(d.acl, &before) // it fails on a thread without one
+	if before != d.context {
 		if err := d.checkACL("set the context", C.acl_set_context(d.acl, d.context)); err != nil {
 			return err
 		}

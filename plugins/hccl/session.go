@@ -28,7 +28,8 @@ type session struct {
 	*basesession.Session
 	device *device
 	host   backend.Host
-	thread *thread
+	// thread makes the calls into HCCL, which takes one at a time for a device.
+	thread *basesession.Thread
 	nodes  []int
 
 	// alive ends with the abort's cause.
@@ -48,19 +49,19 @@ type session struct {
 }
 
 func openSession(lib *library, config backend.Config) (*session, error) {
-	s := &session{host: config.Host, thread: startThread(), nodes: config.Nodes, ranks: map[backend.Comm]int{}}
+	s := &session{host: config.Host, thread: basesession.StartThread(), nodes: config.Nodes, ranks: map[backend.Comm]int{}}
 	ordinal := config.Device
 	if ordinal == env.NoDevice {
 		ordinal = config.LocalRank % lib.devices
 	}
-	err := s.thread.run(context.Background(), func() (err error) {
+	err := s.thread.Run(context.Background(), func() (err error) {
 		if s.device, err = lib.open(ordinal); err != nil {
 			return err
 		}
 		return errors.Join(checkGroup(s.device.soc, config.Nodes), liftTimeouts(generationOf(s.device.soc)))
 	})
 	if err != nil {
-		close(s.thread.stopped)
+		s.thread.Stop()
 		return nil, err
 	}
 	s.Session = basesession.NewSession(s.device)
@@ -89,13 +90,13 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 
 	d, info := s.device, new(C.hccl_root_info)
 	err := basesession.ShareID(ctx, s.host, "hccl", group, unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), func() error {
-		return s.thread.run(ctx, func() error { return d.checkHCCL("make the root info", C.hccl_get_root_info(d.hccl, info)) })
+		return s.thread.Run(ctx, func() error { return d.checkHCCL("make the root info", C.hccl_get_root_info(d.hccl, info)) })
 	})
 	if err != nil {
 		return 0, err
 	}
 	comm, size := new(C.acl_handle), len(group.Members)
-	err = s.thread.run(ctx, func() error {
+	err = s.thread.Run(ctx, func() error {
 		code := C.hccl_init(d.hccl, C.uint32_t(size), info, C.uint32_t(group.Rank), comm)
 		if code == 0 {
 			s.ranks[backend.Comm(*comm)] = group.Rank
@@ -112,7 +113,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 }
 
 func (s *session) Leave(comm backend.Comm) error {
-	err := s.thread.run(s.alive, func() error { return s.destroy(comm) })
+	err := s.thread.Run(s.alive, func() error { return s.destroy(comm) })
 	if s.alive.Err() != nil {
 		return nil // Close frees it
 	}
@@ -133,7 +134,7 @@ func (s *session) Poll(event backend.Event) (bool, error) {
 		return false, *fault
 	}
 	if !reached && err == nil && s.polls.Add(1)%pollsPerCheck == 0 {
-		s.thread.offer(s.lookForFaults)
+		s.thread.Offer(s.lookForFaults)
 	}
 	return reached, err
 }
@@ -157,14 +158,15 @@ func (s *session) Abort(cause error) {
 // Close leaves everything to the process's exit if a stream or the thread is stuck.
 func (s *session) Close() (err error) {
 	s.closed.Do(func() {
-		defer close(s.thread.stopped)
+		defer s.thread.Stop()
 		drained := s.Drain()
-		if s.end(s.Err()); !drained {
+		s.end(s.Err())
+		if !drained {
 			return
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), destroyLimit)
 		defer cancel()
-		err = s.thread.run(ctx, func() (err error) {
+		err = s.thread.Run(ctx, func() (err error) {
 			for comm := range s.ranks {
 				err = errors.Join(err, s.destroy(comm))
 			}

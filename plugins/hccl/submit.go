@@ -31,7 +31,7 @@ func (s *session) Submit(op *backend.Op) error {
 		return fmt.Errorf("%w: HCCL cannot use the default stream; pass a stream from aclrtCreateStream", backend.ErrRefused)
 	}
 	own, items := *op, batchItems(op.Transfers) // the call may outlive this one
-	return s.thread.run(s.alive, func() error { return s.enqueue(&own, items) })
+	return s.thread.Run(s.alive, func() error { return s.enqueue(&own, items) })
 }
 
 func (s *session) enqueue(op *backend.Op, items []C.hccl_item) error {

@@ -29,6 +29,10 @@ const (
 	// taken up, although they are done on the device. No call waits for that thread, so it gets proxyDelay.
 	flushesSince = 22400
 	proxyDelay   = 200 * time.Millisecond
+	// anyThreadSince is the first release whose non-blocking communicators may be called from any thread.
+	// Earlier ones keep a call's background job in the state of the calling thread until that communicator's
+	// next call, and crash if the thread calls another communicator first (NVIDIA/nccl issue 1605).
+	anyThreadSince = 22700
 	// pollsPerCheck spaces out the questions for background errors.
 	pollsPerCheck = 32
 )
@@ -52,11 +56,15 @@ type communicator struct {
 	// mu is held from a call until NCCL has finished it. It guards handle, which is 0 once retired.
 	mu     sync.Mutex
 	handle C.nccl_handle
-	thread thread
+	// thread makes all calls for the communicator. It is nil from anyThreadSince on.
+	thread *basesession.Thread
 	rank   int
 	// token is the byte that a barrier reduces.
 	token uint64
 }
+
+// call never leaves work behind, since the communicator does not block.
+func (c *communicator) call(work func() error) error { return c.thread.Run(context.Background(), work) }
 
 // fault is an error from NCCL, and when to report it.
 type fault struct {
@@ -78,7 +86,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 		return 0, err
 	}
 	if s.lib.version < anyThreadSince {
-		c.thread = startThread()
+		c.thread = basesession.StartThread()
 	}
 	c.mu.Lock()
 	s.mu.Lock()
@@ -87,9 +95,9 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.comms[name] = c
 	s.mu.Unlock()
 
-	c.thread.run(func() {
+	err = c.call(func() error {
 		code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
-		err = s.settle(ctx, c, "create a communicator", code)
+		return s.settle(ctx, c, "create a communicator", code)
 	})
 	c.mu.Unlock()
 	if err != nil {
@@ -163,10 +171,11 @@ func (s *session) lookForFaults() {
 			continue
 		}
 		if c.handle != 0 {
-			c.thread.run(func() {
+			_ = c.call(func() error { // Poll returns the error when it is due
 				if code := C.nccl_state(s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
-					_ = s.report("communicate", code) // Poll returns it when it is due
+					return s.report("communicate", code)
 				}
+				return nil
 			})
 		}
 		c.mu.Unlock()
@@ -198,7 +207,7 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 		c.handle = 0
 		c.mu.Unlock()
 		// Nobody waits for the result, and NCCL has logged any failure.
-		c.thread.run(func() {
+		_ = c.call(func() error {
 			if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
 				C.nccl_abort(s.lib.f, handle)
 			} else if handle != 0 {
@@ -207,8 +216,9 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 				}
 				C.nccl_destroy(s.lib.f, handle)
 			}
+			return nil
 		})
-		c.thread.stop()
+		c.thread.Stop()
 	}()
 	return c
 }

@@ -42,9 +42,7 @@ func (s *session) Submit(op *backend.Op) error {
 	if c.thread == nil { // spares the closure's allocation
 		return s.communicate(c, op)
 	}
-	var err error
-	c.thread.run(func() { err = s.communicate(c, op) })
-	return err
+	return c.call(func() error { return s.communicate(c, op) })
 }
 
 func (s *session) notOpen(name backend.Comm) error {
@@ -127,7 +125,8 @@ func (c call) eachShare(whole backend.Buffer, enqueue func(share backend.Buffer,
 	offset := 0
 	return c.group(len(c.op.Counts), func(owner int) C.int {
 		share := whole.Slice(offset, c.op.Counts[owner]*c.op.Type.Size())
-		if offset += share.Size; share.Size == 0 {
+		offset += share.Size
+		if share.Size == 0 {
 			return 0
 		}
 		return enqueue(share, owner)

@@ -3,6 +3,7 @@ package sdma
 import (
 	"slices"
 
+	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -114,7 +115,7 @@ func (x *call) divide(whole span, size int) []span {
 
 // pieces divides a buffer about evenly, between elements.
 func (x *call) pieces(whole span) []span {
-	return x.divide(whole, roundUp((whole.size+x.n-1)/x.n, 256))
+	return x.divide(whole, ipc.RoundUp((whole.size+x.n-1)/x.n, 256))
 }
 
 func (x *call) allGather(dst []span, src span) {

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/ipc"
 )
 
 // place is a stream, within one graph capture or outside any. Work in one place runs in order.
@@ -63,10 +64,10 @@ func openLane(t *team, large bool, at place) (*lane, error) {
 	if !large {
 		l.slot = min(l.slot, smallSlot)
 	}
-	wordBytes := roundUp(4*(n*wordsPerLine+n*n*2*depth), os.Getpagesize())
+	wordBytes := ipc.RoundUp(4*(n*wordsPerLine+n*n*2*depth), os.Getpagesize())
 	size := wordBytes
 	if t.comm.route == routeStaged {
-		size = roundUp(size+t.senders*l.slotBytes(), os.Getpagesize())
+		size = ipc.RoundUp(size+t.senders*l.slotBytes(), os.Getpagesize())
 	}
 	var err error
 	if l.memory, l.unmap, err = mapRecords[byte](s.ctx, s.config.Host, fmt.Sprintf("%s/lane%d", t.name, len(t.lanes)), size); err != nil {

@@ -1,5 +1,7 @@
 package sdma
 
+import "github.com/gorun-hpc/gorun/ipc"
+
 // A link moves a range from one rank to another, a chunk at a time, through
 // `depth` slots. One end, the owner, lends a slot by setting its flag. The other
 // end, the visitor, waits for that, copies to or from the slot, and returns it by
@@ -51,7 +53,7 @@ type link struct {
 func (k *link) useSlots(slots uint64, size int) {
 	const leastChunk, enoughChunks = 256 << 10, 16
 	k.slots, k.stride = slots, size
-	k.chunk = min(size, max(leastChunk, roundUp(k.data.size/enoughChunks, 4096)))
+	k.chunk = min(size, max(leastChunk, ipc.RoundUp(k.data.size/enoughChunks, 4096)))
 	k.chunks = max(1, (k.data.size+k.chunk-1)/k.chunk)
 }
 

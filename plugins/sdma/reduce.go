@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -102,7 +103,7 @@ func (x *call) reducePass(dst uint64, e exchange) {
 		x.exchange(e)
 		return
 	}
-	in.stride = roundUp(in.own.size, 256)
+	in.stride = ipc.RoundUp(in.own.size, 256)
 	skew := in.own.addr % vectorSize
 	if in.others, x.err = x.scratchMemory((x.n-1)*in.stride + int(skew)); x.err != nil {
 		return
@@ -134,7 +135,7 @@ func (x *call) scratchMemory(size int) (uint64, error) {
 		}
 		size = max(size, min(2*last.size, x.s.settings.Scratch))
 	}
-	b, err := x.s.memory.alloc(roundUp(size, leastShared))
+	b, err := x.s.memory.alloc(ipc.RoundUp(size, leastShared))
 	if err != nil {
 		return 0, fmt.Errorf("%w: leave more device memory free, or lower --backend-opt scratch", err)
 	}

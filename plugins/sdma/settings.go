@@ -2,9 +2,8 @@ package sdma
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -40,30 +39,24 @@ func parseSettings(options map[string]string) (settings, error) {
 			return s, fmt.Errorf("route is auto, peer or staged, not %q", text)
 		}
 	}
-	if err := parseSize(options, "chunk", &s.Chunk, 4<<10, 256<<20); err != nil {
+	if err := readSize(options, "chunk", &s.Chunk, 4<<10, 256<<20); err != nil {
 		return s, err
 	}
-	err := parseSize(options, "scratch", &s.Scratch, 64<<10, 64<<30)
+	err := readSize(options, "scratch", &s.Scratch, 64<<10, 64<<30)
 	return s, err
 }
 
-// parseSize reads bytes, or a number with K, M or G for a power of 1024.
-func parseSize(options map[string]string, key string, size *int, least, most int) error {
+// readSize sets size if the option is given.
+func readSize(options map[string]string, key string, size *int, least, most int) error {
 	text, given := options[key]
 	if !given {
 		return nil
 	}
-	digits, shift := text, 0
-	for i, unit := range []string{"K", "M", "G"} {
-		if rest, found := strings.CutSuffix(strings.TrimSuffix(strings.ToUpper(text), "IB"), unit); found {
-			digits, shift = rest, 10*(i+1)
-		}
-	}
-	n, err := strconv.Atoi(digits)
-	if err != nil || n < 0 || n > most>>shift || n<<shift < least {
+	n, err := textio.ParseSize(text)
+	if err != nil || n < least || n > most {
 		return fmt.Errorf("%s is a size from %dK to %dM, such as 4M, not %q", key, least>>10, most>>20, text)
 	}
-	*size = n << shift
+	*size = n
 	return nil
 }
 
@@ -71,5 +64,4 @@ func (s settings) String() string {
 	return fmt.Sprintf("route=%s chunk=%d scratch=%d", s.Route, s.Chunk, s.Scratch)
 }
 
-func roundUp(n, unit int) int   { return (n + unit - 1) / unit * unit }
 func roundDown(n, unit int) int { return n / unit * unit }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // Options says what to measure.
@@ -32,10 +33,7 @@ type Options struct {
 	Backends []string
 }
 
-const (
-	maxSize = 1 << 40
-	maxGEMM = 1 << 16
-)
+const maxGEMM = 1 << 16
 
 // Help describes the flags.
 const Help = `usage: gorun bench [FLAGS] [gorun's flags]
@@ -69,9 +67,9 @@ func Parse(args []string) (o Options, own, others []string, err error) {
 	set := flag.NewFlagSet("bench", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	first, last, factor := 8, 64<<20, 2
-	o = Options{Type: ccl.Float32, Reduction: ccl.Sum, Memory: "alloc", GEMMs: []int{4096, 8192, 16384}, Backends: []string{"sdma", "nccl"}}
-	set.Func("b", "", func(text string) (err error) { first, err = parseSize(text); return err })
-	set.Func("e", "", func(text string) (err error) { last, err = parseSize(text); return err })
+	o = Options{Type: ccl.Float32, Reduction: ccl.Sum, Warmup: 5, Memory: "alloc", GEMMs: []int{4096, 8192, 16384}, Backends: []string{"sdma", "nccl"}}
+	set.Func("b", "", func(text string) (err error) { first, err = textio.ParseSize(text); return err })
+	set.Func("e", "", func(text string) (err error) { last, err = textio.ParseSize(text); return err })
 	set.Func("f", "", number(&factor, 2, 1<<20))
 	set.Func("root", "", number(&o.Root, 0, 1<<24))
 	set.Func("iters", "", number(&o.Iterations, 1, 1<<30))
@@ -117,10 +115,8 @@ func Parse(args []string) (o Options, own, others []string, err error) {
 	if o.Overlap && !given["e"] && !slices.Contains(o.Sizes, last) {
 		o.Sizes = append(o.Sizes, last)
 	}
-	if !given["warmup"] {
-		if o.Warmup = 5; o.Overlap {
-			o.Warmup = 10
-		}
+	if o.Overlap && !given["warmup"] {
+		o.Warmup = 10
 	}
 	return o, own, others, o.check(given)
 }
@@ -169,19 +165,6 @@ func separate(set *flag.FlagSet, args []string) (own, others []string) {
 	return own, others
 }
 
-func parseSize(text string) (int, error) {
-	digits := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(text), "B"), "I")
-	shift := 0
-	if i := strings.IndexAny(digits, "KMGT"); i >= 0 && i == len(digits)-1 {
-		digits, shift = digits[:i], 10*(1+strings.IndexByte("KMGT", digits[i]))
-	}
-	n, err := strconv.Atoi(digits)
-	if err != nil || n < 0 || n > maxSize>>shift {
-		return 0, errors.New("want whole bytes up to 1T, such as 8, 64K or 1G")
-	}
-	return n << shift, nil
-}
-
 func number(into *int, lo, hi int) func(string) error {
 	return func(text string) (err error) {
 		if *into, err = strconv.Atoi(text); err != nil || *into < lo || *into > hi {
@@ -195,7 +178,8 @@ func oneOf[T any](into *T, choices ...T) func(string) error {
 	return func(text string) error {
 		var names []string
 		for _, choice := range choices {
-			if names = append(names, fmt.Sprint(choice)); fmt.Sprint(choice) == strings.NewReplacer("_", "", "-", "").Replace(text) {
+			names = append(names, fmt.Sprint(choice))
+			if fmt.Sprint(choice) == strings.NewReplacer("_", "", "-", "").Replace(text) {
 				*into = choice
 				return nil
 			}

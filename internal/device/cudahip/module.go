@@ -5,12 +5,12 @@ package cudahip
 
 enum { MAX_ARGUMENTS = 128 };
 
-static int launch_words(const gpu_device *d, gpu_handle function, unsigned blocks, unsigned threads, unsigned shared,
+static int launch_words(const gpu_device *d, gpu_handle function, unsigned blocks, unsigned threads,
                         gpu_handle stream, uint64_t *words, int count) {
 	void *parameters[MAX_ARGUMENTS];
 	for (int i = 0; i < count; i++)
 		parameters[i] = &words[i];
-	return gpu_launch(d, function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, NULL);
+	return gpu_launch(d, function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, NULL);
 }
 
 typedef struct { HIPRTC_FUNCTIONS(DL_FIELD) } rtc_table;
@@ -74,19 +74,15 @@ func (d *Device) Kernel(module Module, name string) (Kernel, error) {
 }
 
 // Grid is the one-dimensional shape of a launch.
-type Grid struct {
-	Blocks, Threads int
-	// SharedBytes is each block's dynamic shared memory.
-	SharedBytes int
-}
+type Grid struct{ Blocks, Threads int }
 
 // Launch enqueues a kernel. Each argument is one parameter of up to 8 bytes.
 func (d *Device) Launch(stream Stream, kernel Kernel, grid Grid, arguments ...uint64) error {
 	if len(arguments) > C.MAX_ARGUMENTS {
-		return fmt.Errorf("gpu: a kernel takes at most %d arguments, not %d", C.MAX_ARGUMENTS, len(arguments))
+		return fmt.Errorf("a kernel takes at most %d arguments, not %d", C.MAX_ARGUMENTS, len(arguments))
 	}
 	return d.check("launch a kernel", C.launch_words(d.c, C.gpu_handle(kernel), C.uint(grid.Blocks), C.uint(grid.Threads),
-		C.uint(grid.SharedBytes), C.gpu_handle(stream), (*C.uint64_t)(unsafe.SliceData(arguments)), C.int(len(arguments))))
+		C.gpu_handle(stream), (*C.uint64_t)(unsafe.SliceData(arguments)), C.int(len(arguments))))
 }
 
 // CompileHIP compiles source for this device with hiprtc, without contracting floating-point operations.

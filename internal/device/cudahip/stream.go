@@ -122,9 +122,10 @@ func (d *Device) WriteValue(stream Stream, addr uint64, value uint32) error {
 type Comparison uint
 
 // The comparisons. AtLeast counts modulo 2^32 on CUDA, and is plain unsigned on HIP.
+// AnyBit holds when the word and the value have a set bit in common.
 const (
 	AtLeast Comparison = C.GPU_WAIT_AT_LEAST
-	Equal   Comparison = C.GPU_WAIT_EQUAL
+	AnyBit  Comparison = C.GPU_WAIT_ANY_BIT
 )
 
 // WaitValue holds the stream until the word, as for WriteValue, compares so with value.
@@ -132,13 +133,19 @@ func (d *Device) WaitValue(stream Stream, addr uint64, comparison Comparison, va
 	return d.check("enqueue a wait", C.gpu_stream_wait(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), C.uint(comparison)))
 }
 
-// Capturing reports whether the stream is being captured into a graph.
-func (d *Device) Capturing(stream Stream) (bool, error) {
-	code := C.gpu_capturing(d.c, C.gpu_handle(stream))
-	if code == C.GPU_CAPTURING {
-		return true, nil
+// CaptureID returns 0 for a stream that is not being captured. Otherwise it returns
+// a number that the streams of that capture share, and that no other capture has.
+func (d *Device) CaptureID(stream Stream) (uint64, error) {
+	if stream == 0 {
+		return 0, nil // the default stream cannot be captured
 	}
-	return false, d.check("query a stream's capture", code)
+	var status C.int
+	var id C.ulonglong
+	code := C.gpu_capture_info(d.c, C.gpu_handle(stream), &status, &id, nil, nil, nil)
+	if code != 0 || status == 0 {
+		return 0, d.check("query a stream's capture", code)
+	}
+	return uint64(id) + 1, nil
 }
 
 // Graph is captured work that is ready to launch.

@@ -63,7 +63,7 @@ func Find(vendor string, lookup LookupEnv) Set {
 	case Ascend:
 		return findAscend(root, lookup)
 	}
-	panic("devices: unknown vendor " + vendor)
+	panic("discover: unknown vendor " + vendor)
 }
 
 // All returns a Set for each vendor that has devices installed.
@@ -112,8 +112,7 @@ func (r Sysroot) names(dir string) []string {
 
 // mayOpen asks access(2), which also applies the device cgroup with which Slurm confines a job.
 func (r Sysroot) mayOpen(path string) bool {
-	err := unix.Access(string(r)+path, unix.R_OK|unix.W_OK)
-	return err == nil
+	return unix.Access(string(r)+path, unix.R_OK|unix.W_OK) == nil
 }
 
 // numaNode reads the numa_node file in a PCI device's folder.

@@ -3,6 +3,7 @@
 package dlopen
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -84,10 +85,7 @@ func (s Search) Open() (*Library, error) {
 			absent = err
 		}
 	}
-	if broken == nil {
-		broken = absent
-	}
-	return nil, s.Unusable(fmt.Errorf("cannot load %s: %w", s.Name, broken))
+	return nil, s.Unusable(fmt.Errorf("cannot load %s: %w", s.Name, cmp.Or(broken, absent)))
 }
 
 func (s Search) openChosen(value string) (*Library, error) {

@@ -1,4 +1,4 @@
-// Macros that turn a list of vendor functions into a table for dl.Bind.
+// Macros that turn a list of vendor functions into a table for dlopen.Bind.
 //
 // A list is a macro over X(result, field, symbol, (parameters), (arguments)).
 // Its users also give lists of K(name, value) for the vendor's constants. The

@@ -30,7 +30,7 @@ type bare struct {
 
 // withSessions opens n sessions on this rank's device, in a world of their own.
 func (r *run) withSessions(n int, body func(page backend.Buffer, sessions []*bare) error) (err error) {
-	place := r.referee.Env
+	place := r.control.Env
 	if err := r.countJoin(); err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func checkExport(r *run) error {
 	}
 	return r.withSessions(2, func(page backend.Buffer, sessions []*bare) error {
 		const offset, size = 1001, 100
-		owner, guest, sent, got := sessions[0], sessions[1], page.Slice(0, size), page.Slice(size, size)
+		owner, importer, sent, got := sessions[0], sessions[1], page.Slice(0, size), page.Slice(size, size)
 		copy(sent.Host, pattern(size, r.rank))
 		addr, err := owner.session.Alloc(2 * offset)
 		if err != nil {
@@ -153,13 +153,13 @@ func checkExport(r *run) error {
 			return fmt.Errorf("on rank %d, Export named %d bytes at %#x, which do not hold %#x", r.rank, whole.Size, whole.Addr, part.Addr)
 		}
 		mapped := backend.Buffer{Space: backend.DeviceMemory, Size: export.Dst.Size}
-		mapped.Addr = guest.submit(backend.Op{Kind: backend.Import, Handle: export.Handle, Dst: mapped}).Dst.Addr
-		guest.submit(backend.Op{Kind: backend.Copy, Dst: mapped.Slice(int(part.Addr-export.Dst.Addr), size), Src: sent})
-		guest.finish()
-		guest.submit(backend.Op{Kind: backend.Unimport, Dst: mapped})
+		mapped.Addr = importer.submit(backend.Op{Kind: backend.Import, Handle: export.Handle, Dst: mapped}).Dst.Addr
+		importer.submit(backend.Op{Kind: backend.Copy, Dst: mapped.Slice(int(part.Addr-export.Dst.Addr), size), Src: sent})
+		importer.finish()
+		importer.submit(backend.Op{Kind: backend.Unimport, Dst: mapped})
 		owner.submit(backend.Op{Kind: backend.Copy, Dst: got, Src: part})
 		owner.finish()
-		if err := errors.Join(guest.err, owner.err); err != nil {
+		if err := errors.Join(importer.err, owner.err); err != nil {
 			return err
 		}
 		if !bytes.Equal(got.Host, sent.Host) {

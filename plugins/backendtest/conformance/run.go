@@ -1,10 +1,13 @@
 // Package conformance checks a backend against its contract, from inside the
-// ranks of a job. gorun plugin check and package backendtest both run it.
+// ranks of a job. It is what gorun plugin check and package backendtest share;
+// a backend's author uses one of those.
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"regexp"
 	"sync/atomic"
 	"time"
@@ -23,26 +26,6 @@ const (
 	unwindTime = 15 * time.Second
 )
 
-// Verdict is the outcome of a check.
-type Verdict string
-
-// The verdicts.
-const (
-	Passed  Verdict = "ok"
-	Failed  Verdict = "FAIL"
-	Skipped Verdict = "skip"
-)
-
-// Result is one row of the table. It is the same on every rank, but for Time.
-type Result struct {
-	Check   string
-	Verdict Verdict
-	Cases   int
-	Time    time.Duration
-	// Note holds the cause of a failure or a skip, or a remark.
-	Note string
-}
-
 // skip is the error of a check that does not apply. Every rank returns it alike.
 type skip string
 
@@ -57,8 +40,8 @@ type check struct {
 type suite struct {
 	getenv  func(string) string
 	timeout time.Duration
-	// referee is a world without the backend, through which ranks talk whatever that does.
-	referee    *rankconn.Member
+	// control is a world without the backend, through which ranks talk whatever that does.
+	control    *rankconn.Member
 	rank, size int
 
 	// world is nil after a failure, until a check needs it again.
@@ -66,6 +49,8 @@ type suite struct {
 	setup ccl.Setup
 	// joins counts the worlds that this rank has entered, which must match the others'.
 	joins atomic.Int32
+	// stopped says why the remaining checks are skipped.
+	stopped string
 }
 
 // run is one check in progress.
@@ -85,43 +70,47 @@ type Options struct {
 	Timeout time.Duration
 	// Only, if not nil, chooses checks by name. The backend is opened in any case.
 	Only *regexp.Regexp
+	// Output gets a table from rank 0, a row as each check ends, so that a slow one shows where it is.
+	Output io.Writer
 }
 
-// Run runs every check on the backend that getenv names, and reports each.
-// Every rank calls it. The error is not the backend's, but says that the ranks
-// have lost each other.
-func Run(ctx context.Context, getenv func(string) string, options Options, report func(Result)) error {
+// Run runs every check on the backend that getenv names, and returns the name and cause of each that fails.
+// Every rank calls it. The error is not the backend's, but says that the ranks have lost each other.
+func Run(ctx context.Context, getenv func(string) string, options Options) (failures []string, err error) {
 	place, err := env.Read(getenv)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	referee, err := rankconn.Join(ctx, place)
+	control, err := rankconn.Join(ctx, place)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer referee.Close()
-	s := &suite{getenv: getenv, timeout: options.Timeout, referee: referee, rank: place.Rank, size: place.Size}
-	var stopped string
+	defer control.Close()
+	s := &suite{getenv: getenv, timeout: options.Timeout, control: control, rank: place.Rank, size: place.Size}
+	if s.rank != 0 {
+		options.Output = io.Discard
+	}
+	row{"CHECK", "RESULT", "CASES", "TIME", "NOTE"}.print(options.Output)
+	counts := map[string]int{}
 	for i, c := range checks() {
 		if i > 0 && options.Only != nil && !options.Only.MatchString(c.name) {
 			continue
 		}
-		if stopped != "" {
-			report(Result{Check: c.name, Verdict: Skipped, Note: stopped})
-			continue
-		}
-		result, hung, err := s.perform(ctx, c, agentapi.WorldComm+1+uint64(i))
+		result, err := s.perform(ctx, c, agentapi.WorldComm+1+uint64(i))
 		if err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
+			return failures, fmt.Errorf("%s: %w", c.name, err)
 		}
-		report(result)
-		if hung {
-			stopped = "after a hang"
-		} else if i == 0 && result.Verdict == Failed {
-			stopped = "the backend does not open"
+		result.print(options.Output)
+		counts[result.status]++
+		if result.status == failed {
+			failures = append(failures, c.name+": "+result.note)
+			if i == 0 {
+				s.stopped = cmp.Or(s.stopped, "the backend does not open")
+			}
 		}
 	}
-	return nil
+	fmt.Fprintf(options.Output, "%d passed, %d failed, %d skipped\n", counts[passed], counts[failed], counts[skipped])
+	return failures, nil
 }
 
 // each runs n cases.
@@ -139,7 +128,7 @@ func (r *run) each(n int, body func(i int) error) error {
 // meet returns once every member has come as far, with what each passed. Nil is all ranks.
 func (r *run) meet(ctx context.Context, members []int, data []byte) ([][]byte, error) {
 	r.meetings++
-	return r.referee.Exchange(ctx, fmt.Sprint("meeting/", r.name, "/", r.meetings), members, data)
+	return r.control.Exchange(ctx, fmt.Sprint("meeting/", r.name, "/", r.meetings), members, data)
 }
 
 // inWorld opens the backend for body, unless it is open.
@@ -185,7 +174,7 @@ func (s *suite) startAfresh(ctx context.Context, joins int) error {
 	}
 	_ = s.closeWorld() // it has failed already
 	for ; int(s.joins.Load()) < joins; s.joins.Add(1) {
-		m, err := rankconn.Join(ctx, s.referee.Env)
+		m, err := rankconn.Join(ctx, s.control.Env)
 		if err == nil {
 			err = m.Close()
 		}
@@ -198,9 +187,10 @@ func (s *suite) startAfresh(ctx context.Context, joins int) error {
 
 func (s *suite) closeWorld() error {
 	world := s.world
-	if s.world = nil; world == nil {
+	if world == nil {
 		return nil
 	}
+	s.world = nil
 	return world.Close()
 }
 

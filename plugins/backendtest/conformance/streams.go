@@ -11,8 +11,8 @@ import (
 	"github.com/gorun-hpc/gorun/ccl/ccltest"
 )
 
-// meetingPatience bounds rank 1's wait for rank 0, whose Submit may be waiting for rank 1.
-const meetingPatience = time.Second
+// meetingTimeout bounds rank 1's wait for rank 0, whose Submit may be waiting for rank 1.
+const meetingTimeout = time.Second
 
 // hold makes rank 0 receive x on s, and rank 1 send it only after rank 0 has
 // run enqueue. All that rank 0 enqueues behind the receive must therefore wait.
@@ -24,7 +24,7 @@ func (r *run) hold(s ccl.Stream, x ccl.Buffer, enqueue func(transfer *ccl.Work) 
 	case 0:
 		transfer = s.Recv(x, 1)
 	case 1:
-		ctx, cancel := context.WithTimeout(r.ctx, meetingPatience)
+		ctx, cancel := context.WithTimeout(r.ctx, meetingTimeout)
 		_, _ = r.meet(ctx, pair, nil) // going on early makes the check weaker, not wrong
 		cancel()
 		time.Sleep(lateness)

@@ -3,41 +3,22 @@ package conformance
 import (
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 )
 
-const rowFormat = "%-15s %-6s %5s %8s  %s"
+// The statuses of a check.
+const passed, failed, skipped = "ok", "FAIL", "skip"
 
-// Table prints results as they come, so that a slow check shows where it is.
-type Table struct {
-	Output io.Writer
-	counts map[Verdict]int
+// row is a check's line in the table. It is the same on every rank, but for the time.
+type row struct {
+	check, status, cases, time string
+	// note holds the cause of a failure or a skip, or a remark.
+	note string
 }
 
-// Add prints one row.
-func (t *Table) Add(r Result) {
-	if t.counts == nil {
-		t.counts = map[Verdict]int{}
-		t.print("CHECK", "RESULT", "CASES", "TIME", "NOTE")
-	}
-	t.counts[r.Verdict]++
-	cases, took := "-", "-"
-	if r.Verdict == Passed {
-		cases = strconv.Itoa(r.Cases)
-	}
-	if r.Verdict != Skipped {
-		took = fmt.Sprintf("%.2fs", r.Time.Seconds())
-	}
-	t.print(r.Check, r.Verdict, cases, took, strings.ReplaceAll(r.Note, "\n", "; "))
-}
+func skippedRow(check, why string) row { return row{check, skipped, "-", "-", why} }
 
-func (t *Table) print(columns ...any) {
-	fmt.Fprintln(t.Output, strings.TrimRight(fmt.Sprintf(rowFormat, columns...), " "))
-}
-
-// Finish prints the totals, and reports whether no check has failed.
-func (t *Table) Finish() bool {
-	fmt.Fprintf(t.Output, "%d passed, %d failed, %d skipped\n", t.counts[Passed], t.counts[Failed], t.counts[Skipped])
-	return t.counts[Failed] == 0
+func (r row) print(out io.Writer) {
+	line := fmt.Sprintf("%-15s %-6s %5s %8s  %s", r.check, r.status, r.cases, r.time, r.note)
+	fmt.Fprintln(out, strings.TrimRight(strings.ReplaceAll(line, "\n", "; "), " "))
 }

@@ -10,11 +10,10 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/bindings/cublas"
 	"github.com/gorun-hpc/gorun/ccl"
 	"github.com/gorun-hpc/gorun/cmd/internal/bench"
 	"github.com/gorun-hpc/gorun/env"
-	"github.com/gorun-hpc/gorun/internal/device/cublas"
-	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 const defaultIterations = 10
@@ -134,14 +133,14 @@ func (s *sweeper) sweep(ctx context.Context, op string, gemmAlone map[int]float6
 // together returns a function that starts the collective, unless b is nil, and a GEMM, unless n is 0, and waits for both.
 func (s *sweeper) together(ctx context.Context, b *bench.Bench, n int) func() error {
 	compute, communication := s.world.Stream(1), s.world.Stream(2)
-	product := cublas.Product{Type: ccl.BFloat16, M: n, N: n, K: n, C: uint64(s.product), A: uint64(s.operand), B: uint64(s.operand)}
+	product := cublas.Product{Type: ccl.BFloat16, M: n, N: n, K: n, C: s.product, A: s.operand, B: s.operand}
 	return func() (err error) {
 		var works []*ccl.Work
 		if b != nil {
 			works = append(works, b.Start(communication))
 		}
 		if n > 0 {
-			works = append(works, compute.Launch("gemm", func(stream uintptr) error { return s.blas.Multiply(backend.Stream(stream), product) }))
+			works = append(works, compute.Launch("gemm", func(stream uintptr) error { return s.blas.Multiply(stream, product) }))
 		}
 		for _, work := range works {
 			err = cmp.Or(err, work.Wait(ctx))

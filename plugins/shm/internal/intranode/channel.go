@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -65,7 +66,7 @@ func slotSizeFor(ranks int) int {
 	if ranks > roomyRanks {
 		return linePair
 	}
-	return roundUp(cacheLine+InlineLimit, linePair)
+	return ipc.RoundUp(cacheLine+InlineLimit, linePair)
 }
 
 func noteLimitFor(ranks int) int { return min(slotSizeFor(ranks)-headerSize, InlineLimit) }

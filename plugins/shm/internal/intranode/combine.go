@@ -1,5 +1,7 @@
 package intranode
 
+import "github.com/gorun-hpc/gorun/ipc"
+
 import "github.com/gorun-hpc/gorun/internal/reduce"
 
 // uncachedFrom is the size of a result from which it is written past the caches.
@@ -89,7 +91,7 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 
 // partOf returns the part of size bytes that a rank reduces for all.
 func (c *Call) partOf(index, size int) Span {
-	each := roundUp((size+c.size-1)/c.size, cacheLine)
+	each := ipc.RoundUp((size+c.size-1)/c.size, cacheLine)
 	return Span{0, size}.Part(index*each, each)
 }
 

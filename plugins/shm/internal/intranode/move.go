@@ -1,5 +1,7 @@
 package intranode
 
+import "github.com/gorun-hpc/gorun/ipc"
+
 import "encoding/binary"
 
 // Everyone, in place of an index, means every rank of the node.
@@ -12,7 +14,7 @@ func chunkFor(spans []Span, longest int) int {
 		return most
 	}
 	// With one writer, several rounds let the readers start while it is still copying.
-	return min(max(roundUp(longest/rounds, pageSize), least), most)
+	return min(max(ipc.RoundUp(longest/rounds, pageSize), least), most)
 }
 
 // Share copies the src of each rank q to spans[q] of dst, on the reader or on

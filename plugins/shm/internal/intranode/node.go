@@ -2,7 +2,7 @@
 //
 // The ranks share one sparse segment. A rank's position among them is its index.
 // Buffers in the shared heap are read and written where they lie. Private
-// buffers pass through the segment in pieces that stay in the cache.
+// buffers pass through the segment in pieces small enough for the cache.
 package intranode
 
 import (
@@ -46,10 +46,10 @@ type layout struct {
 }
 
 func layoutFor(ranks int) layout {
-	l := layout{desks: linePair, half: max(minHalf, roundUp(ranks*cacheLine, pageSize))}
-	l.posts = roundUp(l.desks+ranks*int(unsafe.Sizeof(desk{})), pageSize)
+	l := layout{desks: linePair, half: max(minHalf, ipc.RoundUp(ranks*cacheLine, pageSize))}
+	l.posts = ipc.RoundUp(l.desks+ranks*int(unsafe.Sizeof(desk{})), pageSize)
 	l.channels = l.posts + postCount*ranks*int(unsafe.Sizeof(post{}))
-	l.stages = roundUp(l.channels+ranks*ranks*channelSizeFor(ranks), pageSize)
+	l.stages = ipc.RoundUp(l.channels+ranks*ranks*channelSizeFor(ranks), pageSize)
 	l.blocks = l.stages + ranks*stageCount*2*l.half
 	l.end = l.blocks + ranks*blockCount*blockSize
 	return l
@@ -201,4 +201,3 @@ func same(a, b []byte) bool { return unsafe.SliceData(a) == unsafe.SliceData(b) 
 func array[T any](memory []byte, n int) []T { return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), n) }
 
 // roundUp rounds n up to a multiple of unit, a power of two.
-func roundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }

@@ -1,7 +1,7 @@
 // The test double of cuBLAS, on the CUDA double's streams. It takes float32 and bfloat16.
 #include <string.h>
 
-#include "../../../testutil/fakevendor/c/device.h"
+#include "../../../internal/testutil/fakevendor/c/device.h"
 #include "../cublas.h"
 
 CUBLAS_FUNCTIONS(DL_PROTOTYPE)

@@ -1,5 +1,6 @@
 // Package cublas enqueues matrix products with cuBLAS, which it opens with dlopen.
-// It is the computation that benchmarks and examples overlap with collectives.
+// It gives a Go program computation to overlap with collectives, on the streams of package ccl.
+// It needs cgo.
 package cublas
 
 /*
@@ -43,7 +44,7 @@ type Product struct {
 	// Type is Float16, BFloat16 or Float32.
 	Type    backend.Type
 	M, N, K int
-	C, A, B uint64
+	C, A, B uintptr
 	// TransposeA says that A is stored as K×M, and TransposeB that B is stored as N×K.
 	TransposeA, TransposeB bool
 	// Scale is taken as 1 if it is 0.
@@ -54,7 +55,7 @@ type Product struct {
 
 // Multiplier is cuBLAS on one device. Its methods may be called concurrently.
 type Multiplier struct {
-	Device *cudahip.Device
+	device *cudahip.Device
 	mu     sync.Mutex
 	table  C.cublas_table
 	handle C.uint64_t
@@ -84,10 +85,10 @@ func Open(ordinal int) (*Multiplier, error) {
 	if err := dlopen.Bind(unsafe.Pointer(&m.table), C.GoString(C.cublas_symbols()), library); err != nil {
 		return nil, fmt.Errorf("gemm: %w", search.Unusable(err))
 	}
-	if m.Device, err = runtime.Open(ordinal); err != nil {
+	if m.device, err = runtime.Open(ordinal); err != nil {
 		return nil, fmt.Errorf("gemm: %w", err)
 	}
-	defer m.Device.Leave(m.Device.Enter())
+	defer m.device.Leave(m.device.Enter())
 	if err := m.check("start cuBLAS", C.create(&m.table, &m.handle)); err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func Open(ordinal int) (*Multiplier, error) {
 // Multiply enqueues the product on a stream of this process. The first product
 // of a shape loads its kernel, which may wait for all work on the device: run
 // each shape once before enqueueing operations that wait for other ranks.
-func (m *Multiplier) Multiply(stream cudahip.Stream, p Product) error {
+func (m *Multiplier) Multiply(stream uintptr, p Product) error {
 	dataType, known := dataTypes[p.Type]
 	if !known {
 		return fmt.Errorf("gemm: cannot multiply %s: use float16, bfloat16 or float32", p.Type)
@@ -110,7 +111,7 @@ func (m *Multiplier) Multiply(stream cudahip.Stream, p Product) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	defer m.Device.Leave(m.Device.Enter())
+	defer m.device.Leave(m.device.Enter())
 	return m.check("multiply", C.multiply(&m.table, m.handle, C.uint64_t(stream), C.uint64_t(p.C), C.uint64_t(p.A), C.uint64_t(p.B),
 		C.int(p.M), C.int(p.N), C.int(p.K), flag(p.TransposeA), flag(p.TransposeB), dataType, C.float(p.Scale), C.float(flag(p.Accumulate))))
 }
@@ -120,10 +121,11 @@ func (m *Multiplier) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	handle := m.handle
-	if m.handle = 0; handle == 0 {
+	if handle == 0 {
 		return nil
 	}
-	defer m.Device.Leave(m.Device.Enter())
+	m.handle = 0
+	defer m.device.Leave(m.device.Enter())
 	return m.check("stop cuBLAS", C.destroy(&m.table, handle))
 }
 

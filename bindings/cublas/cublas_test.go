@@ -8,7 +8,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/device/cublas"
+	"github.com/gorun-hpc/gorun/bindings/cublas"
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/testutil/fakevendor"
@@ -26,13 +26,21 @@ func TestRowMajorProducts(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer m.Close()
+	runtime, err := cudahip.Load(cudahip.CUDA)
+	if err != nil {
+		t.Fatal(err)
+	}
+	device, err := runtime.Open(0)
+	if err != nil {
+		t.Fatal(err)
+	}
 	host := cudahip.HostAddress(unsafe.Slice((*byte)(unsafe.Pointer(&staging)), 1))
-	upload := func(values ...float32) uint64 {
-		addr, err := m.Device.Alloc(4 * copy(staging[:], values))
-		if err := errors.Join(err, m.Device.Copy(0, addr, host, 4*len(values)), m.Device.Synchronize(0)); err != nil {
+	upload := func(values ...float32) uintptr {
+		addr, err := device.Alloc(4 * copy(staging[:], values))
+		if err := errors.Join(err, device.Copy(0, addr, host, 4*len(values)), device.Synchronize(0)); err != nil {
 			t.Fatal(err)
 		}
-		return addr
+		return uintptr(addr)
 	}
 	a, aTransposed := upload(1, 2, 3, 4, 5, 6), upload(1, 4, 2, 5, 3, 6)
 	b, bTransposed := upload(1, 0, 2, 0, 0, 1, 0, 2, 1, 1, 1, 1), upload(1, 0, 1, 0, 1, 1, 2, 0, 1, 0, 2, 1)
@@ -47,7 +55,7 @@ func TestRowMajorProducts(t *testing.T) {
 		"accumulated":  {cublas.Product{A: a, B: b, Scale: 2, Accumulate: true}, []float32{9, 11, 11, 15, 21, 23, 29, 33}},
 	} {
 		c.Type, c.M, c.N, c.K, c.C = backend.Float32, 2, 4, 3, upload(1, 1, 1, 1, 1, 1, 1, 1)
-		if err := errors.Join(m.Multiply(0, c.Product), m.Device.Copy(0, host, c.C, 32), m.Device.Synchronize(0)); err != nil {
+		if err := errors.Join(m.Multiply(0, c.Product), device.Copy(0, host, uint64(c.C), 32), device.Synchronize(0)); err != nil {
 			t.Fatal(err)
 		}
 		if got := staging[:8]; !slices.Equal(got, c.want) {

@@ -28,33 +28,35 @@ const (
 	weightOwn
 )
 
-// perform runs one check. Aborting alarm, a communicator of the referee, calls it off on every rank.
-func (s *suite) perform(ctx context.Context, c check, alarm uint64) (result Result, hung bool, err error) {
+// perform runs one check. Aborting alarm, a communicator of the control world, calls it off on every rank.
+func (s *suite) perform(ctx context.Context, c check, alarm uint64) (row, error) {
+	if s.stopped != "" {
+		return skippedRow(c.name, s.stopped), nil
+	}
 	start := time.Now()
 	r := &run{suite: s, name: c.name}
 	var mine outcome
 	failure := r.guard(ctx, alarm, c.run)
-	if _, skipped := errors.AsType[skip](failure); failure != nil && !skipped {
+	if _, isSkip := errors.AsType[skip](failure); failure != nil && !isSkip {
 		mine = r.weigh(failure)
-		s.referee.Abort(alarm, s.rank, "the check has failed")
+		s.control.Abort(alarm, s.rank, "the check has failed")
 	}
 	mine.Joins = int(s.joins.Load())
-	verdict, err := s.agree(ctx, c.name, mine)
-	result = Result{Check: c.name, Verdict: Passed, Time: time.Since(start)}
+	agreed, err := s.agree(ctx, c.name, mine)
+	took := fmt.Sprintf("%.2fs", time.Since(start).Seconds())
 	switch {
 	case err != nil:
-		return result, false, err
-	case verdict.Failure != "":
-		result.Verdict, result.Note = Failed, verdict.Failure
-		if !verdict.Hung {
-			err = s.startAfresh(ctx, verdict.Joins)
-		}
+		return row{}, err
+	case agreed.Hung:
+		s.stopped = "after a hang"
+	case agreed.Failure != "":
+		err = s.startAfresh(ctx, agreed.Joins)
 	case failure != nil:
-		result.Verdict, result.Note = Skipped, failure.Error()
+		return skippedRow(c.name, failure.Error()), nil
 	default:
-		result.Cases, result.Note = r.cases, r.note
+		return row{c.name, passed, fmt.Sprint(r.cases), took, r.note}, nil
 	}
-	return result, verdict.Hung, err
+	return row{c.name, failed, "-", took, agreed.Failure}, err
 }
 
 var (
@@ -77,7 +79,7 @@ func (r *run) guard(ctx context.Context, alarm uint64, body func(*run) error) er
 			cancel(errCalledOff)
 		}
 	}
-	watch.Store(new(r.referee.Watch(alarm, heed)))
+	watch.Store(new(r.control.Watch(alarm, heed)))
 	defer (*watch.Load()).Stop()
 	heed()
 
@@ -112,16 +114,16 @@ func (r *run) weigh(failure error) outcome {
 
 // agree returns the failure that best explains the others.
 func (s *suite) agree(ctx context.Context, name string, mine outcome) (outcome, error) {
-	var verdict outcome
+	var agreed outcome
 	data, _ := json.Marshal(mine) // strings and booleans always encode
-	all, err := s.referee.Exchange(ctx, "verdict/"+name, nil, data)
+	all, err := s.control.Exchange(ctx, "outcome/"+name, nil, data)
 	for _, data := range all {
 		var theirs outcome
 		err = errors.Join(err, json.Unmarshal(data, &theirs))
-		if theirs.Weight > verdict.Weight {
-			verdict.Failure, verdict.Weight = theirs.Failure, theirs.Weight
+		if theirs.Weight > agreed.Weight {
+			agreed.Failure, agreed.Weight = theirs.Failure, theirs.Weight
 		}
-		verdict.Hung, verdict.Joins = verdict.Hung || theirs.Hung, max(verdict.Joins, theirs.Joins)
+		agreed.Hung, agreed.Joins = agreed.Hung || theirs.Hung, max(agreed.Joins, theirs.Joins)
 	}
-	return verdict, err
+	return agreed, err
 }

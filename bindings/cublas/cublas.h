@@ -2,7 +2,7 @@
 #ifndef GORUN_GEMM_CUBLAS_H
 #define GORUN_GEMM_CUBLAS_H
 
-#include "../dlopen/table.h"
+#include "../../internal/device/dlopen/table.h"
 
 #define CUBLAS_FUNCTIONS(X) \
 	X(int, create, cublasCreate_v2, (uint64_t *handle), (handle)) \
