@@ -10,10 +10,11 @@ lint: lint-go lint-shell lint-python
 # The linter's cache names files by path, so one shared with another checkout gives false findings.
 LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gorun-lint$(CURDIR)
 
-# golangci-lint includes the checks of go vet.
+# golangci-lint includes the checks of go vet. It cannot see cgo, of which ccl and plugins/backend must link none.
 lint-go:
 	for module in $(GO_MODULES); do (cd $$module && $(GO) mod tidy -diff && \
 		GOLANGCI_LINT_CACHE='$(LINT_CACHE)' $(PEERS)/lint/bin/golangci-lint run ./...) || exit; done
+	! $(GO) list -deps -f '{{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}' ./ccl/... ./plugins/backend | grep .
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) build ./ccl/... ./plugins/shm/... ./internal/process/...
 
 lint-shell:

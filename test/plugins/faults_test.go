@@ -116,8 +116,14 @@ func TestNoPluginOutlivesAKilledGorun(t *testing.T) {
 func TestAPluginThatNeverOpensIsNamed(t *testing.T) {
 	t.Parallel()
 	environ := []string{"GORUN_PLUGIN_PATH=" + filepath.Dir(testutil.Make(t, "build/broken/gorun-plugin-broken"))}
-	// On a loaded machine the limit may strike earlier, at the start of the process.
-	gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open", "env",
-		"GORUN_PLUGIN_TIMEOUT=800ms", testutil.Make(t, "bin/examples/allreduce")).
-		Want(1, `gorun-plugin-broken .*(within|answered for) (8s|800ms)`)
+	// On a loaded machine the short limit may strike before Open is called, which shows nothing.
+	var r testutil.Result
+	for range 4 {
+		r = gorun(t, environ, "-np", "2", "--backend", "broken", "--backend-opt", "fault=open",
+			"env", "GORUN_PLUGIN_TIMEOUT=800ms", testutil.Make(t, "bin/examples/allreduce"))
+		if !strings.Contains(r.Output(), "800ms") {
+			break
+		}
+	}
+	r.Want(1, `rank 1\b.*gorun-plugin-broken .*no answer within 8s`)
 }

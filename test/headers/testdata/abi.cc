@@ -34,7 +34,7 @@ template <class R, class... A> ours<R, A...> signature(R (*)(A...));
 #if defined(CHECK_CUDA)
 #include <cuda.h>
 
-#include "internal/gpu/api.h"
+#include "internal/device/cudahip/api.h"
 #if CUDA_VERSION >= 13000 // The driver keeps this symbol, and the header has dropped it.
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *);
 #endif
@@ -47,7 +47,7 @@ CUDA_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) CUDA_CONSTANTS(CONSTANT)
 #include <hip/hip_runtime_api.h>
 static_assert(HIP_VERSION_MAJOR >= 6, "gorun takes ROCm 6.0 or later");
 
-#include "internal/gpu/api.h"
+#include "internal/device/cudahip/api.h"
 #define SHARED_CONSTANT(name, cuda, hip, value) CONSTANT(hip, value)
 HIP_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) HIP_CONSTANTS(CONSTANT)
 
@@ -55,7 +55,7 @@ HIP_FUNCTIONS(FUNCTION) GPU_CONSTANTS(SHARED_CONSTANT) HIP_CONSTANTS(CONSTANT)
 #define __HIP_PLATFORM_AMD__
 #include <hip/hiprtc.h>
 
-#include "internal/gpu/api.h"
+#include "internal/device/cudahip/api.h"
 HIPRTC_FUNCTIONS(FUNCTION)
 
 #elif defined(CHECK_NCCL)
