@@ -43,8 +43,22 @@ func (i Info) Unread(fd int) int {
 		return 0
 	}
 	defer unix.Close(pipe)
+	return Unread(pipe)
+}
+
+// Unread returns how many bytes wait in one of this process's pipes.
+func Unread(pipe int) int {
 	size, _ := unix.IoctlGetUint32(pipe, unix.TIOCINQ) // every pipe answers
 	return int(size)
+}
+
+// EnlargePipe reports whether fd is a pipe that holds size bytes or more afterwards. It only changes speed.
+func EnlargePipe(fd, size int) bool {
+	held, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
+	if err == nil && held < size {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size)
+	}
+	return err == nil
 }
 
 // Activity returns a number that changes when the process computes or wakes.

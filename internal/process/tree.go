@@ -161,14 +161,20 @@ func inspectAll(pids []string) []Info {
 	return found
 }
 
-func folderNames(path string) []string {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil
+// folderNames returns as much of a folder as can be read.
+func folderNames(path string) (names []string) {
+	entries, _ := os.ReadDir(path)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
 	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(0) // a part of the list is still of use
 	return names
+}
+
+// Kill sends SIGKILL to each of all.
+func Kill(all []Info) {
+	for _, info := range all {
+		info.Signal(syscall.SIGKILL)
+	}
 }
 
 // Sweep kills the processes that Descendants lists until none is left. It
@@ -184,9 +190,7 @@ func Sweep(timeout time.Duration, spare ...int) []Info {
 			continue
 		}
 		empty = 0
-		for _, info := range left {
-			info.Signal(syscall.SIGKILL)
-		}
+		Kill(left)
 		if time.Now().After(deadline) {
 			return left
 		}

@@ -1,8 +1,15 @@
 // Package agent runs a node's ranks for a coordinator.
 //
-// [Serve] is the agent itself. Its parent is [Keep], whose own is the coordinator or a [Guard].
-// The three are subreapers in different sessions, and any one of them kills all
-// descendants if the others die.
+// Three processes take part, each in a session of its own:
+//
+//	gorun           the coordinator, or [Guard] on its behalf on another node
+//	└─ job-keeper   [Keep]
+//	   └─ agent     [Serve], the parent of ranks and plugins
+//
+// All three are subreapers, and any one of them kills all descendants if the others die.
+//
+// The agent runs one attempt at a time. attempt.go sets it up, rank.go starts each rank and reports its exit,
+// stop.go ends them, and leftovers.go ends what outlives them. filters.go tells which processes must end last.
 package agent
 
 import (
@@ -11,7 +18,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,14 +31,13 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
-	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// killPatience is how long killed processes get to vanish.
-const killPatience = 2 * time.Second
+// killTimeout is how long killed processes get to vanish.
+const killTimeout = 2 * time.Second
 
 // agent is the state that outlasts an attempt.
 type agent struct {
@@ -40,8 +45,6 @@ type agent struct {
 	windows [2]output.Window
 	// attempt belongs to the goroutine that receives frames.
 	attempt *attempt
-	// catching ends before a rank starts, which must not inherit a SIGINT that a shell's & has set to be ignored.
-	catching sync.WaitGroup
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
@@ -53,17 +56,18 @@ type agent struct {
 func Serve(ctx context.Context, argument string) error {
 	stream, err := openStream(argument)
 	if err != nil {
-		return job.Usagef("%s is started by gorun itself", spawn.Command)
+		return err
 	}
+	setProcessName("gorun")
 	if err := process.Adopt(); err != nil {
 		return err
 	}
 	a := &agent{peer: nodeproto.NewPeer(stream)}
-	a.catching.Go(func() {
-		received := make(chan os.Signal, 1)
-		signal.Notify(received, signals.Stops()...)
-		go a.reportSignals(received)
-	})
+	// A rank must not inherit a SIGINT that a shell's & has set to be ignored, so this comes before any starts.
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, signals.Stops()...)
+	go a.reportSignals(received)
+
 	var malformed error
 	_ = a.peer.Serve(nodeproto.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
 		malformed = a.handle(ctx, f)
@@ -72,19 +76,16 @@ func Serve(ctx context.Context, argument string) error {
 	if a.attempt != nil {
 		a.attempt.abandon()
 	}
-	if left := process.Sweep(killPatience); len(left) > 0 {
+	if left := process.Sweep(killTimeout); len(left) > 0 {
 		return errors.Join(malformed, errors.New(describeUnkillable(left)))
 	}
 	return malformed
 }
 
 // openStream moves the stream to a low descriptor, since each fork copies the table up to the highest.
-func openStream(number string) (*os.File, error) {
-	given, err := strconv.Atoi(number)
+func openStream(argument string) (*os.File, error) {
+	given, err := streamDescriptor(spawn.Command, argument)
 	if err != nil {
-		return nil, err
-	}
-	if _, err := unix.Getpeername(given); err != nil {
 		return nil, err
 	}
 	fd, err := unix.FcntlInt(uintptr(given), unix.F_DUPFD_CLOEXEC, 0)
@@ -100,7 +101,6 @@ func openStream(number string) (*os.File, error) {
 
 // reportSignals leaves a signal to the agent's parent, since schedulers send it to both.
 func (a *agent) reportSignals(received <-chan os.Signal) {
-	_ = os.WriteFile("/proc/self/comm", []byte("gorun"), 0) // else ps would show "exe"
 	for number := range received {
 		a.peer.Send(nodeproto.TypeLeaving.Frame(number.(syscall.Signal)))
 	}
@@ -134,7 +134,6 @@ func (a *agent) start(start nodeproto.Start, _ wire.Frame) error {
 	for channel := range a.windows {
 		a.windows[channel].Fit(len(start.Plan.Nodes))
 	}
-	a.catching.Wait()
 	a.attempt = startAttempt(a, &start)
 	return nil
 }
@@ -145,7 +144,8 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	defer a.surveying.Unlock()
 	var err error
 	if request.Version != nodeproto.Version || request.Spec == nil {
-		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: install the same version on all nodes", nodeproto.Version, request.Version)
+		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: "+
+			"install the same version on all nodes", nodeproto.Version, request.Version)
 	} else if a.found, err = plan.Survey(ctx, request.Spec); err == nil {
 		a.spec = request.Spec
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others
@@ -160,25 +160,7 @@ func (a *agent) sendOutput(chunk output.Chunk) {
 	a.peer.SendNow(nodeproto.OutputFrame(chunk))
 }
 
-func (t *attempt) handle(f wire.Frame) error {
-	switch {
-	case service.Owns(f):
-		if t.hub != nil {
-			t.hub.Deliver(f)
-		}
-	case nodeproto.TypeInput.Is(f) || nodeproto.TypeInputOffered.Is(f):
-		if t.input != nil {
-			t.input.Put(f)
-		}
-	case !nodeproto.TypeNote.Is(f): // which is for a guardian that prints
-		return wire.Router{
-			nodeproto.TypeStop.To(t.stop),
-			nodeproto.TypeKill.To(t.kill),
-			nodeproto.TypeForward.To(t.forwardOnce),
-			nodeproto.TypeSuspend.To(t.suspend),
-			nodeproto.TypeResize.To(t.resize),
-			nodeproto.TypeWrapUp.Do(func() { t.wrappingUp.Do(func() { go t.wrapUp() }) }),
-		}.Dispatch(f)
-	}
-	return nil
+// note has the coordinator print a line for the user.
+func (a *agent) note(format string, args ...any) {
+	a.peer.Send(nodeproto.TypeNote.Frame(fmt.Sprintf(format, args...)))
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/nodeserver"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -35,11 +36,11 @@ type attempt struct {
 	ranks []*rank
 	// reaper starts all of the attempt's children, plugins too.
 	reaper *process.Reaper
-	// witness is nil outside a Slurm step.
-	witness *witness
+	// canary is nil outside a Slurm step.
+	canary *canary
 
-	// hub and collector are nil if they could not be made, and no rank starts then.
-	hub       *nodeserver.Server
+	// services and collector are nil if they could not be made, and no rank starts then.
+	services  *nodeserver.Server
 	collector *output.Collector
 	// store is nil unless this agent serves torch's.
 	store *torchstore.Server
@@ -48,15 +49,15 @@ type attempt struct {
 	input *input.Receiver
 	exits *queue.Queue[*rank]
 
-	starting   sync.WaitGroup
-	wrappingUp sync.Once
-	closingHub sync.Once
-	failed     atomic.Bool // a rank could not start, so the rest need not
-	suspended  atomic.Bool
-	killed     atomic.Bool
-	hurried    atomic.Pointer[time.Time] // when a hurried kill came
-	// notFiltered holds the pipes whose readers are no filters: gorun's own, and those of signalled processes.
-	notFiltered sync.Map
+	starting        sync.WaitGroup
+	wrappingUp      sync.Once
+	closingServices sync.Once
+	failed          atomic.Bool // a rank could not start, so the rest need not
+	suspended       atomic.Bool
+	killed          atomic.Bool
+	hurried         atomic.Pointer[time.Time] // when a hurried kill came
+	// plainPipes holds the pipes whose readers are no filters: gorun's own, and those of signalled processes.
+	plainPipes sync.Map
 	// spared holds the pids that were left out of their group's stop signal.
 	spared sync.Map
 
@@ -65,26 +66,10 @@ type attempt struct {
 	stopTime   time.Time
 }
 
-// rank is one rank's life. The attempt's lock guards process, stopped and signalled.
-type rank struct {
-	number int
-	launch *jobplan.Launch
-	output *output.Rank
-	// errorFile is where torch's @record writes. It is scratch unless launch names it.
-	errorFile string
-
-	began   time.Time
-	settled chan struct{} // closed once the rank has started, or never will
-	process *process.Process
-	// stopped says that the rank's end is gorun's doing, and signalled that its group got the stop signal.
-	stopped, signalled bool
-	exit               process.Exit
-}
-
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 	t := &attempt{agent: a, spec: a.spec, start: start, reaper: process.NewReaper(starters())}
-	t.witness = startWitness(t.reaper)
+	t.canary = startCanary(t.reaper)
 	t.exits = queue.New(t.reportExit)
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
 		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})
@@ -103,32 +88,34 @@ func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 	return t
 }
 
+// prepare makes all that the ranks need before the first starts.
 func (t *attempt) prepare(survey jobplan.Survey) error {
 	start, settings := t.start, t.spec.Output
 	var err error
-	t.hub, err = nodeserver.New(nodeserver.Config{
+	t.services, err = nodeserver.New(nodeserver.Config{
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
-		Send:         func(f wire.Frame) { t.agent.peer.Send(f) },
+		Send:         t.agent.peer.Send,
 		PluginOutput: t.pluginOutput,
 	})
 	if err != nil {
 		return err
 	}
-	launches, err := plan.Launches(t.spec, &start.Plan, start.Attempt, plan.Site{Node: start.Node, Survey: survey, Socket: t.hub.Socket()})
+	site := plan.Site{Node: start.Node, Survey: survey, Socket: t.services.Socket()}
+	launches, err := plan.Launches(t.spec, &start.Plan, start.Attempt, site)
 	if err != nil {
 		return err
 	}
 	scratch := filepath.Join(os.TempDir(), "gorun-"+rand.Text())
 	for i, r := range t.ranks {
-		r.launch = &launches[i]
-		t.hub.RankBound(r.number, r.launch.CPUs)
-		if r.errorFile = r.launch.ErrorFile; r.errorFile == "" && t.spec.Style != job.StyleMpirun {
+		r.launch, r.errorFile = &launches[i], launches[i].ErrorFile
+		t.services.RankBound(r.number, r.launch.CPUs)
+		if r.errorFile == "" && t.spec.Style != job.StyleMpirun {
 			r.errorFile = fmt.Sprintf("%s-%d.json", scratch, r.number)
 			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)
 		}
 		if r.launch.Note != "" {
-			t.agent.peer.Send(nodeproto.TypeNote.Frame(r.launch.Note))
+			t.agent.note("%s", r.launch.Note)
 		}
 	}
 	if err := t.openStore(); err != nil {
@@ -147,7 +134,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 // openInput makes the input of the ranks that read.
 func (t *attempt) openInput() (err error) {
 	for fd := 0; fd <= lastFIFO; fd++ {
-		t.notFiltered.Store(process.Info{PID: os.Getpid()}.Pipe(fd), true)
+		t.plainPipes.Store(process.Info{PID: os.Getpid()}.Pipe(fd), true)
 	}
 	switch t.start.Input {
 	case nodeproto.InputInherited:
@@ -157,7 +144,7 @@ func (t *attempt) openInput() (err error) {
 			return err
 		}
 		t.stdin = t.input.Stdin
-		t.notFiltered.Store(process.PipeOf(t.stdin), true)
+		t.plainPipes.Store(process.PipeOf(t.stdin), true)
 	}
 	return nil
 }
@@ -169,46 +156,26 @@ func (t *attempt) fail(err error) {
 	}
 }
 
-func (t *attempt) startRank(r *rank) {
-	t.mu.Lock()
-	wanted := t.stopSignal == 0 && !t.failed.Load()
-	t.mu.Unlock()
-	var process *process.Process
-	if wanted {
-		var err error
-		if process, err = t.spawn(r); err != nil {
-			t.fail(explainStart(r, err))
+// handle acts on the coordinator's frames that concern an attempt.
+func (t *attempt) handle(f wire.Frame) error {
+	switch {
+	case service.Owns(f):
+		if t.services != nil {
+			t.services.Deliver(f)
 		}
+	case nodeproto.TypeInput.Is(f) || nodeproto.TypeInputOffered.Is(f):
+		if t.input != nil {
+			t.input.Put(f)
+		}
+	case !nodeproto.TypeNote.Is(f): // which is for a guardian that prints
+		return wire.Router{
+			nodeproto.TypeStop.To(t.stop),
+			nodeproto.TypeKill.To(t.kill),
+			nodeproto.TypeForward.To(t.forward),
+			nodeproto.TypeSuspend.To(t.suspend),
+			nodeproto.TypeResize.To(t.resize),
+			nodeproto.TypeWrapUp.Do(func() { t.wrappingUp.Do(func() { go t.wrapUp() }) }),
+		}.Dispatch(f)
 	}
-
-	t.mu.Lock()
-	if r.process = process; process == nil {
-		r.stopped = true
-	} else if t.stopSignal != 0 {
-		r.signalled = process.SignalGroup(t.stopSignal)
-		r.stopped = r.signalled
-	}
-	t.mu.Unlock()
-	if process == nil {
-		t.exits.Put(r)
-	} else {
-		t.hub.RankStarted(r.number, process.PID)
-	}
-	close(r.settled)
-}
-
-// reportExit runs in the order of the exits.
-func (t *attempt) reportExit(r *rank) {
-	<-r.settled
-	t.mu.Lock()
-	exited := nodeproto.Exited{Rank: r.number, Exit: r.exit, Stopped: r.stopped}
-	t.mu.Unlock()
-	how := "was not started"
-	if r.process != nil {
-		how, exited.Elapsed = r.exit.String(), r.exit.Time.Sub(r.began)
-	}
-	if t.hub != nil {
-		t.hub.RankExited(r.number, how)
-	}
-	t.agent.peer.Send(nodeproto.TypeExited.Frame(exited))
+	return nil
 }

@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// idlePatience is how long a filter whose input has ended may sleep.
-	idlePatience = 5 * time.Second
-	// doubtPatience is how long a process that may as well be a daemon or the
+	// idleTimeout is how long a filter whose input has ended may sleep.
+	idleTimeout = 5 * time.Second
+	// doubtTimeout is how long a process that may as well be a daemon or the
 	// rank's real program may go without reading.
-	doubtPatience = time.Second
-	// lastWords is how long filters outlive the processes that were killed in a hurry.
-	lastWords = 500 * time.Millisecond
+	doubtTimeout = time.Second
+	// hurriedGrace is how long filters outlive the processes that were killed in a hurry.
+	hurriedGrace = 500 * time.Millisecond
 	// lastFIFO is the highest descriptor that is searched for a FIFO which a filter has opened by name.
 	lastFIFO = 9
 )
@@ -44,7 +44,8 @@ func (t *attempt) readers(all []process.Info) map[int]reading {
 		}
 		for fd := 0; fd <= lastFIFO; fd++ {
 			pipe := info.Pipe(fd)
-			if _, refused := t.notFiltered.Load(pipe); pipe != (process.Pipe{}) && !refused && (fd == 0 || info.ReadsFIFO(fd)) {
+			_, plain := t.plainPipes.Load(pipe)
+			if pipe != (process.Pipe{}) && !plain && (fd == 0 || info.ReadsFIFO(fd)) {
 				found[info.PID] = reading{pipe, info, fd}
 				break
 			}
@@ -98,7 +99,7 @@ func (t *attempt) signalSparingFilters(leader process.Info, members []process.In
 		if _, told := targets[info.PID]; !told {
 			t.spared.Store(info.PID, true)
 		} else if r, reads := readers[info.PID]; reads && doubtful[r.pipe].pipe != r.pipe {
-			t.notFiltered.Store(r.pipe, true)
+			t.plainPipes.Store(r.pipe, true)
 		}
 	}
 	for _, info := range targets {
@@ -120,7 +121,7 @@ func expects(info process.Info, signal syscall.Signal) bool {
 
 // signalOnceIdle gives spared processes their signal if they outlive their writers and do not read on.
 func (t *attempt) signalOnceIdle(r reading, signal syscall.Signal) {
-	for lowest, lastRead := math.MaxInt, time.Now(); ; time.Sleep(doubtPatience / 10) {
+	for lowest, lastRead := math.MaxInt, time.Now(); ; time.Sleep(doubtTimeout / 10) {
 		all := process.Descendants()
 		readers, writing := t.readers(all), false
 		spared := slices.DeleteFunc(all, func(info process.Info) bool {
@@ -136,8 +137,8 @@ func (t *attempt) signalOnceIdle(r reading, signal syscall.Signal) {
 			lowest, lastRead = math.MaxInt, time.Now()
 		case unread < lowest:
 			lowest, lastRead = unread, time.Now()
-		case time.Since(lastRead) > doubtPatience:
-			t.notFiltered.Store(r.pipe, true)
+		case time.Since(lastRead) > doubtTimeout:
+			t.plainPipes.Store(r.pipe, true)
 			for _, info := range spared {
 				if !expects(info, signal) {
 					info.Signal(signal)
@@ -148,49 +149,7 @@ func (t *attempt) signalOnceIdle(r reading, signal syscall.Signal) {
 	}
 }
 
-// heldUp reports whether filters stand still through no fault of theirs.
+// heldUp reports whether filters start still through no fault of theirs.
 func (t *attempt) heldUp() bool {
 	return t.suspended.Load() || t.agent.windows[0].Full() || t.agent.windows[1].Full()
-}
-
-// filterWatch follows the filters that have outlived the node's ranks.
-type filterWatch struct {
-	// lowest is the least that each pipe has held. Only a fall below it is progress, so that progress ends.
-	lowest   map[process.Pipe]int
-	activity uint64
-	// lastRead and lastActive are when any filter was last seen to read, and to have work.
-	lastRead, lastActive time.Time
-}
-
-// restart begins the filters' time anew.
-func (w *filterWatch) restart() {
-	w.lowest, w.lastRead, w.lastActive = map[process.Pipe]int{}, time.Now(), time.Now()
-}
-
-// observe reports whether the filters have had their time, and whether they were still at work then.
-// One that has left its rank's session, as daemons do, shows work only by reading.
-func (w *filterWatch) observe(
-	filters []process.Info, readers map[int]reading, sessions map[int]bool, grace time.Duration,
-) (over, busy bool) {
-	now, patience, activity := time.Now(), doubtPatience, uint64(0)
-	for _, info := range filters {
-		r := readers[info.PID]
-		unread := r.unread()
-		if lowest, seen := w.lowest[r.pipe]; !seen || unread < lowest {
-			if w.lowest[r.pipe] = unread; seen {
-				w.lastRead, w.lastActive = now, now
-			}
-		}
-		if _, ofRank := sessions[info.Session]; ofRank {
-			patience, activity = idlePatience, activity+info.Activity()
-			if unread > 0 {
-				w.lastActive = now
-			}
-		}
-	}
-	if activity != w.activity {
-		w.activity, w.lastActive = activity, now
-	}
-	busy = now.Sub(w.lastActive) < patience
-	return !busy || now.Sub(w.lastRead) > max(grace, 2*idlePatience), busy
 }

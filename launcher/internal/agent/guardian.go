@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -99,7 +100,8 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 	if g.orphaned {
 		return g.result
 	}
-	if g.coordinator.Flush(); own == nil {
+	g.coordinator.Flush()
+	if own == nil {
 		return nil
 	}
 	return g.result
@@ -107,9 +109,7 @@ func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watc
 
 // end closes down at once.
 func (g *guardian) end(result error) {
-	if g.over = true; g.result == nil {
-		g.result = result
-	}
+	g.over, g.result = true, cmp.Or(g.result, result)
 }
 
 func (g *guardian) fromCoordinator(f wire.Frame) error {
@@ -222,7 +222,7 @@ func (g *guardian) setSuspended(on bool) {
 func (g *guardian) leave(number syscall.Signal) {
 	if !g.leaving {
 		g.coordinator.Send(nodeproto.TypeLeaving.Frame(number))
-		g.stopRanks(number, signals.Error(number), killPatience) // normally the coordinator's kill comes first
+		g.stopRanks(number, signals.Error(number), killTimeout) // normally the coordinator's kill comes first
 	}
 }
 

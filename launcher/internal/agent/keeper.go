@@ -16,14 +16,11 @@ import (
 )
 
 // Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
-// agent, and kills what that leaves behind, even if gorun has died with it. It then prints the agent's fate.
+// agent, and kills what that leaves behind, even if gorun has died with it. It then prints how the agent ended.
 func Keep(argument string) error {
-	stream, err := strconv.Atoi(argument)
-	if err == nil {
-		_, err = unix.Getpeername(stream)
-	}
+	stream, err := streamDescriptor(spawn.KeeperCommand, argument)
 	if err != nil {
-		return job.Usagef("%s is started by gorun itself", spawn.KeeperCommand)
+		return err
 	}
 	if err := process.Adopt(); err != nil {
 		return err
@@ -35,7 +32,7 @@ func Keep(argument string) error {
 	_ = unix.Close(stream) // so that it ends with the agent
 	// Schedulers signal every process. The agent has started, and so does not inherit this.
 	signal.Ignore(signals.Stops()...)
-	_ = os.WriteFile("/proc/self/comm", []byte(spawn.KeeperName), 0) // else ps would show "exe"
+	setProcessName(spawn.KeeperName)
 
 	// gorun continues an agent that was stopped, so that it can end in good order.
 	continued := make(chan os.Signal, 1)
@@ -47,10 +44,25 @@ func Keep(argument string) error {
 	}()
 
 	exit := agent.Wait()
-	process.Sweep(killPatience) // gorun, if it lives, tries again
+	process.Sweep(killTimeout)
 	fmt.Printf("its agent (pid %d) %v", exit.PID, exit)
 	if exit.Code() != 0 {
 		return job.Exit(job.ExitInternal)
 	}
 	return nil
 }
+
+// streamDescriptor checks the argument of a hidden command, which is the descriptor of a socket.
+func streamDescriptor(command, argument string) (int, error) {
+	fd, err := strconv.Atoi(argument)
+	if err == nil {
+		_, err = unix.Getpeername(fd)
+	}
+	if err != nil {
+		return 0, job.Usagef("%s is started by gorun itself", command)
+	}
+	return fd, nil
+}
+
+// setProcessName replaces the "exe" that ps would show.
+func setProcessName(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }

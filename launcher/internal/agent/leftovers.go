@@ -1,14 +1,12 @@
 package agent
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/process"
-	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 )
 
 const (
@@ -32,6 +30,7 @@ type leftovers struct {
 	watch filterWatch
 }
 
+// identity changes when a process executes another program, which then gets a signal of its own.
 type identity struct {
 	pid  int
 	name string
@@ -45,13 +44,14 @@ func (t *attempt) awaitLeftovers() {
 	l.signal, l.since = t.stopSignal, t.stopTime
 	t.mu.Unlock()
 	l.watch.restart()
-	patient := time.Now().Add(linger)
+	lingerEnd := time.Now().Add(linger)
 	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
 		left := process.Descendants(t.reaper.Running()...)
+		if len(left) == 0 { // only two empty walks in a row count, as in process.Sweep
+			left = process.Descendants(t.reaper.Running()...)
+		}
 		if len(left) == 0 {
-			if left = process.Descendants(t.reaper.Running()...); len(left) == 0 { // see process.Sweep
-				return
-			}
+			return
 		}
 		var filters, others []process.Info
 		readers := t.readers(left)
@@ -65,20 +65,16 @@ func (t *attempt) awaitLeftovers() {
 		killed, hurried := t.killed.Load(), t.hurried.Load()
 		switch {
 		case killed:
-			for _, info := range others {
-				info.Signal(syscall.SIGKILL)
-			}
-		case l.signal != 0 || time.Now().After(patient):
+			process.Kill(others)
+		case l.signal != 0 || time.Now().After(lingerEnd):
 			l.tell(others)
 		}
 		if len(others) > 0 && !killed || t.heldUp() { // more input may come, or the output is not taken
 			l.watch.restart()
 		}
 		l.tellFilters(filters, readers)
-		if killed && len(others) == len(left) || hurried != nil && time.Since(*hurried) > lastWords {
-			for _, info := range left {
-				info.Signal(syscall.SIGKILL)
-			}
+		if killed && len(others) == len(left) || hurried != nil && time.Since(*hurried) > hurriedGrace {
+			process.Kill(left)
 			return
 		}
 		time.Sleep(pause)
@@ -87,7 +83,7 @@ func (t *attempt) awaitLeftovers() {
 
 // unsettled reports whether a process may be a filter that has yet to take its pipe.
 func unsettled(info process.Info) bool {
-	return info.Forked && info.Running && info.Age() < doubtPatience
+	return info.Forked && info.Running && info.Age() < doubtTimeout
 }
 
 // tell sends SIGTERM. A process that is saving its work is not signalled twice,
@@ -126,12 +122,11 @@ func (l *leftovers) tellFilters(filters []process.Info, readers map[int]reading)
 		first = filters
 	}
 	if busy {
-		l.agent.peer.Send(nodeproto.TypeNote.Frame(fmt.Sprintf(
-			"on host %s, %s (pid %d) has outlived its rank and is stopped: if it had output to pass on, raise --grace",
-			hostname(), first[0].Name, first[0].PID)))
+		l.agent.note("on host %s, %s (pid %d) has outlived its rank and is stopped: "+
+			"if it had output to pass on, raise --grace", hostname(), first[0].Name, first[0].PID)
 	}
 	for _, info := range first {
-		l.notFiltered.Store(readers[info.PID].pipe, true)
+		l.plainPipes.Store(readers[info.PID].pipe, true)
 		l.told[identity{info.PID, info.Name}] = true
 		terminate(info)
 	}
@@ -141,4 +136,47 @@ func (l *leftovers) tellFilters(filters []process.Info, readers map[int]reading)
 func terminate(info process.Info) {
 	info.Signal(syscall.SIGTERM)
 	info.Signal(syscall.SIGCONT)
+}
+
+// filterWatch follows the filters that have outlived the node's ranks.
+type filterWatch struct {
+	// lowest is the least that each pipe has held. Only a fall below it is progress, so that progress ends.
+	lowest   map[process.Pipe]int
+	activity uint64
+	// lastRead and lastActive are when any filter was last seen to read, and to have work.
+	lastRead, lastActive time.Time
+}
+
+// restart begins the filters' time anew.
+func (w *filterWatch) restart() {
+	w.lowest, w.lastRead, w.lastActive = map[process.Pipe]int{}, time.Now(), time.Now()
+}
+
+// observe reports whether the filters have had their time, and whether they were still at work then.
+// One that has left its rank's session, as daemons do, shows work only by reading.
+func (w *filterWatch) observe(
+	filters []process.Info, readers map[int]reading, sessions map[int]bool, grace time.Duration,
+) (over, busy bool) {
+	now, timeout, activity := time.Now(), doubtTimeout, uint64(0)
+	for _, info := range filters {
+		r := readers[info.PID]
+		unread := r.unread()
+		if lowest, seen := w.lowest[r.pipe]; !seen || unread < lowest {
+			w.lowest[r.pipe] = unread
+			if seen {
+				w.lastRead, w.lastActive = now, now
+			}
+		}
+		if _, ofRank := sessions[info.Session]; ofRank {
+			timeout, activity = idleTimeout, activity+info.Activity()
+			if unread > 0 {
+				w.lastActive = now
+			}
+		}
+	}
+	if activity != w.activity {
+		w.activity, w.lastActive = activity, now
+	}
+	busy = now.Sub(w.lastActive) < timeout
+	return !busy || now.Sub(w.lastRead) > max(grace, 2*idleTimeout), busy
 }

@@ -8,15 +8,14 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
-	"github.com/gorun-hpc/gorun/launcher/internal/output"
 )
 
-// hubPatience lets the PMIx server of an abandoned attempt remove its folder.
-const hubPatience = 500 * time.Millisecond
+// servicesTimeout lets the PMIx server of an abandoned attempt remove its folder.
+const servicesTimeout = 500 * time.Millisecond
 
 // stop signals each rank's process group, but for its filters. Only the first call counts, and SIGKILL.
 func (t *attempt) stop(signal syscall.Signal) {
-	delivered := signal == syscall.SIGTERM && t.witness.saw(signal, stopPatience)
+	delivered := signal == syscall.SIGTERM && t.canary.saw(signal, stopWait)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.stopSignal == 0 {
@@ -41,9 +40,8 @@ func (t *attempt) stop(signal syscall.Signal) {
 		if r.process == nil || !r.process.Signal(0) {
 			continue
 		}
-		if delivered {
-			r.signalled = true
-		} else if t.signalSparingFilters(process.Info{PID: r.process.PID}, members[r.process.PID], signal) {
+		leader := process.Info{PID: r.process.PID}
+		if delivered || t.signalSparingFilters(leader, members[leader.PID], signal) {
 			r.signalled = true
 		} else if r.process.SignalGroup(signal) {
 			r.signalled = true
@@ -55,7 +53,8 @@ func (t *attempt) stop(signal syscall.Signal) {
 // kill ends the ranks at once. Their children follow in wrapUp.
 func (t *attempt) kill(hurried bool) {
 	t.stop(syscall.SIGKILL)
-	if t.killed.Store(true); hurried {
+	t.killed.Store(true)
+	if hurried {
 		t.hurried.CompareAndSwap(nil, new(time.Now()))
 	}
 }
@@ -73,55 +72,14 @@ func (t *attempt) groups() map[int]bool {
 	return groups
 }
 
-// forward signals each rank, and those in its process group that handle the
-// signal. It thus passes a wrapper script, and kills no helper that does not expect it.
-func (t *attempt) forward(signal syscall.Signal) {
-	t.starting.Wait()
-	groups := t.groups()
-	for _, info := range process.Descendants() {
-		if _, ofRank := groups[info.Group]; ofRank && (info.PID == info.Group || info.Handles(signal)) {
-			info.Signal(signal)
-		}
-	}
-}
-
-// suspend stops or continues all that the agent has below it.
-func (t *attempt) suspend(on bool) {
-	t.starting.Wait()
-	signal := syscall.SIGCONT
-	if on {
-		signal = syscall.SIGSTOP
-		t.suspended.Store(true)
-	}
-	for _, r := range t.ranks {
-		if r.process != nil {
-			r.process.SignalGroup(signal)
-		}
-	}
-	for _, info := range process.Descendants() {
-		info.Signal(signal)
-	}
-	t.suspended.Store(on)
-	if t.hub != nil {
-		t.hub.Suspend(on)
-	}
-}
-
-func (t *attempt) resize(display output.Display) {
-	if t.collector != nil {
-		t.collector.Resize(display)
-		t.forward(syscall.SIGWINCH)
-	}
-}
-
 // wrapUp removes all that is left of an attempt whose ranks have ended.
 func (t *attempt) wrapUp() {
 	t.starting.Wait()
 	t.awaitLeftovers()
 	t.closeStore()
-	t.closeHub()
-	if left := process.Sweep(killPatience); len(left) > 0 {
-		t.agent.peer.Send(nodeproto.TypeNote.Frame(describeUnkillable(left)))
+	t.closeServices()
+	if left := process.Sweep(killTimeout); len(left) > 0 {
+		t.agent.note("%s", describeUnkillable(left))
 	}
 	t.reaper.Close()
 	if t.input != nil {
@@ -130,7 +88,7 @@ func (t *attempt) wrapUp() {
 	if t.collector != nil {
 		t.collector.Close()
 	}
-	t.agent.peer.Send(nodeproto.TypeDone.Frame(nodeproto.Done{Remains: t.remains()}))
+	t.agent.peer.Send(nodeproto.TypeDone.Frame(nodeproto.Done{Remains: t.postMortems()}))
 }
 
 // abandon kills the ranks of an attempt whose coordinator has gone, and removes its files. The caller sweeps.
@@ -138,19 +96,19 @@ func (t *attempt) abandon() {
 	t.kill(true)
 	t.starting.Wait()
 	closed := make(chan struct{})
-	go func() { t.closeHub(); close(closed) }()
+	go func() { t.closeServices(); close(closed) }()
 	select {
 	case <-closed:
-	case <-time.After(hubPatience):
+	case <-time.After(servicesTimeout):
 	}
 	for _, r := range t.ranks {
 		r.removeScratch()
 	}
 }
 
-func (t *attempt) closeHub() {
-	if t.hub != nil {
-		t.closingHub.Do(t.hub.Close)
+func (t *attempt) closeServices() {
+	if t.services != nil {
+		t.closingServices.Do(t.services.Close)
 	}
 }
 
@@ -160,6 +118,6 @@ func describeUnkillable(left []process.Info) string {
 	for _, info := range left[:min(len(left), maxNamed)] {
 		names = append(names, fmt.Sprintf("%s (pid %d)", info.Name, info.PID))
 	}
-	return fmt.Sprintf("on host %s, SIGKILL has not ended %s: they wait in a driver or a file system, or belong to another user",
-		hostname(), strings.Join(names, ", "))
+	return fmt.Sprintf("on host %s, SIGKILL has not ended %s: "+
+		"they wait in a driver or a file system, or belong to another user", hostname(), strings.Join(names, ", "))
 }

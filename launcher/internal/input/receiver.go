@@ -5,8 +5,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
@@ -60,10 +58,7 @@ func (r *Receiver) handle(f wire.Frame) {
 	}
 }
 
-func (r *Receiver) unread() int {
-	size, _ := unix.IoctlGetUint32(int(r.Stdin.Fd()), unix.TIOCINQ) // every pipe answers
-	return int(size)
-}
+func (r *Receiver) unread() int { return process.Unread(int(r.Stdin.Fd())) }
 
 // await reports whether holds became true before Close.
 func (r *Receiver) await(holds func() bool) bool {

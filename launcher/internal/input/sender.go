@@ -82,11 +82,13 @@ func (s *Sender) awaitDemand(from source) bool {
 	if held {
 		return true
 	}
-	if readable(unix.Stdin, -1); s.isStopped() {
+	readable(unix.Stdin, -1)
+	if s.isStopped() {
 		return false
 	}
 	s.peer.Send(nodeproto.TypeInputOffered.Frame(wire.None{}))
-	if s.awaitAnswer(); !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
+	s.awaitAnswer()
+	if !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
 		time.Sleep(backgroundPause)
 		return false
 	}
@@ -122,8 +124,8 @@ func (s *Sender) awaitAnswer() {
 func (s *Sender) Taken(size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if size = min(size, s.underWay); size > 0 {
-		s.source.take(size)
+	if taken := min(size, s.underWay); taken > 0 {
+		s.source.take(taken)
 	}
 	s.underWay = 0
 	select {

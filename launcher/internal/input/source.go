@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -84,17 +86,10 @@ func (p *pipe) peek(buffer []byte) (int, error) {
 func (p *pipe) take(size int) {
 	discard(p.fd, size)
 	if p.taken < chunkSize && p.taken+size >= chunkSize { // the kernel limits each user's pipe memory
-		enlarge(p.fd)
-		enlarge(p.scratch[1])
+		process.EnlargePipe(p.fd, largePipe)
+		process.EnlargePipe(p.scratch[1], largePipe)
 	}
 	p.taken += size
-}
-
-// enlarge only changes speed, so it may fail.
-func enlarge(fd int) {
-	if size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err == nil && size < largePipe {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipe)
-	}
 }
 
 // discard reads size bytes, or what another reader has left of them.
@@ -110,9 +105,9 @@ func discard(fd, size int) {
 }
 
 // readable reports whether a read would return, within that many milliseconds.
-func readable(fd, patience int) bool {
+func readable(fd, timeout int) bool {
 	for {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, patience)
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeout)
 		if !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}

@@ -41,10 +41,8 @@ type Collector struct {
 func NewCollector(settings Settings) (*Collector, error) {
 	c := &Collector{settings: settings, logs: map[string]*merger{}}
 	for channel := range channels {
-		c.console[channel] = &merger{
-			terminal: settings.Display.Terminal[channel],
-			write:    func(data []byte, tag string) { settings.Send(Chunk{Channel: channel, Data: data, OpenTag: tag}) },
-		}
+		write := func(data []byte, tag string) { settings.Send(Chunk{Channel: channel, Data: data, OpenTag: tag}) }
+		c.console[channel] = &merger{terminal: settings.Display.Terminal[channel], write: write}
 	}
 	var err error
 	c.poller, err = newPoller()

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -64,7 +65,8 @@ func NewConsole() *Console {
 		c.terminal[channel] = err == nil
 		c.mergers[channel] = &merger{terminal: err == nil, write: c.writer(channel)}
 	}
-	if c.joined = stats[Stdout].Dev == stats[Stderr].Dev && stats[Stdout].Ino == stats[Stderr].Ino; c.joined {
+	c.joined = stats[Stdout].Dev == stats[Stderr].Dev && stats[Stdout].Ino == stats[Stderr].Ino
+	if c.joined {
 		c.mergers[Stderr] = c.mergers[Stdout]
 	}
 	c.messages = queue.New(c.mergers[Stderr].interject)
@@ -79,11 +81,12 @@ func (c *Console) writer(channel Channel) func([]byte, string) {
 			return
 		}
 		if carried < busyAfter && carried+len(data) >= busyAfter {
-			enlarge(int(channel) + 1)
+			process.EnlargePipe(int(channel)+1, largePipe)
 		}
 		carried += len(data)
 		err := writeAll(int(channel)+1, data)
-		switch broken = err != nil; {
+		broken = err != nil
+		switch {
 		case errors.Is(err, unix.EPIPE):
 			c.failed <- job.Errorf(job.ExitSignal+int(unix.SIGPIPE), "the reader of %s has gone (broken pipe)", name)
 		case broken:
@@ -164,7 +167,8 @@ func (c *Console) NewFeed(written func(Channel, int)) *Feed {
 				s.flush()
 				return
 			}
-			if s.feed(chunk.Data); chunk.Release != nil {
+			s.feed(chunk.Data)
+			if chunk.Release != nil {
 				chunk.Release()
 			}
 			s.merger.mu.Lock()
@@ -172,7 +176,8 @@ func (c *Console) NewFeed(written func(Channel, int)) *Feed {
 				s.openTag = chunk.OpenTag
 			}
 			s.merger.mu.Unlock()
-			if unreported += len(chunk.Data); unreported >= leastWindow {
+			unreported += len(chunk.Data)
+			if unreported >= leastWindow {
 				written(channel, unreported)
 				unreported = 0
 			}

@@ -31,7 +31,8 @@ func TestLinesSurviveAnyCuts(t *testing.T) {
 				for number := range lines {
 					text = append(text, line(rank, number)...)
 				}
-				s, random := &source{merger: agent, tag: fmt.Sprintf("[%d] ", rank)}, rand.New(rand.NewPCG(1, uint64(rank)))
+				s := &source{merger: agent, tag: fmt.Sprintf("[%d] ", rank)}
+				random := rand.New(rand.NewPCG(1, uint64(rank)))
 				for len(text) > 0 {
 					size := min(len(text), 1+random.IntN(1<<random.IntN(14)))
 					s.feed(text[:size])
@@ -45,7 +46,8 @@ func TestLinesSurviveAnyCuts(t *testing.T) {
 	next, total := map[int]int{}, 0
 	for got := range strings.Lines(out.String()) {
 		var rank int
-		if _, err := fmt.Sscanf(got, "[%d]", &rank); err != nil || got != fmt.Sprintf("[%d] %s", rank, line(rank, next[rank])) {
+		_, err := fmt.Sscanf(got, "[%d]", &rank)
+		if err != nil || got != fmt.Sprintf("[%d] %s", rank, line(rank, next[rank])) {
 			t.Fatalf("line %d of rank %d is %q", next[rank], rank, got)
 		}
 		next[rank]++
@@ -92,7 +94,8 @@ func TestPromptAfterABurstIsShown(t *testing.T) {
 	m, out := recordingMerger(false)
 	s := &source{merger: m, buffered: true}
 	s.feed(bytes.Repeat([]byte("line\n"), maxHeld))
-	if s.feed([]byte("go on? ")); !strings.HasSuffix(out.String(), "line\ngo on? ") {
+	s.feed([]byte("go on? "))
+	if !strings.HasSuffix(out.String(), "line\ngo on? ") {
 		t.Error("the prompt is held back")
 	}
 }

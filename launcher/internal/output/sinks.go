@@ -62,14 +62,16 @@ type filter struct {
 
 func (f *filter) feed(data []byte) {
 	for piece := range bytes.Lines(data) {
-		if f.line = append(f.line, piece...); piece[len(piece)-1] == '\n' || len(f.line) >= maxHeld {
+		f.line = append(f.line, piece...)
+		if piece[len(piece)-1] == '\n' || len(f.line) >= maxHeld {
 			f.flush()
 		}
 	}
 }
 
 func (f *filter) flush() {
-	if slices.ContainsFunc(f.words, func(word string) bool { return bytes.Contains(f.line, []byte(word)) }) && len(f.line) > 0 {
+	inLine := func(word string) bool { return bytes.Contains(f.line, []byte(word)) }
+	if len(f.line) > 0 && slices.ContainsFunc(f.words, inLine) {
 		f.matches.feed(append(bytes.TrimSuffix(f.line, []byte("\n")), '\n'))
 	}
 	f.line = f.line[:0]

@@ -1,6 +1,8 @@
 package output
 
-import "sync"
+import (
+	"sync"
+)
 
 // A window is how many bytes of one stream may be under way. Since senders keep
 // to it, output never stands in the way of signals and heartbeats on the same link.

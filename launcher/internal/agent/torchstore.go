@@ -1,11 +1,9 @@
 package agent
 
 import (
-	"fmt"
 	"net"
 	"strconv"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -23,7 +21,7 @@ func (t *attempt) openStore() error {
 	port, err := strconv.Atoi(first.Getenv("MASTER_PORT"))
 	if err == nil {
 		t.store, err = torchstore.Listen(torchstore.Config{
-			Address: first.Getenv("MASTER_ADDR"), Port: port, Nodes: t.start.Sources, Refused: t.noteStranger,
+			Address: first.Getenv("MASTER_ADDR"), Port: port, Nodes: t.start.Sources, Refused: t.noteRefusal,
 		})
 	}
 	if err != nil {
@@ -33,11 +31,9 @@ func (t *attempt) openStore() error {
 	return nil
 }
 
-func (t *attempt) noteStranger(caller net.Addr) {
-	t.agent.peer.Send(nodeproto.TypeNote.Frame(fmt.Sprintf(
-		"torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
-			"if it is a rank, add -x %s=False",
-		caller, plan.VarAgentStore)))
+func (t *attempt) noteRefusal(caller net.Addr) {
+	t.agent.note("torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
+		"if it is a rank, add -x %s=False", caller, plan.VarAgentStore)
 }
 
 // closeStore frees the port for the next attempt, or for the nodes to meet on.

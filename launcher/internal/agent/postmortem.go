@@ -17,24 +17,25 @@ const (
 	maxErrorMessage = 1000
 )
 
-// remains collects what the ranks have left that explains a failure.
-func (t *attempt) remains() []nodeproto.Remains {
+// postMortems collects what the ranks have left that explains a failure.
+func (t *attempt) postMortems() []nodeproto.Remains {
 	var all []nodeproto.Remains
 	for _, r := range t.ranks {
 		if r.process == nil {
 			continue
 		}
-		remains := nodeproto.Remains{Rank: r.number, Log: r.launch.Stderr.File}
+		found := nodeproto.Remains{Rank: r.number, Log: r.launch.Stderr.File}
 		if r.errorFile != "" {
-			if remains.Error, remains.ErrorTime = readErrorFile(r.errorFile); !remains.ErrorTime.IsZero() {
-				remains.ErrorFile = r.launch.ErrorFile
-				r.removeScratch()
-			}
+			found.Error, found.ErrorTime = readErrorFile(r.errorFile)
+		}
+		if !found.ErrorTime.IsZero() {
+			found.ErrorFile = r.launch.ErrorFile
+			r.removeScratch()
 		}
 		// Even a rank that gorun stopped may be the one that called MPI_Abort.
-		if r.exit.Code() != 0 || remains.Error != "" {
-			remains.LastLines = r.output.LastLines()
-			all = append(all, remains)
+		if r.exit.Code() != 0 || found.Error != "" {
+			found.LastLines = r.output.LastLines()
+			all = append(all, found)
 		}
 	}
 	return all

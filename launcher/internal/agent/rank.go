@@ -11,9 +11,73 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
+// rank is one rank's life. The attempt's lock guards process, stopped and signalled.
+type rank struct {
+	number int
+	launch *jobplan.Launch
+	output *output.Rank
+	// errorFile is where torch's @record writes. It is scratch unless launch names it.
+	errorFile string
+
+	began   time.Time
+	settled chan struct{} // closed once the rank has started, or never will
+	process *process.Process
+	// stopped says that the rank's end is gorun's doing, and signalled that its group got the stop signal.
+	stopped, signalled bool
+	exit               process.Exit
+}
+
+// startRank starts a rank, unless the attempt has failed or been stopped by now.
+func (t *attempt) startRank(r *rank) {
+	t.mu.Lock()
+	wanted := t.stopSignal == 0 && !t.failed.Load()
+	t.mu.Unlock()
+	var child *process.Process
+	if wanted {
+		var err error
+		if child, err = t.spawn(r); err != nil {
+			t.fail(explainStart(r, err))
+		}
+	}
+	defer close(r.settled)
+
+	t.mu.Lock()
+	r.process, r.stopped = child, child == nil
+	if child != nil && t.stopSignal != 0 { // the stop came during the fork
+		r.signalled = child.SignalGroup(t.stopSignal)
+		r.stopped = r.signalled
+	}
+	t.mu.Unlock()
+	if child == nil {
+		t.exits.Put(r)
+	} else {
+		t.services.RankStarted(r.number, child.PID)
+	}
+}
+
+// reportExit runs in the order of the exits.
+func (t *attempt) reportExit(r *rank) {
+	<-r.settled
+	t.mu.Lock()
+	exited := nodeproto.Exited{Rank: r.number, Exit: r.exit, Stopped: r.stopped}
+	t.mu.Unlock()
+	how := "was not started"
+	if r.process != nil {
+		how, exited.Elapsed = r.exit.String(), r.exit.Time.Sub(r.began)
+	}
+	if t.services != nil {
+		t.services.RankExited(r.number, how)
+	}
+	t.agent.peer.Send(nodeproto.TypeExited.Frame(exited))
+}
+
+// spawn makes the files of a rank and forks it.
 func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	launch := r.launch
 	if launch.ErrorFile != "" {
@@ -30,7 +94,7 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 		return nil, err
 	}
 	defer r.output.Release()
-	variables, files, err := t.hub.Prepare(r.number)
+	variables, files, err := t.services.Prepare(r.number)
 	if err != nil {
 		return nil, err
 	}

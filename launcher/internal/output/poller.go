@@ -1,6 +1,7 @@
 package output
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -38,63 +41,14 @@ type pipe struct {
 	large   []byte // the read buffer of an enlarged pipe
 }
 
-// openPair returns the two ends of a stream: a pseudo-terminal if one is wanted
-// and to be had, so that stdio writes each line at once, and else a pipe.
-func openPair(wantTerminal bool, display Display) (ours int, theirs *os.File, terminal bool, err error) {
-	if wantTerminal {
-		if ours, theirs, err = openTerminal(display); err == nil {
-			return ours, theirs, true, nil
-		}
-	}
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return 0, nil, false, fmt.Errorf("cannot make a pipe: %w", err)
-	}
-	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new pipe
-	return ends[0], os.NewFile(uintptr(ends[1]), "pipe"), false, nil
-}
-
-func openTerminal(display Display) (master int, slave *os.File, err error) {
-	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
-	if master, err = unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0); err != nil {
-		return 0, nil, err
-	}
-	defer func() {
-		if err != nil {
-			_ = unix.Close(master)
-		}
-	}()
-	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
-	if err != nil {
-		return master, nil, err
-	}
-	modes, err := unix.IoctlGetTermios(master, unix.TCGETS)
-	if err != nil {
-		return master, nil, err
-	}
-	modes.Oflag &^= unix.OPOST // the real terminal turns newlines into CR LF
-	if err := errors.Join(
-		unix.IoctlSetTermios(master, unix.TCSETS, modes), unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), setSize(master, display),
-	); err != nil {
-		return master, nil, err
-	}
-	fd, err := unix.Open(fmt.Sprintf("/dev/pts/%d", number), flags, 0)
-	if err != nil {
-		return master, nil, err
-	}
-	return master, os.NewFile(uintptr(fd), "terminal"), nil
-}
-
-func setSize(fd int, display Display) error {
-	return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: display.Rows, Col: display.Columns})
-}
-
 // poller gives each readable pipe a goroutine until it is empty again. It has
 // its own one-shot epoll set, since Go's would wake for every write of a rank.
 type poller struct {
-	epollFD  int
-	epoll    *os.File
-	draining chan struct{}
+	epollFD int
+	epoll   *os.File
+	// running ends when the last reading begins.
+	running  context.Context
+	stop     context.CancelFunc
 	readers  sync.WaitGroup
 	enlarged atomic.Int32
 
@@ -108,7 +62,8 @@ func newPoller() (*poller, error) {
 		return nil, fmt.Errorf("cannot watch the ranks' output: %w", err)
 	}
 	_ = unix.SetNonblock(fd, true) // only so that Go's own poller takes it
-	p := &poller{epollFD: fd, epoll: os.NewFile(uintptr(fd), "epoll"), draining: make(chan struct{}), pipes: map[int32]*pipe{}}
+	p := &poller{epollFD: fd, epoll: os.NewFile(uintptr(fd), "epoll"), pipes: map[int32]*pipe{}}
+	p.running, p.stop = context.WithCancel(context.Background())
 	raw, err := p.epoll.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, p.epoll.Close())
@@ -127,9 +82,11 @@ func (p *poller) dispatch(uintptr) (done bool) {
 		}
 		p.mu.Lock()
 		for _, event := range events[:max(n, 0)] {
-			if pipe := p.pipes[event.Fd]; pipe != nil && !pipe.busy && !pipe.terminal && pipe.carried == 0 && event.Events == unix.EPOLLHUP {
+			switch pipe := p.pipes[event.Fd]; {
+			case pipe == nil || pipe.busy:
+			case !pipe.terminal && pipe.carried == 0 && event.Events == unix.EPOLLHUP:
 				p.remove(pipe) // it has ended unused, as most do
-			} else {
+			default:
 				p.startReader(pipe)
 			}
 		}
@@ -141,7 +98,7 @@ func (p *poller) dispatch(uintptr) (done bool) {
 }
 
 func (p *poller) startReader(pipe *pipe) {
-	if pipe != nil && !pipe.busy {
+	if !pipe.busy {
 		pipe.busy = true
 		p.readers.Go(func() { p.read(pipe) })
 	}
@@ -158,7 +115,8 @@ func (p *poller) add(pipe *pipe) error {
 }
 
 func (p *poller) watch(pipe *pipe, operation int) error {
-	return unix.EpollCtl(p.epollFD, operation, pipe.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(pipe.fd)})
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(pipe.fd)}
+	return unix.EpollCtl(p.epollFD, operation, pipe.fd, &event)
 }
 
 var buffers = sync.Pool{New: func() any { return new([readSize]byte) }}
@@ -167,7 +125,7 @@ var buffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 func (p *poller) read(pipe *pipe) {
 	for budget := drainLimit; budget > 0; {
 		// Only a pipe found empty after the ranks' end has had its last data read.
-		last := p.isDraining()
+		last := p.running.Err() != nil
 		n, err := pipe.readOnce()
 		switch {
 		case last && n > 0:
@@ -176,7 +134,7 @@ func (p *poller) read(pipe *pipe) {
 		case n > 0:
 			select {
 			case <-time.After(pace):
-			case <-p.draining:
+			case <-p.running.Done():
 			}
 		case last || !errors.Is(err, unix.EAGAIN):
 			budget = 0
@@ -201,21 +159,12 @@ func (p *poller) remove(pipe *pipe) {
 // plentiful reports whether a read of n bytes should be followed by the next at once.
 func (p *poller) plentiful(pipe *pipe, n int) bool {
 	if pipe.carried < busyAfter && pipe.carried+n >= busyAfter && !pipe.terminal && p.enlarged.Add(1) <= maxLargePipes {
-		if enlarge(pipe.fd) {
+		if process.EnlargePipe(pipe.fd, largePipe) {
 			pipe.large = make([]byte, largeReadSize)
 		}
 	}
 	pipe.carried += n
 	return n >= readSize || n >= trickle && pipe.large == nil
-}
-
-// enlarge reports whether fd is a pipe that now holds largePipe bytes or more.
-func enlarge(fd int) bool {
-	size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
-	if err == nil && size < largePipe {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipe)
-	}
-	return err == nil
 }
 
 func (pipe *pipe) readOnce() (int, error) {
@@ -236,20 +185,11 @@ func (pipe *pipe) readOnce() (int, error) {
 func (p *poller) rest(pipe *pipe) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	pipe.busy = p.isDraining()
+	pipe.busy = p.running.Err() != nil
 	if !pipe.busy {
 		_ = p.watch(pipe, unix.EPOLL_CTL_MOD) // it is in the set, so this cannot fail
 	}
 	return !pipe.busy
-}
-
-func (p *poller) isDraining() bool {
-	select {
-	case <-p.draining:
-		return true
-	default:
-		return false
-	}
 }
 
 func (p *poller) resize(display Display) {
@@ -265,7 +205,7 @@ func (p *poller) resize(display Display) {
 // drain reads each pipe to its present end, and closes it.
 func (p *poller) drain() {
 	p.mu.Lock()
-	close(p.draining)
+	p.stop()
 	for _, pipe := range p.pipes {
 		p.startReader(pipe)
 	}
