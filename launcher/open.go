@@ -18,10 +18,11 @@ import (
 // open finds this gorun's part in the job. It returns the fleet to coordinate
 // or, if another gorun coordinates, the stream that leads there.
 func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
-	choice, err := cluster.Choose(spec)
+	choice, err := cluster.Choose(*spec)
 	if err != nil {
 		return nil, nil, err
 	}
+	*spec = choice.Spec
 	log.Debug().Msgf("agents: %v", choice)
 	if warning := choice.Warning(); warning != "" {
 		log.Warn().Msg(warning)
@@ -31,10 +32,11 @@ func open(ctx context.Context, spec *job.Spec, log zerolog.Logger) (nodeset.Flee
 
 // preview prints the plan for --dry-run. It contacts no other node, and takes each to be like this one.
 func preview(ctx context.Context, spec *job.Spec) error {
-	choice, err := cluster.Choose(spec)
+	choice, err := cluster.Choose(*spec)
 	if err != nil {
 		return err
 	}
+	spec = &choice.Spec
 	survey, err := plan.Survey(ctx, spec)
 	if err != nil {
 		return err

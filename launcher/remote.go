@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/slurm"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/ssh"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -19,13 +20,13 @@ func RunRemote(ctx context.Context, role string) error {
 	var err error
 	switch role {
 	case "identify":
-		id, err := cluster.BuildID()
+		id, err := ssh.BuildID()
 		fmt.Println(id)
 		return err
 	case "stdio":
-		stream, err = cluster.OverStdio()
+		stream, err = ssh.OverStdio()
 	case "dial":
-		stream, err = cluster.DialBack(ctx)
+		stream, err = slurm.DialBack(ctx)
 	default:
 		return job.Usagef("%[1]s is started by gorun itself: write ./%[1]s for a program of that name", AgentCommand)
 	}

@@ -1,17 +1,16 @@
 package hostfile
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
+	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Allocation is the nodes that a scheduler has given to a job.
@@ -34,20 +33,20 @@ type source struct {
 
 // sources lists them by precedence. Flux is first, as it also runs inside the
 // others' jobs. Under ALPS, the host file of PBS names service nodes.
-func sources(getenv func(string) string) []source {
-	slurm := func(string) ([]Host, error) { return SlurmJob(getenv) }
+func sources(environ job.Strings) []source {
+	slurm := func(string) ([]Host, error) { return SlurmJob(environ.Getenv) }
 	lsf := func(read func(string) ([]Host, error)) func(string) ([]Host, error) {
 		return func(value string) ([]Host, error) {
 			found, err := read(value)
 			// Under IBM's Cluster System Management, the list begins with the launch node, which jobs share.
-			if getenv("CSM_ALLOCATION_ID") != "" && len(found) > 1 && found[0].Slots == 1 {
+			if environ.Getenv("CSM_ALLOCATION_ID") != "" && len(found) > 1 && found[0].Slots == 1 {
 				found = found[1:]
 			}
 			return found, err
 		}
 	}
 	return []source{
-		{"flux", "FLUX_URI", func(string) ([]Host, error) { return fluxInstance(getenv) }},
+		{"flux", "FLUX_URI", func(string) ([]Host, error) { return fluxInstance(environ) }},
 		{"slurm", "SLURM_JOB_NODELIST", slurm},
 		{"slurm", "SLURM_NODELIST", slurm},
 		{"slurm", "SLURM_JOB_NODELIST_HET_GROUP_0", slurm},
@@ -66,13 +65,14 @@ func sources(getenv func(string) string) []source {
 
 // Allocated returns the allocation that this process is in, without hosts if there
 // is none. A scheduler's name, if given, rules out the others and must have one.
-func Allocated(getenv func(string) string, scheduler string) (Allocation, error) {
+func Allocated(environ job.Strings, scheduler string) (Allocation, error) {
 	var known, unset []string
-	for _, s := range sources(getenv) {
-		if known = append(known, s.scheduler); scheduler != "" && scheduler != s.scheduler {
+	for _, s := range sources(environ) {
+		known = append(known, s.scheduler)
+		if scheduler != "" && scheduler != s.scheduler {
 			continue
 		}
-		value := strings.TrimSpace(getenv(s.variable))
+		value := strings.TrimSpace(environ.Getenv(s.variable))
 		if value == "" {
 			unset = append(unset, s.variable)
 		} else if found, err := s.read(value); err != nil {
@@ -118,20 +118,20 @@ func readGridEngine(path string) ([]Host, error) {
 
 // fluxInstance returns the nodes of the user's own Flux instance, as flux batch and flux alloc make one.
 // The system's instance is no allocation, and a task of flux run has no claim to its instance's nodes.
-func fluxInstance(getenv func(string) string) ([]Host, error) {
-	if getenv("FLUX_JOB_ID") != "" {
-		if count, _ := strconv.Atoi(getenv("FLUX_JOB_NNODES")); count > 1 {
+func fluxInstance(environ job.Strings) ([]Host, error) {
+	if environ.Getenv("FLUX_JOB_ID") != "" {
+		if count, _ := strconv.Atoi(environ.Getenv("FLUX_JOB_NNODES")); count > 1 {
 			return nil, fmt.Errorf("this is a task of a Flux job on %d nodes, "+
 				"and each copy of gorun would be a job of its own: call gorun from flux batch or flux alloc, "+
 				"or give it --nnodes (-H localhost keeps the copies apart)", count)
 		}
 		return []Host{{Name: "localhost"}}, nil
 	}
-	owner, err := fluxAttribute("security.owner")
+	owner, err := fluxAttribute(environ, "security.owner")
 	if err != nil || owner != strconv.Itoa(os.Getuid()) {
 		return nil, err
 	}
-	list, err := fluxAttribute("hostlist")
+	list, err := fluxAttribute(environ, "hostlist")
 	if err != nil {
 		return nil, err
 	}
@@ -143,18 +143,12 @@ func fluxInstance(getenv func(string) string) ([]Host, error) {
 	return found, err
 }
 
-func fluxAttribute(name string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	var said strings.Builder
-	command := exec.CommandContext(ctx, "flux", "getattr", name)
-	command.Stderr = &said
-	value, err := command.Output()
+func fluxAttribute(environ job.Strings, name string) (string, error) {
+	value, err := tool.Output(environ, "flux", "getattr", name)
 	if err != nil {
-		return "", fmt.Errorf("flux getattr %s: %w: name the hosts with -H, or stay on this node with -H localhost\n%s",
-			name, err, strings.TrimSpace(said.String()))
+		err = fmt.Errorf("flux getattr %s: %w: name the hosts with -H, or stay on this node with -H localhost", name, err)
 	}
-	return strings.TrimSpace(string(value)), nil
+	return value, err
 }
 
 // parsePairs reads LSF's "a 4 b 4".

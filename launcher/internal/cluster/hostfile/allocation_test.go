@@ -51,13 +51,10 @@ func TestAllocations(t *testing.T) {
 		"rmk=pbs;LSB_HOSTS=c":                          "error: -rmk (or HYDRA_RMK) is pbs, but this is no job",
 		"rmk=torque":                                   `error: -rmk (or HYDRA_RMK) is "torque": want flux, slurm,`,
 	} {
-		values := map[string]string{}
-		for pair := range strings.SplitSeq(variables, ";") {
-			name, value, _ := strings.Cut(pair, "=")
-			values[name] = value
-		}
-		getenv := func(name string) string { return values[name] }
-		found, err := Allocated(getenv, values["rmk"])
+		environ := strings.Split(variables, ";")
+		_, scheduler, _ := strings.Cut(variables, "rmk=")
+		scheduler, _, _ = strings.Cut(scheduler, ";")
+		found, err := Allocated(environ, scheduler)
 		expect(t, variables, show(found.Hosts, err), want)
 	}
 }

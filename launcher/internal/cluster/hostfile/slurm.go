@@ -101,3 +101,23 @@ func slurmHosts(getenv func(string) string, listVar, countsVar string) ([]Host, 
 	}
 	return found, nil
 }
+
+// IsStepTask reports whether srun started this process, along with its like on
+// the step's other nodes. An interactive shell has no such company.
+func IsStepTask(getenv func(string) string) bool {
+	// Higher numbers stand for the batch, extern and interactive steps.
+	const lastStep = 0xfffffff0
+	step, err := strconv.ParseUint(getenv("SLURM_STEP_ID"), 10, 32)
+	return err == nil && step <= lastStep && getenv("SLURM_NODEID") != "" &&
+		getenv("SLURM_STEP_NODELIST") != "" && getenv("SLURM_PTY_PORT") == ""
+}
+
+// InSlurmJob reports whether srun can reach all of the given hosts.
+func InSlurmJob(getenv func(string) string, given []Host) bool {
+	allocated, _ := SlurmJob(getenv) // if the list is unreadable, ssh remains
+	names := map[string]bool{}
+	for _, h := range allocated {
+		names[h.Name] = true
+	}
+	return !slices.ContainsFunc(given, func(h Host) bool { return !names[h.Name] || h.User != "" || h.Port != 0 })
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -55,4 +56,10 @@ type Change struct {
 	// Form, without spending a restart. Form discards the changes that it covers.
 	Left   *Node
 	Reason string
+}
+
+// IsLocal reports whether a host needs no login. It asks no name server,
+// since the name may be an alias that only ssh knows.
+func IsLocal(h job.Host) bool {
+	return h.User == "" && h.Port == 0 && netif.IsOwnName(h.Name)
 }

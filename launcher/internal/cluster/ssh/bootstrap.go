@@ -1,11 +1,10 @@
-package cluster
+package ssh
 
 import (
 	"bytes"
 	"crypto/sha256"
 	"debug/elf"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -94,13 +94,13 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 
 // bootstrap talks to /bin/sh on another node until an agent greets. Neither side
 // speaks out of turn, so nothing is lost to a shell that reads ahead.
-func (b *bundle) bootstrap(conn *stream, o orders, chatter *tail) (greeting, error) {
-	var g greeting
+func (b *bundle) bootstrap(conn *nodeset.Conn, o setup, chatter *tail) (nodeset.Greeting, error) {
+	var g nodeset.Greeting
 	_, writeErr := io.WriteString(conn, b.script)
 	for {
 		// After a failed write, what remains to be read has the reason.
-		line, err := conn.readLine()
-		if err != nil && !errors.Is(err, errLongLine) {
+		line, err := conn.ReadLine()
+		if err != nil && !errors.Is(err, nodeset.ErrLongLine) {
 			chatter.add(string(line))
 			return g, err
 		}
@@ -114,13 +114,11 @@ func (b *bundle) bootstrap(conn *stream, o orders, chatter *tail) (greeting, err
 				return g, err
 			}
 		} else if bytes.Contains(line, []byte(markerAgent)) && writeErr == nil {
-			if err := conn.send(o); err != nil {
+			if err := conn.Send(o); err != nil {
 				return g, err
 			}
-			if line, err = conn.readLine(); err != nil {
-				return g, err
-			}
-			return g, json.Unmarshal(line, &g)
+			err = conn.Receive(&g)
+			return g, err
 		} else {
 			chatter.add(string(line))
 		}
@@ -138,7 +136,7 @@ func checkMachine(machine string) error {
 }
 
 // send writes a file's size on a line, and then the file.
-func (b *bundle) send(conn *stream, name string) error {
+func (b *bundle) send(conn *nodeset.Conn, name string) error {
 	file, err := os.Open(b.paths[name])
 	if err != nil {
 		return job.Errorf(job.ExitInternal, "copy %s: %w", name, err)

@@ -1,4 +1,4 @@
-package cluster
+package ssh
 
 import (
 	"os/exec"

@@ -1,8 +1,6 @@
-package cluster
+package ssh
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
@@ -11,21 +9,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 )
 
-// orders is the line that an agent gets on standard input, where, unlike in an
-// argument or a variable, other processes cannot see it.
-type orders struct {
-	// Interfaces is the value of --interface.
-	Interfaces string `json:",omitempty"`
-	// Addresses are where an agent that srun started finds the coordinator.
-	Addresses []string `json:",omitempty"`
-	Secret    string   `json:",omitempty"`
-	// User and Limits are for an agent that ssh started. User is the one that its host's entry names.
-	User   string  `json:",omitempty"`
-	Limits []limit `json:",omitempty"`
+// setup is the first line that an agent gets.
+type setup struct {
+	// Interfaces is the value of --interface, and User the one that the host's entry names.
+	Interfaces, User string
+	Limits           []limit
 }
 
 // OverStdio greets the coordinator that started this process through ssh. It
@@ -39,14 +31,15 @@ func OverStdio() (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := newStream(duplex{in, out})
+	conn := nodeset.NewConn(duplex{in, out})
 	fmt.Fprintln(os.Stderr, markerAgent)
 	fmt.Fprintln(conn, markerAgent)
-	var o orders
-	if err := conn.receive(&o); err != nil {
-		return nil, fmt.Errorf("read the coordinator's orders: %w", err)
+	var o setup
+	if err := conn.Receive(&o); err != nil {
+		return nil, fmt.Errorf("read the coordinator's setup: %w", err)
 	}
-	g := newGreeting(hostname(), o.Interfaces)
+	name, _ := os.Hostname() // the coordinator has a name of its own for this node
+	g := nodeset.NewGreeting(name, o.Interfaces)
 	if err := o.shapeLogin(); err != nil {
 		g.Problem = err.Error()
 	}
@@ -55,11 +48,11 @@ func OverStdio() (io.ReadWriteCloser, error) {
 		g.Network.Remote, _ = netip.ParseAddr(ends[clientAddress])
 		g.Network.Local, _ = netip.ParseAddr(ends[serverAddress])
 	}
-	return conn, conn.send(g)
+	return conn, conn.Send(g)
 }
 
 // shapeLogin sets what the agent and its ranks inherit from this process.
-func (o *orders) shapeLogin() error {
+func (o *setup) shapeLogin() error {
 	for _, l := range o.Limits {
 		if err := l.adopt(); err != nil {
 			return fmt.Errorf("set resource limit %d to %d: %w", l.Resource, l.Soft, err)
@@ -97,23 +90,4 @@ func (d duplex) Write(p []byte) (int, error) { return d.out.Write(p) }
 func (d duplex) Close() error {
 	d.in.Close()
 	return d.out.Close()
-}
-
-// DialBack greets the coordinator that started this process through srun.
-func DialBack(ctx context.Context) (io.ReadWriteCloser, error) {
-	var o orders
-	if err := json.NewDecoder(io.LimitReader(os.Stdin, maxLine)).Decode(&o); err != nil {
-		return nil, fmt.Errorf("read the coordinator's orders (--srun-args must leave standard input alone): %w", err)
-	}
-	key, err := tlslink.NewKey(o.Secret)
-	if err != nil {
-		return nil, err
-	}
-	g := newGreeting(os.Getenv("SLURMD_NODENAME"), o.Interfaces)
-	conn, err := key.DialAny(ctx, o.Addresses)
-	if err != nil {
-		return nil, fmt.Errorf("host %s cannot reach the coordinator (open the firewall, or choose a network with --interface): %w", g.Name, err)
-	}
-	g.noteEnds(conn)
-	return conn, newStream(conn).send(g)
 }

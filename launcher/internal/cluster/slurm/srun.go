@@ -1,4 +1,6 @@
-package cluster
+// Package slurm starts agents as the tasks of an srun step. They dial back
+// to a port that is open only until all have come.
+package slurm
 
 import (
 	"context"
@@ -8,7 +10,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -23,12 +24,14 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// srunStarter starts agents as the tasks of a step. They dial back to a port
-// that is open only until all have come.
-type srunStarter struct {
+// epilogTimeout is how long a step may take to end after its agents have all left in good order.
+const epilogTimeout = 10 * time.Second
+
+type starter struct {
 	path, self string
 	spec       *job.Spec
 	components []hostfile.Component
@@ -40,8 +43,7 @@ type srunStarter struct {
 // step is a running srun.
 type step struct {
 	share   share
-	process *process.Process
-	silent  chan struct{}
+	process *tool.Process
 	// unfinished counts the agents that have yet to close their links.
 	unfinished atomic.Int64
 }
@@ -51,15 +53,17 @@ func (st *step) linkEnded(err error) error {
 	if !errors.Is(err, net.ErrClosed) {
 		st.unfinished.Add(-1)
 	}
-	return explainLink(err)
+	return nodeset.ExplainLink(err)
 }
 
-func newSrunStarter(spec *job.Spec) (*srunStarter, error) {
-	path, err := exec.LookPath("srun")
+// New returns what starts agents within the Slurm job that spec's environment shows.
+func New(spec *job.Spec) (nodeset.Starter, error) {
+	path, err := tool.Find(spec.Environ, "srun")
 	if err != nil {
-		return nil, job.Errorf(job.ExitInternal, "this is a Slurm allocation, but %w: put it on PATH, or stay on this node with -H localhost", err)
+		return nil, job.Errorf(job.ExitInternal,
+			"this is a Slurm allocation, but %w: put it on PATH, or stay on this node with -H localhost", err)
 	}
-	s := &srunStarter{path: path, spec: spec}
+	s := &starter{path: path, spec: spec}
 	if s.components, err = hostfile.SlurmComponents(spec.Environ.Getenv); err != nil {
 		return nil, err
 	}
@@ -74,10 +78,10 @@ func newSrunStarter(spec *job.Spec) (*srunStarter, error) {
 	return s, err
 }
 
-func (s *srunStarter) start(ctx context.Context, wanted []job.Host, report func(arrival)) {
+func (s *starter) Start(ctx context.Context, wanted []job.Host, report func(nodeset.Arrival)) {
 	for _, part := range sharesOf(s.components, wanted) {
 		if err := s.startStep(ctx, part, wanted, report); err != nil {
-			go report(arrival{err: err})
+			go report(nodeset.Arrival{Err: err})
 			return
 		}
 	}
@@ -86,8 +90,8 @@ func (s *srunStarter) start(ctx context.Context, wanted []job.Host, report func(
 // taskEnded matches srun's report of a task that failed.
 var taskEnded = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
 
-func (s *srunStarter) startStep(ctx context.Context, part share, wanted []job.Host, report func(arrival)) error {
-	st := &step{silent: make(chan struct{}), share: part}
+func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, report func(nodeset.Arrival)) error {
+	st := &step{share: part}
 	st.unfinished.Store(int64(len(part.wanted)))
 	o, err := s.listen(ctx, st, wanted, report)
 	if err != nil {
@@ -102,39 +106,38 @@ func (s *srunStarter) startStep(ctx context.Context, part share, wanted []job.Ho
 		defer feed.Close()
 		_ = json.NewEncoder(feed).Encode(o) // fails only if srun has, which is reported
 	}()
-	messages, err := pipeLines(st.silent, func(line string) {
+	show := func(line string) {
 		if !strings.Contains(line, "lacks support for cpu binding") { // its answer to --cpu-bind=none
 			fmt.Fprint(os.Stderr, line)
 		}
 		if match := taskEnded.FindStringSubmatch(line); match != nil {
-			go report(arrival{err: job.Errorf(job.ExitInternal,
-				"no agent started on host %s: it needs gorun at %s, in a container too, and a route to this machine", match[1], s.self)})
+			go report(nodeset.Arrival{Err: job.Errorf(job.ExitInternal,
+				"no agent started on host %s: it needs gorun at %s, in a container too, and a route to this machine",
+				match[1], s.self)})
 		}
-	})
-	if err != nil {
-		return err
 	}
-	defer messages.Close()
 	args := slices.Concat([]string{"srun"}, part.options(), s.spec.Nodes.SrunArgs, []string{s.self, "agent", "dial"})
-	st.process, err = process.Start(process.Command{
+	st.process, err = tool.Start(process.Command{
 		Path: s.path, Args: args, Env: srunEnviron(s.spec.Environ, s.gres[part.number]),
-		Files: []*os.File{input, messages, messages},
-	})
+		Files: []*os.File{input},
+	}, show)
 	if err != nil {
 		return err
 	}
 	s.steps = append(s.steps, st)
 	go func() {
 		exit := st.process.Wait()
-		awaitMessages(st.silent)
-		report(arrival{err: job.Errorf(job.ExitInternal, "srun %v before all agents had started", exit)})
+		st.process.Stop(tool.ExitTimeout) // its last messages say more
+		report(nodeset.Arrival{Err: job.Errorf(job.ExitInternal, "srun %v before all agents had started", exit)})
 	}()
 	return nil
 }
 
-// listen admits each of the step's hosts once, until ctx ends. It returns the agents' orders.
-func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, report func(arrival)) (orders, error) {
-	o := orders{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
+// listen admits each of the step's hosts once, until ctx ends. It returns the agents' setup.
+func (s *starter) listen(
+	ctx context.Context, st *step, wanted []job.Host, report func(nodeset.Arrival),
+) (setup, error) {
+	o := setup{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
 	key, err := tlslink.NewKey(o.Secret)
 	if err != nil {
 		return o, err
@@ -146,15 +149,17 @@ func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, r
 		awaited.Store(name, i)
 	}
 	listener, err := key.Listen(net.JoinHostPort(network.Pinned, "0"), func(conn net.Conn) {
-		var g greeting
-		agent := newStream(conn)
-		if agent.receive(&g) == nil {
+		var g nodeset.Greeting
+		agent := nodeset.NewConn(conn)
+		if agent.Receive(&g) == nil {
 			if i, ok := awaited.LoadAndDelete(g.Name); ok {
-				agent.explain = st.linkEnded
-				report(arrival{index: i.(int), member: newMember(nodeset.Node{Host: wanted[i.(int)], Stream: agent}, g)})
+				agent.Explain = st.linkEnded
+				m := nodeset.NewMember(nodeset.Node{Host: wanted[i.(int)], Stream: agent}, g)
+				report(nodeset.Arrival{Index: i.(int), Member: m})
 				return
 			}
-			report(arrival{err: job.Usagef("srun started an agent too many on host %q: --srun-args must not place tasks", g.Name)})
+			report(nodeset.Arrival{Err: job.Usagef(
+				"srun started an agent too many on host %q: --srun-args must not place tasks", g.Name)})
 		}
 		conn.Close()
 	})
@@ -170,17 +175,13 @@ func (s *srunStarter) listen(ctx context.Context, st *step, wanted []job.Host, r
 	return o, nil
 }
 
-func (s *srunStarter) close() {
+func (s *starter) Close() {
 	for _, st := range s.steps {
 		if st.unfinished.Load() <= 0 {
-			select {
-			case <-st.process.Done():
-			case <-time.After(epilogPatience):
-			}
+			st.process.Ends(epilogTimeout)
 		}
 		// On SIGTERM srun has Slurm end the step.
 		st.process.Signal(syscall.SIGTERM)
-		dismiss(st.process, exitPatience)
-		awaitMessages(st.silent)
+		st.process.Stop(tool.ExitTimeout)
 	}
 }

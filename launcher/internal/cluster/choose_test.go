@@ -73,7 +73,7 @@ func TestChoose(t *testing.T) {
 		spec := job.Defaults()
 		spec.Environ = strings.Fields(c.variables)
 		c.flags(&spec)
-		choice, err := Choose(&spec)
+		choice, err := Choose(spec)
 		var names []string
 		for _, h := range choice.Hosts {
 			names = append(names, fmt.Sprint(h.Name, ":", h.Slots))
@@ -85,32 +85,5 @@ func TestChoose(t *testing.T) {
 		if !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s with %+v:\n got %s\nwant %s", c.variables, spec.Nodes, got, c.want)
 		}
-	}
-}
-
-func TestRshCommand(t *testing.T) {
-	for _, c := range []struct {
-		rsh, variable, want string
-	}{
-		{"", "", "ssh|-T"},
-		{`my-rsh -i "a b"`, "OMPI_MCA_plm_rsh_agent=other", "my-rsh|-i|a b"},
-		{"", "OMPI_MCA_plm_rsh_agent=rsh : ssh", "rsh"},
-		{"", "HYDRA_LAUNCH_EXTRA_ARGS=-p 2222", "ssh|-p|2222|-T"},
-		{"", "HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher", "ssh|-T"},
-	} {
-		args, err := rshCommand(&job.Spec{Nodes: job.Nodes{Rsh: c.rsh}, Environ: []string{c.variable}})
-		if got := strings.Join(args, "|"); got != c.want {
-			t.Errorf("--rsh %q with %s: got %s, %v; want %s", c.rsh, c.variable, got, err, c.want)
-		}
-	}
-}
-
-func TestFirstPod(t *testing.T) {
-	const table = "127.0.0.1\tlocalhost\n10.0.0.9\ttrain-12.peers.ns.svc.cluster.local\ttrain-12\n"
-	if got, want := firstPod("train-12", "12", table), "train-0.peers.ns.svc.cluster.local"; got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-	if got := firstPod("node12", "12", table); got != "" {
-		t.Errorf("a pod on the host's network gave %q", got)
 	}
 }

@@ -1,12 +1,11 @@
-package cluster
+// Package rendezvous joins the goruns that something else has started, one a node, each with its
+// own command line. One of them, the server, listens and coordinates; the others are its clients.
+package rendezvous
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"hash/fnv"
-	"io"
 	"math"
 	"net"
 	"net/netip"
@@ -14,14 +13,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -46,9 +43,11 @@ type ticket struct {
 
 func (t ticket) elastic() bool { return t.MinNodes < t.MaxNodes }
 
-// meeting says where and how the goruns of a job find each other. One of them,
-// the host, listens and coordinates; the others are its guests.
-type meeting struct {
+// Meeting says where and how the goruns of a job find each other.
+type Meeting struct {
+	// Hosts are placeholders for the nodes that are needed to start.
+	Hosts []job.Host
+
 	ticket
 	name     string // this node's
 	endpoint string
@@ -56,20 +55,22 @@ type meeting struct {
 	ports []int
 	// label, if set, tells the job's listener from those of other jobs on these ports.
 	label []string
-	// secret is found when the node attends, so that a dry run makes none.
+	// Attend sets these, so that a dry run makes no secret.
 	secret secret
-	// isHost is nil if the host is whoever first listens on the endpoint's machine.
-	isHost *bool
+	key    *tlslink.Key
+	log    zerolog.Logger
+	// serves is nil if the server is whoever first listens on the endpoint's machine.
+	serves *bool
 	// lendPort frees the port while ranks run. Rank 0 may host torch's store on it.
 	lendPort bool
 
 	joinTimeout, lastCall time.Duration
 }
 
-// meetByFlags follows torchrun's flags. What they leave open comes from the
+// ByFlags follows torchrun's flags. What they leave open comes from the
 // Kubernetes Indexed Job or the srun step that started this process.
-func (c *Choice) meetByFlags() error {
-	r, getenv := c.spec.Rendezvous, c.spec.Environ.Getenv
+func ByFlags(spec *job.Spec) (*Meeting, error) {
+	r, getenv := spec.Rendezvous, spec.Environ.Getenv
 	m := newMeeting(ticket{r.ID, max(r.MinNodes, 1), r.MaxNodes, r.NodeRank})
 	port := cmp.Or(r.MasterPort, staticPort)
 	if r.Backend == "c10d" {
@@ -79,7 +80,7 @@ func (c *Choice) meetByFlags() error {
 	var err error
 	if r.Endpoint != "" {
 		if m.endpoint, port, err = splitEndpoint(r.Endpoint, port); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	m.ports, m.lendPort = []int{port}, r.Backend != "c10d" && !m.elastic()
@@ -88,81 +89,93 @@ func (c *Choice) meetByFlags() error {
 	if getenv("JOB_COMPLETION_INDEX") != "" {
 		index = "JOB_COMPLETION_INDEX"
 		table, _ := os.ReadFile("/etc/hosts") // without it, --master-addr is needed
-		first = firstPod(hostname(), getenv(index), string(table))
-	} else if isStepTask(getenv) {
+		first = firstPod(m.name, getenv(index), string(table))
+	} else if hostfile.IsStepTask(getenv) {
 		nodes, err := hostfile.SlurmStep(getenv)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if len(nodes) == m.MaxNodes {
 			index, first = "SLURM_NODEID", nodes[0].Name
 		}
 	}
-	// An explicit endpoint under srun may be any of the nodes, so the node's number does not say who hosts.
+	// An explicit endpoint under srun may be any of the nodes, so the node's number does not say who serves.
 	if index != "" && m.NodeRank == noRank && (m.endpoint == "" || index != "SLURM_NODEID") {
 		if m.NodeRank, err = nodeNumber(getenv, index); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if r.Backend == "c10d" && m.endpoint != "" {
 		m.NodeRank = noRank
 	}
 	if m.NodeRank >= m.MaxNodes {
-		return fmt.Errorf("this is node %d, but --nnodes is %d: node ranks count from 0", m.NodeRank, m.MaxNodes)
+		return nil, fmt.Errorf("this is node %d, but --nnodes is %d: node ranks count from 0", m.NodeRank, m.MaxNodes)
 	}
 	if m.NodeRank != noRank {
-		m.isHost = new(m.NodeRank == 0)
+		m.serves = new(m.NodeRank == 0)
 	}
 	m.endpoint = cmp.Or(m.endpoint, first, "127.0.0.1")
-	if m.lendPort {
-		c.spec.Rendezvous.MasterPort = port
-	} else if r.MasterPort == port {
-		c.spec.Rendezvous.MasterPort = 0
-	}
-	c.Mode, c.Source, c.Hosts = ModeRendezvous, "--nnodes", nil
 	for i := range m.MinNodes {
-		c.Hosts = append(c.Hosts, job.Host{Name: "node-" + strconv.Itoa(i)})
+		m.Hosts = append(m.Hosts, job.Host{Name: "node-" + strconv.Itoa(i)})
 	}
-	err = m.configure(r.Conf)
-	c.meeting = m
-	return err
+	return m, m.configure(r.Conf)
 }
 
-// meetInStep joins the goruns that srun started, one a node.
-func (c *Choice) meetInStep() error {
-	getenv := c.spec.Environ.Getenv
+// InStep joins the goruns that srun started, one a node. It returns nil for a step on one node.
+func InStep(spec *job.Spec) (*Meeting, error) {
+	getenv := spec.Environ.Getenv
 	nodes, err := hostfile.SlurmStep(getenv)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, node := range nodes {
 		if node.Slots > 1 {
-			return fmt.Errorf("srun started %d copies of gorun on host %s, and each would start all of the node's ranks: "+
-				"drop srun, or give it --ntasks-per-node=1 (-H localhost makes each copy a job of its own)", node.Slots, node.Name)
+			return nil, fmt.Errorf("srun started %d copies of gorun on host %s, "+
+				"and each would start all of the node's ranks: drop srun, or give it --ntasks-per-node=1 "+
+				"(-H localhost makes each copy a job of its own)", node.Slots, node.Name)
 		}
 	}
 	if len(nodes) < 2 {
-		return nil
+		return nil, nil
 	}
 	rank, err := nodeNumber(getenv, "SLURM_NODEID")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	id := getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID")
 	m := newMeeting(ticket{id, len(nodes), len(nodes), rank})
 	m.name = cmp.Or(getenv("SLURMD_NODENAME"), m.name)
-	m.endpoint, m.isHost = cmp.Or(c.spec.Rendezvous.MasterAddr, nodes[0].Name), new(rank == 0)
+	m.endpoint, m.serves = cmp.Or(spec.Rendezvous.MasterAddr, nodes[0].Name), new(rank == 0)
 	m.ports, m.label, m.lendPort = stepPorts(id), []string{"gorun step " + id}, true
-	c.Mode, c.Source, c.meeting = ModeRendezvous, "SLURM_STEP_NODELIST", m
-	c.Hosts = nil
 	for _, node := range nodes {
-		c.Hosts = append(c.Hosts, job.Host{Name: node.Name})
+		m.Hosts = append(m.Hosts, job.Host{Name: node.Name})
 	}
-	return nil
+	return m, nil
 }
 
-func newMeeting(t ticket) meeting {
-	return meeting{ticket: t, name: hostname(), joinTimeout: defaultJoinTimeout, lastCall: defaultLastCall}
+func newMeeting(t ticket) *Meeting {
+	name, _ := os.Hostname() // the name only labels the node
+	return &Meeting{ticket: t, name: name, joinTimeout: defaultJoinTimeout, lastCall: defaultLastCall}
+}
+
+// String says where the nodes meet.
+func (m *Meeting) String() string {
+	if m.NodeRank == noRank {
+		return "at " + m.addresses()[0]
+	}
+	return fmt.Sprintf("at %s, as node %d", m.addresses()[0], m.NodeRank)
+}
+
+// MasterPort returns the port that ranks may use, given --master-port, or 0 for any free one.
+func (m *Meeting) MasterPort(asked int) int {
+	switch {
+	case m.label != nil: // its ports are gorun's own choice
+	case m.lendPort:
+		return m.ports[0]
+	case asked == m.ports[0]:
+		return 0
+	}
+	return asked
 }
 
 // stepPorts returns ports that every task of a step can work out, below those
@@ -179,10 +192,11 @@ func stepPorts(id string) []int {
 }
 
 func nodeNumber(getenv func(string) string, name string) (int, error) {
-	// The number of a node in a heterogeneous step need not be its place in the step's list, whose first node hosts.
+	// In a heterogeneous step, a node's number need not be its place in the step's list, whose first node serves.
 	if name == "SLURM_NODEID" && getenv("SLURM_HET_SIZE") != "" {
 		nodes, _ := hostfile.SlurmStep(getenv) // the caller has read them
-		if i := slices.IndexFunc(nodes, func(h job.Host) bool { return h.Name == getenv("SLURMD_NODENAME") }); i >= 0 {
+		i := slices.IndexFunc(nodes, func(h job.Host) bool { return h.Name == getenv("SLURMD_NODENAME") })
+		if i >= 0 {
 			return i, nil
 		}
 	}
@@ -219,13 +233,14 @@ func splitEndpoint(endpoint string, defaultPort int) (string, int, error) {
 	host, text, _ := net.SplitHostPort(endpoint)
 	port, err := strconv.Atoi(text)
 	if err != nil || port < 1 || port > math.MaxUint16 {
-		return "", 0, fmt.Errorf("--rdzv-endpoint %q: want HOST or HOST:PORT, with a port from 1 to 65535 that all nodes know", endpoint)
+		return "", 0, fmt.Errorf(
+			"--rdzv-endpoint %q: want HOST or HOST:PORT, with a port from 1 to 65535 that all nodes know", endpoint)
 	}
 	return host, port, nil
 }
 
 // configure takes the keys of --rdzv-conf that mean something here.
-func (m *meeting) configure(conf map[string]string) error {
+func (m *Meeting) configure(conf map[string]string) error {
 	for _, setting := range []struct {
 		key   string
 		value *time.Duration
@@ -242,51 +257,16 @@ func (m *meeting) configure(conf map[string]string) error {
 	switch text := conf["is_host"]; strings.ToLower(text) {
 	case "":
 	case "1", "true", "t", "yes", "y":
-		m.isHost = new(true)
+		m.serves = new(true)
 	case "0", "false", "f", "no", "n":
-		m.isHost = new(false)
+		m.serves = new(false)
 	default:
 		return fmt.Errorf("--rdzv-conf is_host=%s: want true or false", text)
 	}
 	return nil
 }
 
-// attend hosts the meeting, or joins it as a guest.
-func (m meeting) attend(ctx context.Context, spec *job.Spec, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
-	var err error
-	if m.secret, err = findSecret(spec.Environ.Getenv); err != nil {
-		return nil, nil, err
-	}
-	key, err := tlslink.NewKey(m.secret.text, m.label...)
-	if err != nil {
-		return nil, nil, err
-	}
-	g := newGreeting(m.name, spec.Nodes.Interface)
-	if err := g.check(); err != nil {
-		return nil, nil, err
-	}
-	g.Ticket, g.Network.Pinned = m.ticket, cmp.Or(spec.Rendezvous.LocalAddr, g.Network.Pinned)
-	if m.isHost != nil && *m.isHost || m.isHost == nil && resolvesHere(ctx, m.endpoint) {
-		host, err := hostMeeting(m, key, g, log)
-		if err == nil {
-			return host, nil, nil
-		}
-		// Of several goruns on the endpoint's machine, the first one hosts.
-		if m.isHost != nil || !errors.Is(err, syscall.EADDRINUSE) {
-			return nil, nil, err
-		}
-	}
-	if limit := spec.Failure.Timeout; limit > 0 { // once the node has joined, the coordinator keeps the time
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit,
-			job.Errorf(job.ExitTimeout, "timed out after %v (--timeout), waiting to join the job at %s", limit, m.addresses()[0]))
-		defer cancel()
-	}
-	conn, err := m.join(ctx, key, g, log)
-	return nil, conn, err
-}
-
-func (m meeting) addresses() []string {
+func (m *Meeting) addresses() []string {
 	var addresses []string
 	for _, port := range m.ports {
 		addresses = append(addresses, net.JoinHostPort(m.endpoint, strconv.Itoa(port)))

@@ -1,15 +1,13 @@
-package cluster
+package slurm
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -27,20 +25,16 @@ func wholeNodeGPUs(environ job.Strings, component hostfile.Component) ([]string,
 		return nil, nil
 	}
 	id := cmp.Or(environ.Getenv("SLURM_JOB_ID"+component.Suffix), environ.Getenv("SLURM_JOBID"))
-	squeue := exec.Command("squeue", "--noheader", "--jobs="+id,
-		"--Format=JobID:|,tres-per-job:|,tres-per-task:|,tres-per-node:")
-	squeue.Env = slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
+	environ = slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
 		return strings.HasPrefix(pair, "SQUEUE_") // they would filter the answer
 	})
-	output, err := squeue.Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(failed.Stderr)))
-	}
+	output, err := tool.Output(environ, "squeue", "--noheader", "--jobs="+id,
+		"--Format=JobID:|,tres-per-job:|,tres-per-task:|,tres-per-node:")
 	if err != nil {
 		return nil, job.Errorf(job.ExitInternal, "squeue cannot tell how job %s asked for its GPUs: %w: "+
 			"check that squeue --jobs=%[1]s works here", id, err)
 	}
-	for line := range strings.Lines(string(output)) { // an array's or a heterogeneous job's other parts are listed too
+	for line := range strings.Lines(output) { // an array's or a heterogeneous job's other parts are listed too
 		if requests, found := strings.CutPrefix(line, id+"|"); found {
 			return gresVariables(requests), nil
 		}

@@ -1,17 +1,24 @@
-package cluster
+package slurm
 
 import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // share is the hosts of one component on which agents are wanted. Each needs an srun of its own,
-// as one that spans components gives its input, and with it the agents' orders, to just one of them.
+// as one that spans components gives its input, and with it the agents' setup, to just one of them.
 type share struct {
 	hostfile.Component
 	// number is the component's, and wanted maps host names to their places among all that are wanted.
@@ -77,4 +84,33 @@ func srunEnviron(environ, added []string) []string {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pair, prefix) })
 	})
 	return append(kept, added...) // getenv takes the first of a name
+}
+
+// setup is the line that an agent gets on standard input, where, unlike in an
+// argument or a variable, other processes cannot see it.
+type setup struct {
+	// Interfaces is the value of --interface.
+	Interfaces, Secret string
+	// Addresses are where the agent finds the coordinator.
+	Addresses []string
+}
+
+// DialBack greets the coordinator that started this process through srun.
+func DialBack(ctx context.Context) (io.ReadWriteCloser, error) {
+	var o setup
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return nil, fmt.Errorf("read the coordinator's setup (--srun-args must leave standard input alone): %w", err)
+	}
+	key, err := tlslink.NewKey(o.Secret)
+	if err != nil {
+		return nil, err
+	}
+	g := nodeset.NewGreeting(os.Getenv("SLURMD_NODENAME"), o.Interfaces)
+	conn, err := key.DialAny(ctx, o.Addresses)
+	if err != nil {
+		return nil, fmt.Errorf("host %s cannot reach the coordinator "+
+			"(open the firewall, or choose a network with --interface): %w", g.Name, err)
+	}
+	g.NoteEnds(conn)
+	return conn, nodeset.NewConn(conn).Send(g)
 }
