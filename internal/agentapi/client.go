@@ -37,7 +37,8 @@ func Dial(ctx context.Context, socket string, onNotice func(Notice)) (*Client, e
 		raw, err = dialer.DialContext(ctx, "unix", socket)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach gorun's agent (the job has ended, or a container has its own network namespace): %w", err)
+		return nil, fmt.Errorf("cannot reach gorun's agent (the job has ended, "+
+			"or a container has its own network namespace): %w", err)
 	}
 	stream := ipc.NewFileConn(raw.(*net.UnixConn))
 	_, uid, err := stream.Peer()
@@ -67,9 +68,7 @@ func (c *Client) receive(onNotice func(Notice)) {
 		} else if reply := c.forget(f.ID); reply != nil {
 			reply <- f
 		} else {
-			for _, file := range f.Files {
-				_ = file.Close() // the caller gave up
-			}
+			wire.CloseFiles(f.Files) // the caller gave up
 		}
 	}
 }

@@ -12,49 +12,50 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// Version is the newest version of this protocol and of the shared-memory
-// layouts that come with it. An agent serves every released version.
+// Version is that of this protocol and of the shared-memory layouts that come
+// with it. It rises only when one of them must change. Both ends have the same.
 const Version = 1
 
-// Frame types.
+// What the agent sends.
 const (
-	// TypeReply answers a request.
-	TypeReply wire.Message[any] = "reply"
-	// TypeFailure answers a request with an Error.
+	TypeReply   wire.Message[any]    = "reply"
 	TypeFailure wire.Message[*Error] = "failure"
-	// TypeNotice is a Notice from the agent to a world's member.
+	// TypeNotice goes to the members of a world.
 	TypeNotice wire.Message[Notice] = "notice"
+)
 
-	// TypeJoin (Join, Joined) makes the connection a member of a world. The
-	// reply carries two files: the node's heap and its board. It does not wait
-	// for other ranks. When a rank's connection closes, the rank has left the world.
+// The requests of a world's members that have a reply.
+const (
+	// TypeJoin makes the connection a member of a world, without waiting for other ranks. The reply is Joined, with two
+	// files: the node's heap and its board. When a rank's connection closes, the rank has left the world.
 	TypeJoin wire.Message[Join] = "join"
-	// TypeExchange (Exchange and a payload, Exchanged and the payloads end to end).
+	// TypeExchange has a payload. The reply is Exchanged, with the payloads end to end.
 	TypeExchange wire.Message[Exchange] = "exchange"
-	// TypeSegment (Segment, ipc.SystemV) replies with one file of that size, or
-	// with no file and a name if the world's heap is System V memory.
+	// TypeSegment gets one file of that size, or an ipc.SystemV if the world's heap is System V memory.
 	TypeSegment wire.Message[Segment] = "segment"
-	// TypeRelease (Segment, no reply) gives up one hold on a segment.
-	TypeRelease wire.Message[Segment] = "release"
-	// TypeOpenComm (Comm, no reply) tells the watchdog of a communicator.
-	TypeOpenComm wire.Message[Comm] = "open-comm"
-	// TypeCloseComm (Comm without members, no reply) sends its other members a NoticeLeft.
-	TypeCloseComm wire.Message[Comm] = "close-comm"
-	// TypeAbort (Notice, no reply) sends a NoticeAbort to every member, the sender included.
-	TypeAbort wire.Message[Notice] = "abort"
-	// TypeBlame (Blame, no reply) says that a call failed because of another rank.
-	TypeBlame wire.Message[Blame] = "blame"
-	// TypeWarn (Warning, no reply) has the launcher print a text, once a job.
-	TypeWarn wire.Message[Warning] = "warn"
-	// TypeTrace (a list of Span, no reply) adds to the job's timeline.
-	TypeTrace wire.Message[[]Span] = "trace"
-	// TypeAudit (no reply) reports calls that a vendor's backend has completed.
-	// If they differ from another member's, the job fails.
-	TypeAudit wire.Message[[]*audit.Entry] = "audit"
-	// TypeStartPlugin (StartPlugin, PluginStarted) starts and attaches a plugin
-	// for this member. If it dies or freezes, the agent aborts the world and
-	// names it. It is shut down when the member's connection closes.
+	// TypeStartPlugin starts and attaches a plugin for this member, and gets PluginStarted. If the plugin dies or
+	// freezes, the agent aborts the world and names it. It is shut down when the member's connection closes.
 	TypeStartPlugin wire.Message[StartPlugin] = "start-plugin"
+)
+
+// Those that have none.
+const (
+	// TypeRelease gives up one hold on a segment.
+	TypeRelease wire.Message[Segment] = "release"
+	// TypeOpenComm tells the watchdog of a communicator.
+	TypeOpenComm wire.Message[Comm] = "open-comm"
+	// TypeCloseComm, which lists no members, sends the other members a NoticeLeft.
+	TypeCloseComm wire.Message[Comm] = "close-comm"
+	// TypeAbort sends a NoticeAbort to every member, the sender included.
+	TypeAbort wire.Message[Notice] = "abort"
+	// TypeBlame says that a call failed because of another rank.
+	TypeBlame wire.Message[Blame] = "blame"
+	// TypeWarn has the launcher print a text, once a job. It needs no TypeJoin.
+	TypeWarn wire.Message[Warning] = "warn"
+	// TypeTrace adds to the job's timeline.
+	TypeTrace wire.Message[[]Span] = "trace"
+	// TypeAudit reports calls that a vendor's backend has completed. If members differ, the job fails.
+	TypeAudit wire.Message[[]*audit.Entry] = "audit"
 )
 
 // WorldComm is the ID of the communicator that holds every rank. The agent
@@ -80,7 +81,7 @@ func (e *Error) Unwrap() error { return &backend.RankError{Culprit: e.Culprit, M
 
 // Join asks for membership.
 type Join struct {
-	// MinVersion and MaxVersion bound the versions that the client speaks.
+	// MinVersion and MaxVersion both hold the client's Version.
 	MinVersion, MaxVersion int
 	Rank                   int
 	// Plugin is true for the plugin process of a rank that is in World.

@@ -4,10 +4,9 @@ import "github.com/gorun-hpc/gorun/internal/agentapi/wire"
 
 // The requests of the PMIx server. They need no TypeJoin.
 const (
-	// TypeMPI (MPIEvent, no body) reports what a rank of this node has done.
+	// TypeMPI reports what a rank of this node has done. The reply is empty.
 	TypeMPI wire.Message[MPIEvent] = "mpi"
-	// TypeFence (Fence and a payload, the payloads end to end) gathers one
-	// payload from each node that has members.
+	// TypeFence gathers one payload from each node that has members. The reply has them end to end.
 	TypeFence wire.Message[Fence] = "fence"
 )
 

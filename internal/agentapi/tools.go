@@ -8,19 +8,17 @@ import (
 
 // The requests of gorun's subcommands. They need no TypeJoin.
 const (
-	// TypeMeet (Meet and a payload, Met and the payloads end to end) is a
-	// rank's part in its next shell collective. A part whose connection closes
-	// before the others arrive is withdrawn.
+	// TypeMeet, with a payload, is a rank's part in its next shell collective. The reply is Met, with the payloads end
+	// to end. A part whose connection closes before the others arrive is withdrawn.
 	TypeMeet wire.Message[Meet] = "meet"
-	// TypeContinue (Continue and a payload, Exchanged and the payloads) is a
-	// further round of a collective whose Met had More set. Closing the
-	// connection fails the rounds that the rank has not taken part in.
+	// TypeContinue is a further round of a collective whose Met had More set, and is answered like TypeExchange.
+	// Closing the connection fails the rounds that the rank has not taken part in.
 	TypeContinue wire.Message[Continue] = "continue"
-	// TypeKV (KV and a value, a value) uses the job's key-value store.
+	// TypeKV uses the job's key-value store. Values travel as payloads.
 	TypeKV wire.Message[KV] = "kv"
-	// TypeDescribe (no body, JobInfo) is answered by the agent alone.
+	// TypeDescribe gets JobInfo from the agent alone.
 	TypeDescribe wire.Message[wire.None] = "describe"
-	// TypeStatus (no body, Status) asks every node about its ranks.
+	// TypeStatus asks every node about its ranks, and gets Status.
 	TypeStatus wire.Message[wire.None] = "status"
 )
 

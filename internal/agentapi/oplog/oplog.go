@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"os"
 	"runtime"
 	"slices"
@@ -65,6 +66,7 @@ type slot struct {
 
 const (
 	headerSize   = int(unsafe.Sizeof(header{}))
+	slotSize     = int(unsafe.Sizeof(slot{}))
 	slotsPerRank = 128
 	beingWritten = 1
 )
@@ -78,7 +80,7 @@ type Board struct {
 // Create makes the board of a node with that many ranks. The file is for the
 // ranks; the caller closes it.
 func Create(ranks int) (*Board, *os.File, error) {
-	h := header{ranks: uint32(ranks), slots: slotsPerRank, slotSize: uint32(unsafe.Sizeof(slot{})), cores: uint32(runtime.NumCPU())}
+	h := header{ranks: uint32(ranks), slots: slotsPerRank, slotSize: uint32(slotSize), cores: uint32(runtime.NumCPU())}
 	file, err := ipc.NewSegment("board", h.size())
 	if err != nil {
 		return nil, nil, err
@@ -107,7 +109,7 @@ func Open(file *os.File) (*Board, error) {
 	if int(info.Size()) >= headerSize {
 		b.header = *(*header)(unsafe.Pointer(&memory[0]))
 	}
-	if h := b.header; h.slots == 0 || h.slots&(h.slots-1) != 0 || uintptr(h.slotSize) < unsafe.Sizeof(slot{}) || h.size() > len(memory) {
+	if h := b.header; bits.OnesCount32(h.slots) != 1 || int(h.slotSize) < slotSize || h.size() > len(memory) {
 		return nil, errors.Join(fmt.Errorf("the agent's board of %d bytes is malformed", info.Size()), b.Close())
 	}
 	return b, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/oplog"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/ipc"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -70,7 +71,7 @@ func (m *Member) mapSegment(ctx context.Context, request agentapi.Segment) ([]by
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll(reply.Files)
+	defer wire.CloseFiles(reply.Files)
 	if len(reply.Files) > 0 {
 		return ipc.Map(reply.Files[0], 0, request.Size)
 	}

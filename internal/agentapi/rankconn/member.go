@@ -24,8 +24,6 @@ import (
 type Member struct {
 	agentapi.Joined
 	Env env.Rank
-	// Plugin says that this is the rank's plugin process.
-	Plugin bool
 	// Client is nil outside a job.
 	Client *agentapi.Client
 	Heap   *ipc.Heap
@@ -52,7 +50,7 @@ func JoinAsPlugin(ctx context.Context, place env.Rank, world int) (*Member, erro
 }
 
 func join(ctx context.Context, place env.Rank, request agentapi.Join) (*Member, error) {
-	m := &Member{Env: place, Plugin: request.Plugin}
+	m := &Member{Env: place}
 	var files []*os.File
 	var err error
 	if place.Socket == "" {
@@ -62,7 +60,7 @@ func join(ctx context.Context, place env.Rank, request agentapi.Join) (*Member, 
 		files, err = m.connect(ctx, request)
 	}
 	if err == nil {
-		err = m.attach(files[0], files[1])
+		err = m.attach(files[0], files[1], request.Plugin)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
@@ -90,35 +88,31 @@ func (m *Member) connect(ctx context.Context, request agentapi.Join) ([]*os.File
 	m.Client = client
 	go func() {
 		<-client.Done()
-		m.news.deliver(agentapi.Notice{Kind: agentapi.NoticeAbort, Rank: agentapi.NoRank, Message: agentapi.ErrDisconnected.Error()})
+		message := agentapi.ErrDisconnected.Error()
+		m.news.deliver(agentapi.Notice{Kind: agentapi.NoticeAbort, Rank: agentapi.NoRank, Message: message})
 	}()
-	request.MinVersion, request.MaxVersion, request.Rank = 1, agentapi.Version, m.Env.Rank
-	request.SystemV = true
+	request.MinVersion, request.MaxVersion = agentapi.Version, agentapi.Version
+	request.Rank, request.SystemV = m.Env.Rank, true
 	reply, err := client.Call(ctx, agentapi.TypeJoin.Frame(request), nil, &m.Joined)
 	if err != nil {
 		return nil, err
 	}
 	if len(reply.Files) < 2 || len(m.Nodes) != m.Env.Size {
-		closeAll(reply.Files)
-		return nil, fmt.Errorf("the agent describes %d ranks, but %s is %d: pass the GORUN_* variables on unchanged", len(m.Nodes), env.VarSize, m.Env.Size)
+		wire.CloseFiles(reply.Files)
+		return nil, fmt.Errorf("the agent describes %d ranks, but %s is %d: pass the GORUN_* variables on unchanged",
+			len(m.Nodes), env.VarSize, m.Env.Size)
 	}
-	closeAll(reply.Files[2:]) // a later agent may offer more
+	wire.CloseFiles(reply.Files[2:]) // a later agent may offer more
 	return reply.Files, nil
 }
 
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		_ = file.Close() // never written through
-	}
-}
-
-func (m *Member) attach(heapFile, boardFile *os.File) (err error) {
+func (m *Member) attach(heapFile, boardFile *os.File, plugin bool) (err error) {
 	defer boardFile.Close()
 	owner, busy := 2*m.Env.LocalRank, m.Env.LocalSize
-	if m.Plugin {
+	if plugin {
 		owner++
 	}
-	if m.Plugin || m.Env.Placement == env.PlacementPlugin {
+	if plugin || m.Env.Placement == env.PlacementPlugin {
 		busy *= 2
 	}
 	if m.Heap, err = ipc.OpenHeap(heapFile, owner, 2*m.Env.LocalSize); err != nil {
@@ -136,8 +130,9 @@ func (m *Member) attach(heapFile, boardFile *os.File) (err error) {
 // Config describes this rank to a backend. Pass it through [Configure] before Open.
 func (m *Member) Config() backend.Config {
 	return backend.Config{
-		Rank: m.Env.Rank, Size: m.Env.Size, LocalRank: m.Env.LocalRank, LocalSize: m.Env.LocalSize, Nodes: slices.Clone(m.Nodes),
-		Device: m.Env.Device, ShareDevices: m.Env.ShareDevices, Options: m.Env.BackendOptions, Host: m,
+		Rank: m.Env.Rank, Size: m.Env.Size, LocalRank: m.Env.LocalRank, LocalSize: m.Env.LocalSize,
+		Nodes: slices.Clone(m.Nodes), Device: m.Env.Device, ShareDevices: m.Env.ShareDevices,
+		Options: m.Env.BackendOptions, Host: m,
 	}
 }
 

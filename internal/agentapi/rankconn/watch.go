@@ -50,7 +50,8 @@ type watch struct {
 
 // Watch implements backend.Host.
 func (m *Member) Watch(comm uint64, onChange func()) backend.Watch {
-	w := &watch{news: &m.news, comm: comm, onChange: onChange, left: make([]atomic.Pointer[backend.RankError], m.Env.Size)}
+	w := &watch{news: &m.news, comm: comm, onChange: onChange}
+	w.left = make([]atomic.Pointer[backend.RankError], m.Env.Size)
 	m.news.mu.Lock()
 	defer m.news.mu.Unlock()
 	for _, notice := range slices.Concat(m.news.notices[comm], m.news.notices[0]) {
@@ -91,7 +92,8 @@ func (w *watch) Stop() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.watches = slices.DeleteFunc(n.watches, func(other *watch) bool { return other == w })
-	if w.comm > agentapi.WorldComm && !slices.ContainsFunc(n.watches, func(other *watch) bool { return other.comm == w.comm }) {
+	watched := slices.ContainsFunc(n.watches, func(other *watch) bool { return other.comm == w.comm })
+	if w.comm > agentapi.WorldComm && !watched {
 		delete(n.notices, w.comm)
 		n.stopped = append(n.stopped[max(len(n.stopped)-stoppedMemory+1, 0):], w.comm)
 	}

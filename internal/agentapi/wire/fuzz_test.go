@@ -14,7 +14,8 @@ func (*bufferStream) Close() error { return nil }
 func FuzzReceive(f *testing.F) {
 	const limit = 1 << 10
 	var seed bufferStream
-	for _, frame := range []Frame{{}, {Type: "join", ID: 7, Body: []byte(`{"Rank":1}`), Payload: []byte{0, 1}}, {Payload: make([]byte, limit+1)}} {
+	join := Frame{Type: "join", ID: 7, Body: []byte(`{"Rank":1}`), Payload: []byte{0, 1}}
+	for _, frame := range []Frame{{}, join, {Payload: make([]byte, limit+1)}} {
 		if err := NewConn(&seed).Send(frame, nil); err != nil {
 			f.Fatal(err)
 		}

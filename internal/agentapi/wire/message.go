@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Message is the name of a frame type, tied to the type of its body:
@@ -19,7 +20,7 @@ type None struct{}
 // Frame returns a frame with body. If that cannot be encoded, sending or decoding the frame fails.
 func (m Message[Body]) Frame(body Body) Frame {
 	f := Frame{Type: string(m)}
-	if _, none := any(body).(None); !none {
+	if value := any(body); value != nil && value != (None{}) {
 		f.Body, f.err = json.Marshal(body)
 	}
 	return f
@@ -67,6 +68,11 @@ type Router []Route
 
 // ErrUnknown is wrapped by the error for a frame that has no route.
 var ErrUnknown = errors.New("unknown message")
+
+// Has reports whether f has a route.
+func (r Router) Has(f Frame) bool {
+	return slices.ContainsFunc(r, func(route Route) bool { return route.name == f.Type })
+}
 
 // Dispatch decodes f, calls the first route for it and returns that handler's error.
 func (r Router) Dispatch(f Frame) error {

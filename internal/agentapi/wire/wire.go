@@ -52,6 +52,13 @@ func (f Frame) Decode(v any) error {
 	return nil
 }
 
+// CloseFiles closes files that were only passed around.
+func CloseFiles(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close() // never written through
+	}
+}
+
 // Conn carries frames. Send may be called concurrently; Receive may not.
 type Conn struct {
 	// Limit bounds received frames. Only the receiving goroutine may change it.

@@ -1,10 +1,7 @@
-// Package queue hands work to one goroutine without ever blocking the giver.
+// Package queue hands work to one goroutine without ever blocking the giver, who may therefore hold a lock.
 package queue
 
-import (
-	"sync"
-	"time"
-)
+import "sync"
 
 // Queue passes items to a handler, in order. Its users bound its length.
 type Queue[T any] struct {
@@ -13,10 +10,9 @@ type Queue[T any] struct {
 	mu    sync.Mutex
 	items []T
 	idle  chan struct{} // nil while there is no work
-	wake  chan struct{} // nil while there is no goroutine
 }
 
-// New returns an empty queue. It needs no closing: its goroutine ends soon after its work does.
+// New returns an empty queue. It needs no closing: it has a goroutine only while it has work.
 func New[T any](handle func(T)) *Queue[T] { return &Queue[T]{handle: handle} }
 
 // Put appends an item.
@@ -24,45 +20,18 @@ func (q *Queue[T]) Put(item T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.items = append(q.items, item)
-	if q.idle != nil {
-		return
-	}
-	q.idle = make(chan struct{})
-	if q.wake == nil {
-		q.wake = make(chan struct{}, 1)
-		go q.serve(q.wake)
-	}
-	q.wake <- struct{}{}
-}
-
-// serve stays for a while, since a new goroutine would have to grow its stack again.
-func (q *Queue[T]) serve(wake chan struct{}) {
-	for ticks := time.Tick(10 * time.Second); ; {
-		select {
-		case <-wake:
-			q.work()
-		case <-ticks:
-			if q.retire() {
-				return
-			}
-		}
-	}
-}
-
-func (q *Queue[T]) retire() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.idle == nil {
-		q.wake = nil
+		q.idle = make(chan struct{})
+		go q.work()
 	}
-	return q.wake == nil
 }
 
 func (q *Queue[T]) work() {
 	for {
 		q.mu.Lock()
 		items := q.items
-		if q.items = nil; len(items) == 0 {
+		q.items = nil
+		if len(items) == 0 {
 			close(q.idle)
 			q.idle = nil
 			q.mu.Unlock()

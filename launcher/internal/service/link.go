@@ -3,171 +3,142 @@ package service
 import (
 	"encoding/json"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 )
 
-// Owns reports whether f travels between a Node and the Center.
-func Owns(f wire.Frame) bool { return strings.HasPrefix(f.Type, "hub.") }
+// Prefix begins the name of every message between the servers. Package nodeproto's version covers them.
+const Prefix = "service."
 
-// Frames from a Node to the Center. Both ends are one build, so they have no
-// versions. A request's ID is its ticket, which a linkAnswer names.
+// Owns reports whether f travels between a node server and the job server.
+func Owns(f wire.Frame) bool { return strings.HasPrefix(f.Type, Prefix) }
+
+// MaxGathered bounds the parts of one exchange together, leaving room in the frame for its body.
+const MaxGathered = wire.MaxFrame - 4<<20
+
+// Requests to the job server. The frame's ID is the ticket, which an [Answer] names. Data travels as the payload.
 const (
-	linkExchange = "hub.exchange" // exchangePart and a payload
-	linkMeet     = "hub.meet"     // agentapi.Meet and a payload
-	linkKV       = "hub.kv"       // agentapi.KV and a value
-	linkStatus   = "hub.status"   // no body
-	linkWithdraw = "hub.withdraw" // no body: the client that holds ticket ID has gone
-	linkOpen     = "hub.open"     // worldRef: the node has members in the world
-	linkDeparted = "hub.departed" // departure
-	linkExited   = "hub.exited"   // departure, from every world
-	linkBlame    = "hub.blame"    // blame
-	linkWarn     = "hub.warn"     // agentapi.Warning
-	linkFail     = "hub.fail"     // Failure
-	linkMPI      = "hub.mpi"      // agentapi.MPIEvent
-	linkTrace    = "hub.trace"    // spans
-	linkAudit    = "hub.audit"    // auditLog and a payload
-	linkStalled  = "hub.stalled"  // stall
-	linkReport   = "hub.report"   // nodeReport, for the linkPoll with the same ID
+	TypeExchange wire.Message[WorldPart] = Prefix + "exchange"
+	// TypeMPIExchange carries the barriers of PMI and the fences of PMIx.
+	TypeMPIExchange wire.Message[Part]             = Prefix + "mpi-exchange"
+	TypeMeet        wire.Message[agentapi.Meet]    = Prefix + "meet"
+	TypeContinue    wire.Message[Round]            = Prefix + "continue"
+	TypeKV          wire.Message[agentapi.KV]      = Prefix + "kv"
+	TypeStatus      wire.Message[agentapi.JobInfo] = Prefix + "status"
 )
 
-// Frames from the Center to a Node.
+// Messages to the job server that get no answer.
 const (
-	linkAnswer = "hub.answer" // answer and a payload
-	linkPoll   = "hub.poll"   // no body
+	// TypeWithdraw holds the ticket of a request whose client has gone.
+	TypeWithdraw wire.Message[uint32] = Prefix + "withdraw"
+	// TypeOpenWorld holds the number of a world in which the node has members.
+	TypeOpenWorld wire.Message[int]               = Prefix + "open-world"
+	TypeLeftWorld wire.Message[LeftWorld]         = Prefix + "left-world"
+	TypeLeftMeet  wire.Message[LeftMeet]          = Prefix + "left-meet"
+	TypeExit      wire.Message[Exit]              = Prefix + "exit"
+	TypeBlame     wire.Message[Blame]             = Prefix + "blame"
+	TypeWarn      wire.Message[string]            = Prefix + "warn"
+	TypeFail      wire.Message[Failure]           = Prefix + "fail"
+	TypeMPI       wire.Message[agentapi.MPIEvent] = Prefix + "mpi"
+	TypeTrace     wire.Message[Spans]             = Prefix + "trace"
+	TypeAudit     wire.Message[Audit]             = Prefix + "audit"
 )
 
-// linkNotice (worldNotice) travels both ways.
-const linkNotice = "hub.notice"
-
-// Worlds that ranks join count up from 0. The others only scope exchanges.
+// Messages to a node server. A notice also travels the other way.
 const (
-	// mpiWorld holds the barriers of PMI and the fences of PMIx.
-	mpiWorld = -1
-	// Shell collectives of several rounds take a world each, down from firstShellWorld.
-	firstShellWorld = -2
+	TypeAnswer wire.Message[Answer] = Prefix + "answer"
+	TypeNotice wire.Message[Notice] = Prefix + "notice"
 )
 
-type worldRef struct {
-	World int
-}
-
-type exchangePart struct {
+// Part is one rank's part in an exchange.
+type Part struct {
 	agentapi.Exchange
-	World, Rank int
+	Rank int
 	// Operation names the wait for the user.
 	Operation string
 	// Timeout, if positive, ends the wait. The part stays in the exchange.
 	Timeout time.Duration
 }
 
-// answer settles requests of one node with Error, or else with Body.
-type answer struct {
+// WorldPart is a part in an exchange among the members of a world.
+type WorldPart struct {
+	Part
+	World int
+}
+
+// Round is a part in a further round of the shell collective that began with the ticket Meet.
+type Round struct {
+	Part
+	Meet uint32
+}
+
+// Answer settles requests of one node with Error, or else with Body and Payload.
+type Answer struct {
 	Tickets []uint32
 	Body    json.RawMessage `json:",omitempty"`
 	Error   *agentapi.Error `json:",omitempty"`
-	// World is where a shell collective continues.
-	World int `json:",omitempty"`
+	Payload []byte          `json:"-"`
 }
 
-type departure struct {
-	World, Rank int
+// Departure says that a rank will take no further part.
+type Departure struct {
+	Rank int
 	// Message is a clause that names the rank.
 	Message string
+}
+
+// LeftWorld is a departure from one world.
+type LeftWorld struct {
+	Departure
+	World int
+}
+
+// LeftMeet is a departure from the shell collective that began with the ticket Meet.
+type LeftMeet struct {
+	Departure
+	Meet uint32
+}
+
+// Exit is a departure from everything.
+type Exit struct {
+	Departure
 	// Clean says that the rank exited with status 0.
 	Clean bool
 }
 
-type worldNotice struct {
+// Notice is news for the members of a world.
+type Notice struct {
 	agentapi.Notice
 	World int
 	// Members limits who is told. Nil means everybody.
 	Members []int `json:",omitempty"`
 }
 
-type blame struct {
-	Rank, Culprit int
+// AbortNotice fails a whole world. culprit may be agentapi.NoRank.
+func AbortNotice(world, culprit int, message string) Notice {
+	return Notice{World: world, Notice: agentapi.Notice{Kind: agentapi.NoticeAbort, Rank: culprit, Message: message}}
 }
 
-type spans struct {
+// Failure is a reason to end the job that is not a rank's exit.
+type Failure struct {
+	// Rank is to blame, or is agentapi.NoRank.
+	Rank int
+	// Code is the job's exit code. MPI_Abort may make it 0.
+	Code int
+	// Message is a whole clause, and may have several lines.
+	Message string
+}
+
+// Blame says that a call of Rank failed because of Culprit.
+type Blame struct{ Rank, Culprit int }
+
+// Spans are bars of one rank's timeline.
+type Spans struct {
 	Rank  int
 	Spans []agentapi.Span
 }
 
-// newFrame encodes one of this package's bodies, which cannot fail.
-func newFrame(kind string, id uint32, body any, payload []byte) wire.Frame {
-	f := wire.Frame{Type: kind, ID: id, Payload: payload}
-	if body != nil {
-		f.Body, _ = json.Marshal(body)
-	}
-	return f
-}
-
-// handle decodes f's body for a handler.
-func handle[Body any](f wire.Frame, handler func(Body) error) error {
-	var body Body
-	if err := f.Decode(&body); err != nil {
-		return err
-	}
-	return handler(body)
-}
-
-// outbox sends frames in order without making the poster wait, so that it can
-// be used under a lock. It has a goroutine only while it has frames.
-type outbox struct {
-	send func(wire.Frame)
-
-	mu      sync.Mutex
-	queue   []wire.Frame
-	drained chan struct{} // nil while idle
-}
-
-func (o *outbox) post(f wire.Frame) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.queue = append(o.queue, f)
-	if o.drained == nil {
-		o.drained = make(chan struct{})
-		go o.drain()
-	}
-}
-
-func (o *outbox) drain() {
-	for {
-		o.mu.Lock()
-		batch := o.queue
-		o.queue = nil
-		if len(batch) == 0 {
-			close(o.drained)
-			o.drained = nil
-			o.mu.Unlock()
-			return
-		}
-		o.mu.Unlock()
-		for _, f := range batch {
-			o.send(f)
-		}
-	}
-}
-
-// flush waits, at most for limit, until all that was posted has been sent.
-func (o *outbox) flush(limit time.Duration) {
-	o.mu.Lock()
-	drained := o.drained
-	o.mu.Unlock()
-	if drained != nil {
-		await(drained, limit)
-	}
-}
-
-func await(done <-chan struct{}, limit time.Duration) {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-done:
-	case <-timer.C:
-	}
-}
+// Audit says whose agentapi.TypeAudit the payload holds the body of.
+type Audit struct{ World, Rank int }

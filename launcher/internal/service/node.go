@@ -2,252 +2,178 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 )
 
-// NodeConfig configures a [Node].
-type NodeConfig struct {
-	Job  Job
-	Node int
-	// Address and Secret are handed to members, as in agentapi.Joined.
-	Address string
-	Secret  []byte
-	// PMI and PMIx say which wiring MPI programs get.
-	PMI, PMIx bool
-	// PMIPort serves PMI on a port, in place of an inherited socket.
-	PMIPort bool
-	// Environ is the job's environment, from which the PMIx server takes its settings.
-	Environ []string
+// flushTimeout bounds the waits for last messages, which only a stuck link prolongs.
+const flushTimeout = 2 * time.Second
 
-	// Send takes a frame to [Center.Deliver]. It may block. Frames come in
-	// order, from one goroutine at a time.
-	Send         func(wire.Frame)
-	PluginOutput func(rank int) io.Writer
-	// StartPlugin serves agentapi.TypeStartPlugin. ctx ends when the rank leaves
-	// its world, after which stop is called. stop returns once the plugin has ended.
-	StartPlugin func(ctx context.Context, request PluginRequest) (started agentapi.PluginStarted, stop func(), err error)
-}
-
-// PluginRequest asks for the plugin process of one member.
-type PluginRequest struct {
-	agentapi.StartPlugin
-	Socket      string
-	Rank, World int
-	// Failed aborts the world because the plugin has died or frozen.
-	Failed func(error)
-}
-
-// Node is an agent's part of the services. Its methods may be called concurrently.
+// Node is what the features of one node share: its ranks, its link to the job
+// server and its lifetime. Its methods may be called concurrently.
 type Node struct {
-	config   NodeConfig
-	job      *Job
-	local    []int // the node's ranks
-	started  time.Time
-	listener *net.UnixListener
-	out      outbox
-	done     chan struct{}
-	tasks    sync.WaitGroup
-	mpi      mpiState
+	Job    *Job
+	Number int
+	// Ranks holds the node's own ranks, in the order of their local ranks.
+	Ranks []*Rank
+	// Context ends when the node closes, which then waits for Tasks.
+	Context context.Context
+	Tasks   sync.WaitGroup
 
+	byNumber   map[int]*Rank
+	out        *queue.Queue[wire.Frame]
 	mu         sync.Mutex
-	closed     bool
-	clock      jobClock
-	ranks      map[int]*rankState
-	clients    map[*client]bool
-	worlds     map[int]*nodeWorld
-	sampling   bool
 	lastTicket uint32
-	pending    map[uint32]func(answer, []byte)
+	pending    map[uint32]func(Answer)
 }
 
-type rankState struct {
-	localRank int
-	pid       int
-	// exit is a predicate that says how the rank ended, or empty.
-	exit  string
-	ended chan struct{}
-	// joins counts the worlds that the rank has entered.
-	joins int
-	// inputs are the connections that are read to their end when the rank exits.
-	inputs map[*input]bool
-}
-
-// input is a connection and the goroutine that reads it.
-type input struct {
-	conn socket
-	read chan struct{} // closed once all that came has been handled
-}
-
-type socket interface {
-	io.ReadWriteCloser
-	CloseRead() error
-}
-
-// flushLimit bounds the waits for last words, which only a stuck link prolongs.
-const flushLimit = 2 * time.Second
-
-var errClosed = errors.New("the attempt has ended")
-
-// NewNode starts to listen on the node's socket.
-func NewNode(config NodeConfig) (*Node, error) {
-	n := &Node{
-		config: config, job: &config.Job, local: config.Job.ranksOn(config.Node), started: time.Now(),
-		done: make(chan struct{}), clock: newJobClock(), ranks: map[int]*rankState{}, clients: map[*client]bool{},
-		worlds: map[int]*nodeWorld{}, pending: map[uint32]func(answer, []byte){},
+// NewNode returns the node with that number. send takes frames to the job server.
+func NewNode(ctx context.Context, job *Job, number int, send func(wire.Frame)) *Node {
+	n := &Node{Job: job, Number: number, Context: ctx, out: queue.New(send), pending: map[uint32]func(Answer){}}
+	n.byNumber = map[int]*Rank{}
+	for _, rank := range job.RanksOn(number) {
+		n.byNumber[rank] = &Rank{Number: rank, job: job, Ended: make(chan struct{})}
+		n.Ranks = append(n.Ranks, n.byNumber[rank])
 	}
-	n.out.send = config.Send
-	if config.StartPlugin == nil {
-		n.config.StartPlugin = Starter{Output: config.PluginOutput, Suspended: func() bool {
-			n.mu.Lock()
-			defer n.mu.Unlock()
-			return n.clock.suspended()
-		}}.Start
-	}
-	n.mpi.open()
-	for i, rank := range n.local {
-		n.ranks[rank] = &rankState{localRank: i, ended: make(chan struct{}), inputs: map[*input]bool{}}
-	}
-	var err error
-	if n.listener, err = listen(n.Socket()); err != nil {
-		return nil, fmt.Errorf("open the agent's socket: %w", err)
-	}
-	n.tasks.Go(n.accept)
-	return n, nil
+	return n
 }
 
-// Socket returns the value of env.VarSocket.
-func (n *Node) Socket() string { return agentapi.SocketName(n.job.ID, n.job.Attempt, n.config.Node) }
+// Host returns the node's name.
+func (n *Node) Host() string { return n.Job.Hosts[n.Number] }
 
-// RankStarted records a rank's process.
-func (n *Node) RankStarted(rank, pid int) {
+// Socket returns the name of the agent's socket.
+func (n *Node) Socket() string { return agentapi.SocketName(n.Job.ID, n.Job.Attempt, n.Number) }
+
+// Rank returns one of the node's ranks, or nil.
+func (n *Node) Rank(number int) *Rank { return n.byNumber[number] }
+
+// ClaimedRank returns the rank that a client says it is.
+func (n *Node) ClaimedRank(number int) (*Rank, error) {
+	if n.Rank(number) == nil {
+		return nil, fmt.Errorf("rank %d does not run on this node: pass the GORUN_* variables on unchanged", number)
+	}
+	return n.Rank(number), nil
+}
+
+// Tell queues a message for the job server.
+func (n *Node) Tell(f wire.Frame) { n.out.Put(f) }
+
+// Warn shows the user a text, once a job.
+func (n *Node) Warn(format string, args ...any) { n.Tell(TypeWarn.Frame(fmt.Sprintf(format, args...))) }
+
+// Fail ends the job with that exit code. culprit may be agentapi.NoRank.
+func (n *Node) Fail(culprit, code int, format string, args ...any) {
+	n.Tell(TypeFail.Frame(Failure{Rank: culprit, Code: code, Message: fmt.Sprintf(format, args...)}))
+}
+
+// Ask queues a request for the job server, and returns its ticket. answered must not block.
+func (n *Node) Ask(request wire.Frame, payload []byte, answered func(Answer)) uint32 {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.ranks[rank].pid = pid
-}
-
-// RankExited fails all that waits for the rank. how is a predicate, such as
-// "exited with status 0". When it returns, what the rank said last, such as whom
-// it blames or MPI_Abort, has been passed to Send.
-func (n *Node) RankExited(rank int, how string) {
-	n.mu.Lock()
-	state := n.ranks[rank]
-	if state.exit != "" {
-		n.mu.Unlock()
-		return
-	}
-	state.exit = how
-	close(state.ended)
-	var inputs []*input
-	for in := range state.inputs {
-		inputs = append(inputs, in)
-	}
-	n.mu.Unlock()
-	for _, in := range inputs {
-		_ = in.conn.CloseRead() // a child may hold the other end; fails only if it is closed already
-		await(in.read, flushLimit)
-	}
-
-	n.mu.Lock()
-	n.tell(linkExited, departure{Rank: rank, Message: n.nameRank(rank) + " " + how, Clean: how == cleanExit})
-	for _, w := range n.worlds {
-		n.freeIfUnused(w)
-	}
-	n.mu.Unlock()
-	n.out.flush(flushLimit)
-}
-
-// Suspend stops the clock that times operations, or starts it again.
-func (n *Node) Suspend(on bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.clock.suspend(on)
-}
-
-// Deliver handles a frame from the Center. It does not block.
-func (n *Node) Deliver(f wire.Frame) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.closed {
-		return
-	}
-	// The Center is the same build, so its frames decode.
-	switch f.Type {
-	case linkAnswer:
-		_ = handle(f, func(a answer) error { n.settle(a, f.Payload); return nil })
-	case linkNotice:
-		_ = handle(f, func(notice worldNotice) error { n.spread(notice); return nil })
-	case linkPoll:
-		n.out.post(newFrame(linkReport, f.ID, n.report(), nil))
-	}
-}
-
-// Close disconnects every client, waits for plugins to end and frees the shared memory.
-func (n *Node) Close() {
-	n.mu.Lock()
-	if n.closed {
-		n.mu.Unlock()
-		return
-	}
-	n.closed = true
-	close(n.done)
-	_ = n.listener.Close() // nothing is left to do about a socket that will not close
-	for c := range n.clients {
-		_ = c.conn.CloseRead()
-	}
-	for _, state := range n.ranks {
-		for in := range state.inputs {
-			_ = in.conn.Close()
-		}
-	}
-	n.mu.Unlock()
-	n.mpi.close()
-	n.tasks.Wait()
-
-	n.mu.Lock()
-	n.removeMPICHSegments()
-	for _, w := range n.worlds {
-		n.free(w)
-	}
-	n.mu.Unlock()
-	n.out.flush(flushLimit)
-}
-
-// The methods below need the lock.
-
-func (n *Node) nameRank(rank int) string { return n.job.nameRank(rank, n.ranks[rank].pid) }
-
-// localRank returns the state of a rank that a client claims to be.
-func (n *Node) localRank(rank int) (*rankState, error) {
-	state := n.ranks[rank]
-	if state == nil {
-		return nil, refusal("rank %d does not run on this node: pass the GORUN_* variables on unchanged", rank)
-	}
-	return state, nil
-}
-
-func (n *Node) tell(kind string, body any) { n.out.post(newFrame(kind, 0, body, nil)) }
-
-// ask sends the Center a request, and returns its ticket. answered is called with the lock held.
-func (n *Node) ask(kind string, body any, payload []byte, answered func(answer, []byte)) uint32 {
 	n.lastTicket = max(n.lastTicket+1, 1)
 	n.pending[n.lastTicket] = answered
-	n.out.post(newFrame(kind, n.lastTicket, body, payload))
+	n.Tell(request.With(n.lastTicket, payload))
 	return n.lastTicket
 }
 
-func (n *Node) settle(a answer, payload []byte) {
-	for _, id := range a.Tickets {
-		if answered := n.pending[id]; answered != nil {
-			delete(n.pending, id)
-			answered(a, payload)
+// Settle handles [TypeAnswer].
+func (n *Node) Settle(answer Answer, f wire.Frame) error {
+	answer.Payload = f.Payload
+	for _, ticket := range answer.Tickets {
+		n.mu.Lock()
+		answered := n.pending[ticket]
+		delete(n.pending, ticket)
+		n.mu.Unlock()
+		if answered != nil {
+			answered(answer)
 		}
+	}
+	return nil
+}
+
+// Flush waits, for a short time at most, until all that is queued has been sent.
+func (n *Node) Flush() { await(n.out.Idle()) }
+
+// CloseAtEnd closes c when the node closes, unless the result is called first.
+func (n *Node) CloseAtEnd(c io.Closer) (release func() bool) {
+	return context.AfterFunc(n.Context, func() { _ = c.Close() }) // its user notices
+}
+
+// Serve starts a task for each of the listener's connections. The caller closes the listener.
+func (n *Node) Serve(listener net.Listener, serve func(net.Conn)) {
+	accepted := func(conn net.Conn) { n.Tasks.Go(func() { serve(conn) }) }
+	failed := func(err error) { n.Warn("the agent cannot accept a connection (see ulimit -n): %v", err) }
+	n.Tasks.Go(func() { Accept(listener, accepted, failed) })
+}
+
+func await(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(flushTimeout):
+	}
+}
+
+// Rank is one of a node's ranks. Its methods may be called concurrently.
+type Rank struct {
+	Number int
+	// PID is 0 until the rank has started.
+	PID atomic.Int64
+	// Ended is closed by End.
+	Ended chan struct{}
+
+	job    *Job
+	exit   atomic.Value // a string
+	inputs sync.Map     // from each connection to a channel that its reader closes
+}
+
+// input is a connection from a rank.
+type input interface{ CloseRead() error }
+
+// Name returns the subject of a sentence about the rank.
+func (r *Rank) Name() string { return r.job.NameRank(r.Number, int(r.PID.Load())) }
+
+// Departure completes a sentence about the rank.
+func (r *Rank) Departure(predicate string) Departure {
+	return Departure{r.Number, r.Name() + " " + predicate}
+}
+
+// Exit returns a predicate that says how the rank ended, or "" before it has.
+func (r *Rank) Exit() string {
+	how, _ := r.exit.Load().(string)
+	return how
+}
+
+// End records how the rank ended, and reports whether that is news.
+func (r *Rank) End(how string) bool {
+	news := r.exit.CompareAndSwap(nil, how)
+	if news {
+		close(r.Ended)
+	}
+	return news
+}
+
+// AddInput names a connection for Drain. Its reader calls handled at the connection's end.
+func (r *Rank) AddInput(conn input) (handled func()) {
+	done := make(chan struct{})
+	r.inputs.Store(conn, done)
+	return func() {
+		r.inputs.Delete(conn)
+		close(done)
+	}
+}
+
+// Drain ends the rank's connections, and waits until all that it sent has been handled.
+func (r *Rank) Drain() {
+	for conn, done := range r.inputs.Range {
+		_ = conn.(input).CloseRead() // a child may hold the other end; fails only if it is closed already
+		await(done.(chan struct{}))
 	}
 }

@@ -1,247 +1,107 @@
 package service
 
 import (
-	"context"
 	"errors"
 	"net"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/ipc"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 )
 
-// client is one connection to the agent's socket. The node's lock guards it.
-type client struct {
-	input
-	out outbox
-	// ctx ends when the connection does.
-	ctx  context.Context
-	gone bool
-	// tickets holds its requests that the Center has yet to answer.
-	tickets map[uint32]bool
-
-	// rank is known once it has joined a world or entered a shell collective.
-	rank   int
-	world  *nodeWorld
-	plugin bool
-	holds  map[string]int // by segment
-	// shellWorld is where its shell collective continues, or 0.
-	shellWorld int
-	operation  string
-}
-
-func listen(name string) (*net.UnixListener, error) {
-	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
-}
-
-// acceptOwner passes on the connections of this process's user until the listener closes.
-func acceptOwner(listener *net.UnixListener, accepted func(*net.UnixConn, *wire.Conn), failed func(error)) {
+// Accept passes on the listener's connections until it closes. After any other error it tries again.
+func Accept(listener net.Listener, accepted func(net.Conn), failed func(error)) {
 	for {
-		conn, err := listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
 			return
-		}
-		if err != nil {
+		case err != nil:
 			failed(err)
 			time.Sleep(100 * time.Millisecond)
-			continue
+		default:
+			accepted(conn)
 		}
-		stream := ipc.NewFileConn(conn)
-		if _, uid, err := stream.Peer(); err != nil || uid != os.Geteuid() {
-			_ = stream.Close() // nothing was written
-			continue
-		}
-		accepted(conn, wire.NewConn(stream))
 	}
 }
 
-func (n *Node) accept() {
-	acceptOwner(n.listener, func(conn *net.UnixConn, frames *wire.Conn) {
-		n.tasks.Go(func() { n.serve(conn, frames) })
-	}, func(err error) {
-		n.tell(linkWarn, agentapi.Warning{Text: "the agent cannot accept a connection (see ulimit -n): " + err.Error()})
+// Conn is the server's end of a connection that speaks package agentapi. Sending never blocks.
+type Conn struct {
+	*net.UnixConn
+	frames *wire.Conn
+	out    *queue.Queue[wire.Frame]
+}
+
+// Admit takes over a Unix connection. It closes one that is not from this process's user, and returns nil.
+func Admit(conn net.Conn) *Conn {
+	c := &Conn{UnixConn: conn.(*net.UnixConn)}
+	stream := ipc.NewFileConn(c.UnixConn)
+	if _, uid, err := stream.Peer(); err != nil || uid != os.Geteuid() {
+		_ = stream.Close() // nothing was written
+		return nil
+	}
+	c.frames = wire.NewConn(stream)
+	c.out = queue.New(func(f wire.Frame) {
+		_ = c.frames.Send(f, nil) // Serve notices a client that has gone
+		wire.CloseFiles(f.Files)
 	})
+	return c
 }
 
-func (n *Node) serve(conn *net.UnixConn, frames *wire.Conn) {
-	defer frames.Close()
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	c := &client{input: input{conn, make(chan struct{})}, ctx: ctx, tickets: map[uint32]bool{}, rank: agentapi.NoRank}
-	c.out.send = func(f wire.Frame) {
-		_ = frames.Send(f, nil) // the reader notices a client that has gone
-		closeFiles(f.Files)
-	}
-	n.mu.Lock()
-	open := !n.closed
-	n.clients[c] = true
-	n.mu.Unlock()
-
-	for open {
-		f, err := frames.Receive()
+// Serve gives each request to handle, and answers with its error if there is one. When the requests end, it closes c.
+func (c *Conn) Serve(handle func(wire.Frame) error) {
+	defer c.frames.Close()
+	for {
+		f, err := c.frames.Receive()
 		if err != nil {
-			break
+			return
 		}
-		closeFiles(f.Files) // no request carries any
-		n.mu.Lock()
-		if err := n.dispatch(c, f); err != nil {
-			c.refuse(f.ID, err)
+		wire.CloseFiles(f.Files) // no request carries any
+		if err := handle(f); err != nil {
+			c.Refuse(f.ID, err)
 		}
-		n.mu.Unlock()
-	}
-	n.mu.Lock()
-	n.disconnect(c)
-	n.mu.Unlock()
-	close(c.read)
-}
-
-func closeFiles(files []*os.File) {
-	for _, file := range files {
-		_ = file.Close() // never written through
 	}
 }
 
-func (c *client) reply(id uint32, body any, files ...*os.File) {
-	if id == 0 {
-		closeFiles(files)
-		return
-	}
-	f := newFrame(string(agentapi.TypeReply), id, body, nil)
+// Notify sends a notice.
+func (c *Conn) Notify(notice agentapi.Notice) { c.out.Put(agentapi.TypeNotice.Frame(notice)) }
+
+// Reply answers the request with that ID, and takes over the files. body may be nil.
+func (c *Conn) Reply(id uint32, body any, files ...*os.File) {
+	f := agentapi.TypeReply.Frame(body)
 	f.Files = files
-	c.out.post(f)
+	c.respond(f.With(id, nil))
 }
 
-func (c *client) refuse(id uint32, err error) {
-	if id != 0 {
-		c.out.post(newFrame(string(agentapi.TypeFailure), id, asControlError(err), nil))
-	}
+// Refuse answers the request with a failure.
+func (c *Conn) Refuse(id uint32, err error) {
+	c.respond(agentapi.TypeFailure.Frame(AsError(err)).With(id, nil))
 }
 
-func (n *Node) dispatch(c *client, f wire.Frame) error {
-	switch f.Type {
-	case string(agentapi.TypeJoin):
-		return handle(f, func(request agentapi.Join) error { return n.join(c, f.ID, request) })
-	case string(agentapi.TypeMeet):
-		return handle(f, func(request agentapi.Meet) error { return n.meet(c, f, request) })
-	case string(agentapi.TypeContinue):
-		return handle(f, func(request agentapi.Continue) error {
-			if c.shellWorld == 0 {
-				return refusal("this connection has no collective to continue")
-			}
-			part := exchangePart{World: c.shellWorld, Rank: c.rank, Operation: c.operation, Timeout: request.Timeout}
-			part.Key = strconv.Itoa(request.Round)
-			n.relay(c, f, linkExchange, part, nil)
-			return nil
-		})
-	case string(agentapi.TypeKV):
-		return handle(f, func(request agentapi.KV) error {
-			if len(f.Payload) > agentapi.MaxValue {
-				return refusal("the value is over the limit of %d MiB", agentapi.MaxValue>>20)
-			}
-			if err := n.claim(c, request.Rank); err != nil {
-				return err
-			}
-			n.relay(c, f, linkKV, request, nil)
-			return nil
-		})
-	case string(agentapi.TypeMPI):
-		return handle(f, func(event agentapi.MPIEvent) error {
-			err := n.mpiEvent(event)
-			if err == nil {
-				c.reply(f.ID, nil)
-			}
-			return err
-		})
-	case string(agentapi.TypeFence):
-		return handle(f, func(request agentapi.Fence) error { return n.fence(c, f, request) })
-	case string(agentapi.TypeDescribe):
-		c.reply(f.ID, n.job.describe(n.started, &n.clock))
-	case string(agentapi.TypeStatus):
-		n.status(c, f)
-	case string(agentapi.TypeAudit):
-		if c.world != nil {
-			n.out.post(newFrame(linkAudit, 0, auditLog{World: c.world.number, Rank: c.rank}, f.Body))
-		}
-	case string(agentapi.TypeWarn):
-		return handle(f, func(warning agentapi.Warning) error { n.tell(linkWarn, warning); return nil })
-	case string(agentapi.TypeExchange), string(agentapi.TypeSegment), string(agentapi.TypeRelease), string(agentapi.TypeOpenComm), string(agentapi.TypeCloseComm),
-		string(agentapi.TypeAbort), string(agentapi.TypeBlame), string(agentapi.TypeTrace), string(agentapi.TypeStartPlugin):
-		if c.world == nil {
-			return refusal("%q needs a %q first", f.Type, string(agentapi.TypeJoin))
-		}
-		return n.dispatchMember(c, f)
-	default:
-		return refusal("this agent does not know the request %q: start the job with a newer gorun", f.Type)
-	}
-	return nil
-}
-
-// claim ties a connection to one of the node's ranks.
-func (n *Node) claim(c *client, rank int) error {
-	if _, err := n.localRank(rank); err != nil {
-		return err
-	}
-	if c.rank != agentapi.NoRank && c.rank != rank {
-		return refusal("this connection belongs to rank %d", c.rank)
-	}
-	c.rank = rank
-	return nil
-}
-
-// relay passes a request to the Center, and its answer back. observe, if not nil, sees the answer first.
-func (n *Node) relay(c *client, request wire.Frame, kind string, body any, observe func(answer)) {
-	if len(request.Payload) > maxGathered {
-		c.refuse(request.ID, refusal("%d bytes is over the limit of %d", len(request.Payload), maxGathered))
+// Forward answers the request with the job server's answer.
+func (c *Conn) Forward(id uint32, answer Answer) {
+	if answer.Error != nil {
+		c.Refuse(id, answer.Error)
 		return
 	}
-	var ticket uint32
-	id := request.ID
-	ticket = n.ask(kind, body, request.Payload, func(a answer, payload []byte) {
-		delete(c.tickets, ticket)
-		if observe != nil {
-			observe(a)
-		}
-		if a.Error != nil {
-			c.refuse(id, a.Error)
-		} else if id != 0 {
-			c.out.post(wire.Frame{Type: string(agentapi.TypeReply), ID: id, Body: a.Body, Payload: payload})
-		}
-	})
-	c.tickets[ticket] = true
+	c.respond(wire.Frame{Type: string(agentapi.TypeReply), ID: id, Body: answer.Body, Payload: answer.Payload})
 }
 
-func (n *Node) meet(c *client, f wire.Frame, request agentapi.Meet) error {
-	if err := n.claim(c, request.Rank); err != nil {
-		return err
-	}
-	n.leaveShellWorld(c)
-	n.relay(c, f, linkMeet, request, func(a answer) {
-		c.shellWorld, c.operation = a.World, "gorun "+request.Operation
-		if c.gone { // the others met it as it was being withdrawn
-			n.leaveShellWorld(c)
-		}
-	})
-	return nil
-}
-
-func (n *Node) leaveShellWorld(c *client) {
-	if c.shellWorld != 0 {
-		n.tell(linkDeparted, departure{World: c.shellWorld, Rank: c.rank, Message: n.nameRank(c.rank) + " broke off " + c.operation})
-		c.shellWorld = 0
+func (c *Conn) respond(f wire.Frame) {
+	if f.ID == 0 {
+		wire.CloseFiles(f.Files)
+	} else {
+		c.out.Put(f)
 	}
 }
 
-func (n *Node) disconnect(c *client) {
-	c.gone = true
-	delete(n.clients, c)
-	for ticket := range c.tickets {
-		n.out.post(newFrame(linkWithdraw, ticket, nil, nil))
+// AsError returns err in the form that travels. Unless it has that form already, it blames no rank.
+func AsError(err error) *agentapi.Error {
+	if failure, ok := errors.AsType[*agentapi.Error](err); ok {
+		return failure
 	}
-	n.leaveShellWorld(c)
-	if c.world != nil {
-		n.leave(c)
-	}
+	return &agentapi.Error{Message: err.Error(), Culprit: agentapi.NoRank}
 }

@@ -83,7 +83,8 @@ func (t *table) apply(r request) (reply []byte, waiting *waiter, err error) {
 			reply = appendText(reply, key)
 		}
 	case queryCheck:
-		if reply = []byte{checkReady}; len(t.absent(r.keys)) > 0 {
+		reply = []byte{checkReady}
+		if len(t.absent(r.keys)) > 0 {
 			reply = []byte{checkNotReady}
 		}
 	case queryWait:
@@ -104,7 +105,8 @@ func (t *table) apply(r request) (reply []byte, waiting *waiter, err error) {
 		t.push(r.keys[0], r.values[0])
 	case queryPop:
 		length, value := t.pop(r.keys[0])
-		if reply = appendNumber(nil, length); length > 0 {
+		reply = appendNumber(nil, length)
+		if length > 0 {
 			reply = appendText(reply, value)
 		}
 	case queryQueueLength:

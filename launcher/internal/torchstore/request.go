@@ -86,7 +86,8 @@ func (d *decoder) next() (request, error) {
 	case querySet, queryPush:
 		r.keys, r.values = []string{d.text()}, []string{d.text()}
 	case queryAppend:
-		if r.keys = []string{d.text()}; d.shift == 1 && d.paused() {
+		r.keys = []string{d.text()}
+		if d.shift == 1 && d.paused() {
 			r.query = queryDelete
 		} else {
 			r.values = []string{d.text()}
@@ -97,7 +98,8 @@ func (d *decoder) next() (request, error) {
 		r.keys, r.number = []string{d.text()}, read[int64](d)
 	case queryCheck, queryWait, queryMultiGet, queryMultiSet:
 		for count := d.length(); count > 0 && d.err == nil; count-- {
-			if r.keys = append(r.keys, d.text()); r.query == queryMultiSet {
+			r.keys = append(r.keys, d.text())
+			if r.query == queryMultiSet {
 				r.values = append(r.values, d.text())
 			}
 		}
@@ -111,8 +113,8 @@ func (d *decoder) next() (request, error) {
 // 2.0, which deletes a key and awaits the answer, from 2.1, which uses the same
 // number to append, and sends the value along with the key.
 func (d *decoder) paused() bool {
-	const patience = 250 * time.Millisecond
-	_ = d.conn.SetReadDeadline(time.Now().Add(patience)) // on a closed connection, the read fails too
+	const pause = 250 * time.Millisecond
+	_ = d.conn.SetReadDeadline(time.Now().Add(pause)) // on a closed connection, the read fails too
 	_, err := d.in.Peek(1)
 	_ = d.conn.SetReadDeadline(time.Time{})
 	return errors.Is(err, os.ErrDeadlineExceeded)

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
-	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/sockdiag"
 )
 
@@ -69,7 +69,7 @@ func Listen(c Config) (*Server, error) {
 	contents := newTable()
 	var refused sync.Once
 	for _, listener := range listeners {
-		go accept(listener, func(conn net.Conn) {
+		serve := func(conn net.Conn) {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			if c.admits(conn, listener) {
@@ -77,7 +77,8 @@ func Listen(c Config) (*Server, error) {
 			} else {
 				refused.Do(func() { c.Refused(conn.RemoteAddr()) })
 			}
-		})
+		}
+		go service.Accept(listener, func(conn net.Conn) { go serve(conn) }, func(error) {})
 	}
 	return &Server{listeners, hangUp}, nil
 }
@@ -109,19 +110,6 @@ func listen(port int, hosts ...string) ([]net.Listener, error) {
 		listeners = append(listeners, listener)
 	}
 	return listeners, nil
-}
-
-func accept(listener net.Listener, serve func(net.Conn)) {
-	for {
-		switch conn, err := listener.Accept(); {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, until a client leaves
-			time.Sleep(50 * time.Millisecond)
-		default:
-			go serve(conn)
-		}
-	}
 }
 
 // Close frees the port, and drops all clients.

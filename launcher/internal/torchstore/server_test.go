@@ -117,7 +117,8 @@ func TestOtherUsersAreKeptOut(t *testing.T) {
 	_, address := start(t)
 	for uid, want := range map[uint32]int{0: 8, 65534: 0} {
 		cmd := exec.CommandContext(t.Context(), "bash", "-c",
-			`exec 3<>/dev/tcp/127.0.0.1/$0 && echo -n + && printf '\6' >&3 && head -c 8 <&3`, strconv.Itoa(address.Port))
+			`exec 3<>/dev/tcp/127.0.0.1/$0 && echo -n + && printf '\6' >&3 && head -c 8 <&3`,
+			strconv.Itoa(address.Port))
 		cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
 		if output, err := cmd.Output(); len(output) != len("+")+want {
 			t.Errorf("user %d got %q (%v)", uid, output, err)

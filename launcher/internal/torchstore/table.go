@@ -78,7 +78,8 @@ func (t *table) pop(key string) (length int64, value string) {
 		return 0, ""
 	}
 	value, queue[0] = queue[0], ""
-	if t.queues[key] = queue[1:]; len(queue) == 1 {
+	t.queues[key] = queue[1:]
+	if len(queue) == 1 {
 		delete(t.queues, key)
 	}
 	return int64(len(queue)), value
@@ -122,7 +123,8 @@ func (t *table) cancel(w *waiter) {
 }
 
 func (t *table) keepWaiters(key string, waiters []*waiter) {
-	if t.waiters[key] = waiters; len(waiters) == 0 {
+	t.waiters[key] = waiters
+	if len(waiters) == 0 {
 		delete(t.waiters, key)
 	}
 }

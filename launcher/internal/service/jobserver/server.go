@@ -1,23 +1,214 @@
-// Package jobserver is the coordinator's part of the job's services.
+// Package jobserver is the coordinator's part of the job's services: whatever spans nodes.
+//
+// The [Server] knows which ranks have exited and which requests wait. It calls its features, one event at a time.
 package jobserver
 
 import (
-	"os"
+	"fmt"
+	"sync"
+	"time"
 
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 )
 
-type (
-	// Config configures a Server.
-	Config = service.CenterConfig
-	// Server does whatever spans nodes.
-	Server = service.Center
-	// Trace writes a job's timeline.
-	Trace = service.Trace
-)
+// Config configures a [Server]. Warn, Blame and Fail must neither block nor call the Server.
+type Config struct {
+	Job service.Job
+	// Send takes a frame to a node server's Deliver. It may block. Each node's frames come in order, one at a time.
+	Send func(node int, f wire.Frame)
+	// Warn shows the user a text.
+	Warn func(text string)
+	// Blame, if not nil, says that a call of rank failed because of culprit.
+	Blame func(rank, culprit int)
+	// Fail ends the job. It is called at most once.
+	Fail func(service.Failure)
+
+	// CollectiveTimeout, if positive, fails the job once a rank has spent that long in one operation.
+	CollectiveTimeout time.Duration
+	// WarnAfter is when such a rank is reported. Zero means ten minutes.
+	WarnAfter time.Duration
+	// Trace, if not nil, receives the operations that ranks report.
+	Trace *Trace
+}
+
+// feature is one service of the job. Its functions are called with the server's lock held, and only routes is needed.
+type feature struct {
+	// routes returns the handlers for one node's messages. A request is answered with its handler's error, if any.
+	routes     func(node int) wire.Router
+	rankExited func(service.Exit)
+	close      func()
+}
+
+// Server is the services of one attempt. Its methods may be called concurrently.
+type Server struct {
+	config   Config
+	job      *service.Job
+	everyone []int
+	features []feature
+	// routers and out are by node.
+	routers []wire.Router
+	out     []*queue.Queue[wire.Frame]
+
+	mu             sync.Mutex
+	closed, failed bool
+	clock          *service.Clock
+	waiting        map[ticket]*waiter
+	exits          map[int]string // by rank: a clause that says how it ended
+	warned         map[string]bool
+}
 
 // New returns the Server of one attempt.
-func New(config Config) *Server { return service.NewCenter(config) }
+func New(config Config) *Server {
+	s := &Server{
+		config: config, job: &config.Job, everyone: config.Job.RanksOn(service.AllNodes), clock: service.NewClock(),
+		waiting: map[ticket]*waiter{}, exits: map[int]string{}, warned: map[string]bool{},
+	}
+	s.mu.Lock() // features start timers and listeners
+	defer s.mu.Unlock()
+	worlds, status := newWorlds(s), newStatus(s)
+	s.features = []feature{
+		{routes: s.routes},
+		worlds.feature(),
+		shellFeature(s),
+		storeFeature(s),
+		mpiFeature(s),
+		status.feature(),
+		watchdogFeature(s, status, worlds),
+		auditFeature(s),
+		traceFeature(s),
+	}
+	s.routers = make([]wire.Router, len(s.job.Hosts))
+	for node := range s.routers {
+		s.out = append(s.out, queue.New(func(f wire.Frame) { config.Send(node, f) }))
+		for _, f := range s.features {
+			s.routers[node] = append(s.routers[node], f.routes(node)...)
+		}
+	}
+	return s
+}
 
-// NewTrace begins a timeline in file, which it takes over.
-func NewTrace(file *os.File) *Trace { return service.NewTrace(file) }
+func (s *Server) routes(node int) wire.Router {
+	return wire.Router{
+		service.TypeWithdraw.To(func(id uint32) { s.withdraw(ticket{node, id}) }),
+		service.TypeExit.To(s.exit),
+		service.TypeBlame.To(func(b service.Blame) { s.blame(b.Rank, b.Culprit) }),
+		service.TypeWarn.To(s.warnOnce),
+		service.TypeFail.To(s.fail),
+	}
+}
+
+// whileOpen runs an event, unless the server has closed.
+func (s *Server) whileOpen(event func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		event()
+	}
+}
+
+// Deliver handles a frame from a node. It does not wait for other nodes.
+func (s *Server) Deliver(node int, f wire.Frame) {
+	s.whileOpen(func() {
+		if err := s.routers[node].Dispatch(f); err != nil && f.ID != 0 {
+			s.answer([]ticket{{node, f.ID}}, service.Answer{Error: service.AsError(err)})
+		}
+	})
+}
+
+// NodeLost fails all that waits for the node's ranks. why completes the clause "was lost: ".
+func (s *Server) NodeLost(node int, why string) {
+	s.whileOpen(func() {
+		for _, rank := range s.job.RanksOn(node) {
+			message := s.job.NameRank(rank, 0) + " was lost: " + why
+			s.exit(service.Exit{Departure: service.Departure{Rank: rank, Message: message}})
+		}
+	})
+}
+
+// Suspend stops the clocks of all time-outs, or starts them again.
+func (s *Server) Suspend(on bool) { s.whileOpen(func() { s.clock.Suspend(on) }) }
+
+// Close ends the services. No callback is called after it returns, Send aside.
+func (s *Server) Close() {
+	s.whileOpen(func() {
+		s.closed = true
+		for _, f := range s.features {
+			if f.close != nil {
+				f.close()
+			}
+		}
+		for t := range s.waiting {
+			s.forget(t)
+		}
+	})
+}
+
+// after runs an event once the job has run for d more.
+func (s *Server) after(d time.Duration, event func()) *time.Timer {
+	const whileSuspended = 100 * time.Millisecond
+	due := s.clock.Now() + d
+	var timer *time.Timer
+	timer = time.AfterFunc(d, func() {
+		s.whileOpen(func() {
+			if left := due - s.clock.Now(); left > 0 || s.clock.Suspended() {
+				timer.Reset(max(left, whileSuspended))
+			} else {
+				event()
+			}
+		})
+	})
+	return timer
+}
+
+func (s *Server) broadcast(f wire.Frame) {
+	for _, out := range s.out {
+		out.Put(f)
+	}
+}
+
+// scope returns the node whose ranks a shell command is limited to, or service.AllNodes.
+func (s *Server) scope(rank int, local bool) (int, error) {
+	switch {
+	case !s.job.HasRank(rank):
+		return 0, fmt.Errorf("the job has no rank %d", rank)
+	case local:
+		return s.job.Nodes[rank], nil
+	}
+	return service.AllNodes, nil
+}
+
+// exit records the end of a rank and fails all that waits for it.
+func (s *Server) exit(exit service.Exit) {
+	if _, known := s.exits[exit.Rank]; known || !s.job.HasRank(exit.Rank) {
+		return
+	}
+	s.exits[exit.Rank] = exit.Message
+	for _, f := range s.features {
+		if f.rankExited != nil {
+			f.rankExited(exit)
+		}
+	}
+}
+
+func (s *Server) blame(rank, culprit int) {
+	if s.config.Blame != nil && s.job.HasRank(rank) && s.job.HasRank(culprit) && culprit != rank {
+		s.config.Blame(rank, culprit)
+	}
+}
+
+func (s *Server) warnOnce(text string) {
+	const maxRemembered = 1024
+	if !s.warned[text] && len(s.warned) < maxRemembered {
+		s.warned[text] = true
+		s.config.Warn(text)
+	}
+}
+
+func (s *Server) fail(failure service.Failure) {
+	if !s.failed {
+		s.failed = true
+		s.config.Fail(failure)
+	}
+}

@@ -1,4 +1,4 @@
-package service
+package mpi
 
 // Ranks are told that their PMIx server is on a port of the agent's. The agent
 // starts gorun-plugin-pmix for the first client, and passes each connection on to it.
@@ -19,51 +19,57 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // pmixServer is a node's gorun-plugin-pmix, which may never start.
 type pmixServer struct {
-	job pmixproc.Job
+	node    *service.Node
+	ports   *ports
+	config  Config
+	job     pmixproc.Job
+	offered bool
 
 	once    sync.Once
 	err     error
 	process *pmixproc.Process
 }
 
-// offerPMIx returns the variables that lead ranks to the server, PMIX_RANK aside.
-func (n *Node) offerPMIx() ([]string, error) {
-	description := &n.mpi.pmix.job
-	description.Namespace, description.Socket, description.Node = n.secretNamespace(), n.Socket(), n.config.Node
-	description.Hosts, description.Nodes = pmixHostNames(n.job.Hosts), n.job.Nodes
-	description.Oversubscribed = len(n.local) > runtime.NumCPU()
-	for rank := range n.job.Nodes {
-		description.Apps = append(description.Apps, n.job.app(rank))
+// offer returns the variables that lead ranks to the server, PMIX_RANK aside.
+func (s *pmixServer) offer() ([]string, error) {
+	node, j := s.node, &s.job
+	j.Namespace, j.Socket, j.Node = s.secretNamespace(), node.Socket(), node.Number
+	j.Hosts, j.Nodes = pmixHostNames(node.Job.Hosts), node.Job.Nodes
+	j.Oversubscribed = len(node.Ranks) > runtime.NumCPU()
+	for rank := range j.Nodes {
+		j.Apps = append(j.Apps, node.Job.App(rank))
 	}
-	address, err := n.listenOnLoopback(n.relayPMIx)
+	address, err := s.ports.listen(s.relay)
 	if err != nil {
 		return nil, err
 	}
-	return n.pmixClientSettings(description, address), nil
+	s.offered = true
+	return s.clientSettings(j, address), nil
 }
 
 // secretNamespace cannot be guessed. The library has a port of its own, on
 // which it believes the user ID that a client claims, if that knows the namespace.
-func (n *Node) secretNamespace() string {
-	key := n.config.Secret
+func (s *pmixServer) secretNamespace() string {
+	key := s.config.Secret
 	if len(key) == 0 { // no other node has to agree
 		key = []byte(rand.Text())
 	}
 	digest := hmac.New(sha256.New, key)
-	_, _ = io.WriteString(digest, "PMIx "+n.namespace()) // never fails
+	_, _ = io.WriteString(digest, "PMIx "+namespace(s.node.Job)) // never fails
 	return fmt.Sprintf("gorun-%x", digest.Sum(nil)[:16])
 }
 
-// relayPMIx connects a client to the server. If that fails, it ends the job and
+// relay connects a client to the server. If that fails, it ends the job and
 // leaves the client waiting: Open MPI 5 takes a refusal as leave to run alone.
-func (n *Node) relayPMIx(client *net.TCPConn) {
-	// Where the kernel does not name the user, the secret namespace keeps strangers out.
-	if errors.Is(n.admit(client), errStranger) {
+func (s *pmixServer) relay(client *net.TCPConn) {
+	// Where the kernel does not name the user, the secret namespace keeps others out.
+	if errors.Is(s.ports.admit(client), errOtherUser) {
 		return
 	}
 	requests := bufio.NewReader(client)
@@ -71,20 +77,20 @@ func (n *Node) relayPMIx(client *net.TCPConn) {
 		return // a port scan
 	}
 	var server net.Conn
-	err := n.needPMIx()
-	if errors.Is(n.admit(client), errHungUp) && err == nil {
-		return // it lost patience during the start, and is dialling again
+	err := s.need()
+	if errors.Is(s.ports.admit(client), errHungUp) && err == nil {
+		return // it timed out during the start, and is dialling again
 	}
 	if err == nil {
-		server, err = net.Dial("tcp", n.mpi.pmix.process.Address)
+		server, err = net.Dial("tcp", s.process.Address)
 	}
 	if err != nil {
-		n.failPMIx("cannot start: " + err.Error())
-		<-n.done
+		s.fail("cannot start: " + err.Error())
+		<-s.node.Context.Done()
 		return
 	}
 	// The wrappers rule out splice, which would hold four more descriptors.
-	n.tasks.Go(func() {
+	s.node.Tasks.Go(func() {
 		defer client.Close()
 		_, _ = io.Copy(struct{ io.Writer }{client}, struct{ io.Reader }{server})
 	})
@@ -92,30 +98,28 @@ func (n *Node) relayPMIx(client *net.TCPConn) {
 	_, _ = io.Copy(struct{ io.Writer }{server}, struct{ io.Reader }{requests})
 }
 
-func (n *Node) failPMIx(predicate string) {
-	if n.mpi.ctx.Err() == nil {
-		n.tell(linkFail, Failure{Rank: agentapi.NoRank, Code: job.ExitInternal, Message: fmt.Sprintf(
-			"the PMIx server on host %s %s", n.job.Hosts[n.config.Node], predicate)})
+func (s *pmixServer) fail(predicate string) {
+	if s.node.Context.Err() == nil {
+		s.node.Fail(agentapi.NoRank, job.ExitInternal, "the PMIx server on host %s %s", s.node.Host(), predicate)
 	}
 }
 
-// needPMIx starts the server at the first call.
-func (n *Node) needPMIx() error {
-	s := &n.mpi.pmix
-	s.once.Do(func() { s.err = n.startPMIx(s) })
+// need starts the server at the first call.
+func (s *pmixServer) need() error {
+	s.once.Do(func() { s.err = s.start() })
 	return s.err
 }
 
-func (n *Node) findPMIx() (string, error) {
-	path, err := loader.Find("pmix", job.Strings(n.config.Environ).Getenv)
+func (s *pmixServer) find() (string, error) {
+	path, err := loader.Find("pmix", job.Strings(s.config.Environ).Getenv)
 	if err != nil {
 		return "", fmt.Errorf("%w (make builds it where OpenPMIx's headers are, on Debian in libpmix-dev)", err)
 	}
 	return path, nil
 }
 
-func (n *Node) startPMIx(s *pmixServer) error {
-	path, err := n.findPMIx()
+func (s *pmixServer) start() error {
+	path, err := s.find()
 	if err != nil {
 		return err
 	}
@@ -125,14 +129,14 @@ func (n *Node) startPMIx(s *pmixServer) error {
 	if err != nil {
 		return fmt.Errorf("it needs a folder in TMPDIR: %w", err)
 	}
-	if s.process, err = pmixproc.Start(n.mpi.ctx, path, n.pmixEnviron(), s.job); err != nil {
+	if s.process, err = pmixproc.Start(s.node.Context, path, s.environ(), s.job); err != nil {
 		return err
 	}
-	n.tasks.Go(func() {
+	s.node.Tasks.Go(func() {
 		select {
 		case <-s.process.Done():
-			n.failPMIx(s.process.Wait().Error())
-		case <-n.done:
+			s.fail(s.process.Wait().Error())
+		case <-s.node.Context.Done():
 		}
 	})
 	return nil

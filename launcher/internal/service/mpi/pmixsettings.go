@@ -1,4 +1,4 @@
-package service
+package mpi
 
 // What the PMIx server and its clients are told.
 
@@ -23,34 +23,34 @@ func singletonGuard(why string) []string {
 	}
 }
 
-// pmixEnviron is the server's environment. It drops what an outer job's server has set.
-func (n *Node) pmixEnviron() []string {
-	environ := slices.DeleteFunc(slices.Clone(n.config.Environ), func(pair string) bool {
+// environ is the server's environment. It drops what an outer job's server has set.
+func (s *pmixServer) environ() []string {
+	environ := slices.DeleteFunc(slices.Clone(s.config.Environ), func(pair string) bool {
 		return strings.HasPrefix(pair, "PMIX_") && !strings.HasPrefix(pair, "PMIX_MCA_") ||
 			strings.HasPrefix(pair, "PMIX_MCA_gds=")
 	})
 	// The other stores are files, which a container may not see and whose format differs between versions.
-	return slices.Concat(environ, []string{"PMIX_MCA_gds=hash"}, n.pmixWireSettings())
+	return slices.Concat(environ, []string{"PMIX_MCA_gds=hash"}, s.wireSettings())
 }
 
-// pmixWireSettings are those on which the server and its clients must agree.
-func (n *Node) pmixWireSettings() []string {
+// wireSettings are those on which the server and its clients must agree.
+func (s *pmixServer) wireSettings() []string {
 	settings := []string{"PMIX_GDS_MODULE=hash", "PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_NON_DESC"}
-	if job.Strings(n.config.Environ).Getenv("PMIX_MCA_psec") == "" {
+	if job.Strings(s.config.Environ).Getenv("PMIX_MCA_psec") == "" {
 		settings = append(settings, "PMIX_SECURITY_MODE=native") // the other check of identity needs a daemon
 	}
 	return settings
 }
 
-// pmixClientSettings stands in for PMIx_server_setup_fork, which needs a running server. It leaves out PMIX_RANK.
-func (n *Node) pmixClientSettings(j *pmixproc.Job, address string) []string {
-	settings := append(n.pmixWireSettings(), "PMIX_NAMESPACE="+j.Namespace, "PMIX_HOSTNAME="+j.Hosts[j.Node])
+// clientSettings stands in for PMIx_server_setup_fork, which needs a running server. It leaves out PMIX_RANK.
+func (s *pmixServer) clientSettings(j *pmixproc.Job, address string) []string {
+	settings := append(s.wireSettings(), "PMIX_NAMESPACE="+j.Namespace, "PMIX_HOSTNAME="+j.Hosts[j.Node])
 	uri := fmt.Sprintf("%s.%d;tcp4://%s", j.ServerNamespace(), j.Node, address)
 	for _, version := range []string{"2", "21", "3", "4", "41"} {
 		settings = append(settings, "PMIX_SERVER_URI"+version+"="+uri)
 	}
 	// MPICH 5 refuses to choose between PMI and PMIx. A build without PMI takes this to mean PMIx.
-	if job.Strings(n.config.Environ).Getenv("MPIR_CVAR_PMI_VERSION") == "" {
+	if job.Strings(s.config.Environ).Getenv("MPIR_CVAR_PMI_VERSION") == "" {
 		settings = append(settings, "MPIR_CVAR_PMI_VERSION=1")
 	}
 	return append(settings, openMPISettings(j)...)

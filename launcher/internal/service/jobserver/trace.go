@@ -1,4 +1,4 @@
-package service
+package jobserver
 
 import (
 	"bufio"
@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
 )
 
 // Trace writes a job's timeline in the JSON array form of the Trace Event
@@ -45,7 +47,8 @@ type traceEvent struct {
 
 // NewTrace begins a timeline in file, which it takes over.
 func NewTrace(file *os.File) *Trace {
-	t := &Trace{file: file, writer: bufio.NewWriter(file), origin: time.Now().UnixNano(), tracks: map[int]map[string][]*track{}}
+	t := &Trace{file: file, writer: bufio.NewWriter(file), origin: time.Now().UnixNano()}
+	t.tracks = map[int]map[string][]*track{}
 	_ = t.writer.WriteByte('[') // the writer keeps its first error for Close
 	return t
 }
@@ -61,28 +64,23 @@ func (t *Trace) Close() error {
 	return nil
 }
 
-// trace forwards a rank's spans, in batches that the Center handles quickly.
-func (n *Node) trace(rank int, list []agentapi.Span) {
-	const batch = 4096
-	if n.job.Trace {
-		for part := range slices.Chunk(list, batch) {
-			n.tell(linkTrace, spans{Rank: rank, Spans: part})
+func traceFeature(s *Server) feature {
+	route := service.TypeTrace.To(func(spans service.Spans) {
+		if s.config.Trace != nil && s.job.HasRank(spans.Rank) {
+			s.config.Trace.add(s.job, spans.Rank, spans.Spans)
 		}
-	}
+	})
+	return feature{routes: func(int) wire.Router { return wire.Router{route} }}
 }
 
-// add does nothing on a nil Trace.
-func (t *Trace) add(job *Job, rank int, list []agentapi.Span) {
-	if t == nil {
-		return
-	}
+func (t *Trace) add(job *service.Job, rank int, list []agentapi.Span) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	process := rank + 1 // 0 is the kernel's idle task to Perfetto
 	if t.tracks[rank] == nil {
 		t.tracks[rank] = map[string][]*track{}
-		t.write(traceEvent{Name: "process_name", Phase: "M", Process: process, Args: map[string]any{"name": job.nameRank(rank, 0)}})
-		t.write(traceEvent{Name: "process_sort_index", Phase: "M", Process: process, Args: map[string]any{"sort_index": rank}})
+		t.describe("process_name", process, 0, map[string]any{"name": job.NameRank(rank, 0)})
+		t.describe("process_sort_index", process, 0, map[string]any{"sort_index": rank})
 	}
 	for _, span := range list {
 		span.End = max(span.End, span.Start)
@@ -101,22 +99,26 @@ func (t *Trace) add(job *Job, rank int, list []agentapi.Span) {
 }
 
 // place returns the thread ID of the first of the stream's rows that is free when span starts.
-func (t *Trace) place(job *Job, rank int, span agentapi.Span) int {
+func (t *Trace) place(job *service.Job, rank int, span agentapi.Span) int {
 	rows := t.tracks[rank][span.Stream]
 	i := slices.IndexFunc(rows, func(row *track) bool { return row.end <= span.Start })
 	if i < 0 {
 		t.count++
 		// Threads share their numbers with processes.
-		i, rows = len(rows), append(rows, &track{id: max(job.size(), 1<<24) + t.count})
+		i, rows = len(rows), append(rows, &track{id: max(job.Size(), 1<<24) + t.count})
 		t.tracks[rank][span.Stream] = rows
 		name := span.Stream
 		if i > 0 {
 			name = fmt.Sprintf("%s (%d)", name, i+1)
 		}
-		t.write(traceEvent{Name: "thread_name", Phase: "M", Process: rank + 1, Thread: rows[i].id, Args: map[string]any{"name": name}})
+		t.describe("thread_name", rank+1, rows[i].id, map[string]any{"name": name})
 	}
 	rows[i].end = span.End
 	return rows[i].id
+}
+
+func (t *Trace) describe(property string, process, thread int, args map[string]any) {
+	t.write(traceEvent{Name: property, Phase: "M", Process: process, Thread: thread, Args: args})
 }
 
 func (t *Trace) write(event traceEvent) {

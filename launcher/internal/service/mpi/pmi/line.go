@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -42,13 +44,15 @@ func readLine(reader *bufio.Reader) (string, error) {
 	return strings.TrimRight(string(line), "\r\n"), nil
 }
 
+var wordPattern = regexp.MustCompile(`(?:\\.|[^ \t])+`)
+
 // parse splits a line at spaces and tabs. A word without "=" continues the
 // value before it, since some clients do not escape the spaces in a message. A
 // backslash keeps the next byte in its word; values go back to clients as they
 // came, so it is not removed.
 func parse(line string) (request, error) {
 	r, last := request{}, ""
-	for _, word := range split(line) {
+	for _, word := range wordPattern.FindAllString(line, -1) {
 		key, value, isPair := strings.Cut(word, "=")
 		_, repeated := r[key]
 		switch {
@@ -62,22 +66,6 @@ func parse(line string) (request, error) {
 		return nil, fmt.Errorf("%w: %.60q names no command", ErrProtocol, line)
 	}
 	return r, nil
-}
-
-func split(line string) []string {
-	var words []string
-	for start, i := 0, 0; start < len(line); i++ {
-		switch {
-		case i >= len(line) || line[i] == ' ' || line[i] == '\t':
-			if end := min(i, len(line)); end > start {
-				words = append(words, line[start:end])
-			}
-			start = i + 1
-		case line[i] == '\\':
-			i++
-		}
-	}
-	return words
 }
 
 // ProcessMapping returns the value of the key PMI_process_mapping, given each
@@ -99,7 +87,8 @@ func mapping(nodes []int) string {
 		for end < len(nodes) && nodes[end] == nodes[start] {
 			end++
 		}
-		if last := len(blocks) - 1; last >= 0 && blocks[last].each == end-start && blocks[last].first+blocks[last].nodes == nodes[start] {
+		last := len(blocks) - 1
+		if last >= 0 && blocks[last].each == end-start && blocks[last].first+blocks[last].nodes == nodes[start] {
 			blocks[last].nodes++
 		} else {
 			blocks = append(blocks, block{nodes[start], 1, end - start})
@@ -114,15 +103,9 @@ func mapping(nodes []int) string {
 
 // period returns the length of the shortest prefix whose repetition gives nodes.
 func period(nodes []int) int {
-	border := make([]int, len(nodes)+1) // of each prefix, as in Knuth-Morris-Pratt
-	for i, k := 1, 0; i < len(nodes); i++ {
-		for k > 0 && nodes[i] != nodes[k] {
-			k = border[k]
-		}
-		if nodes[i] == nodes[k] {
-			k++
-		}
-		border[i+1] = k
+	length := 1
+	for !slices.Equal(nodes[length:], nodes[:len(nodes)-length]) {
+		length++
 	}
-	return len(nodes) - border[len(nodes)]
+	return length
 }

@@ -1,0 +1,118 @@
+package jobserver
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/watchdog"
+)
+
+// pollTimeout is how long a node may take to report.
+const pollTimeout = 3 * time.Second
+
+// status takes snapshots of the job, for gorun status and for the watchdog.
+type status struct {
+	server   *Server
+	lastPoll int
+	polls    map[int]*poll
+}
+
+// poll is a snapshot that nodes have yet to complete.
+type poll struct {
+	snapshot *watchdog.Snapshot
+	reports  int
+	taken    func(*watchdog.Snapshot)
+}
+
+func newStatus(server *Server) *status { return &status{server: server, polls: map[int]*poll{}} }
+
+// feature also listens on the coordinator's machine, which may run no agent. The job does not depend on that.
+func (s *status) feature() feature {
+	f, job := feature{routes: s.routes}, s.server.job
+	name := fmt.Sprintf("%s%s.%d.coordinator", agentapi.SocketPrefix(), job.ID, job.Attempt)
+	if listener, err := net.Listen("unix", name); err == nil {
+		go service.Accept(listener, func(conn net.Conn) { go s.serve(conn) }, func(error) {})
+		f.close = func() { _ = listener.Close() } // nothing is left to do about a socket that will not close
+	}
+	return f
+}
+
+func (s *status) routes(node int) wire.Router {
+	return wire.Router{
+		watchdog.TypeReport.To(s.collect),
+		service.TypeStatus.Handle(func(info agentapi.JobInfo, f wire.Frame) error {
+			s.take(func(snapshot *watchdog.Snapshot) {
+				s.server.reply(agentapi.Status{Job: info, Ranks: snapshot.Ranks}, nil, ticket{node, f.ID})
+			})
+			return nil
+		}),
+	}
+}
+
+// serve answers gorun ps and gorun status.
+func (s *status) serve(conn net.Conn) {
+	const idleTimeout = time.Minute
+	c := service.Admit(conn)
+	if c == nil {
+		return
+	}
+	describe := func() agentapi.JobInfo { return s.server.job.Describe(s.server.clock) }
+	requests := wire.Router{
+		agentapi.TypeDescribe.Handle(func(_ wire.None, f wire.Frame) error {
+			c.Reply(f.ID, describe())
+			return nil
+		}),
+		agentapi.TypeStatus.Handle(func(_ wire.None, f wire.Frame) error {
+			s.take(func(all *watchdog.Snapshot) { c.Reply(f.ID, agentapi.Status{Job: describe(), Ranks: all.Ranks}) })
+			return nil
+		}),
+	}
+	idle := time.AfterFunc(idleTimeout, func() { _ = c.Close() }) // which ends Serve
+	defer idle.Stop()
+	c.Serve(func(f wire.Frame) error {
+		idle.Reset(idleTimeout)
+		if !requests.Has(f) {
+			return fmt.Errorf("the coordinator does not serve %q", f.Type)
+		}
+		err := errors.New("the job has ended")
+		s.server.whileOpen(func() { err = requests.Dispatch(f) })
+		return err
+	})
+}
+
+// take asks every node for a report, and calls taken when all have answered or their time is up.
+func (s *status) take(taken func(*watchdog.Snapshot)) {
+	s.lastPoll++
+	id := s.lastPoll
+	s.polls[id] = &poll{snapshot: watchdog.NewSnapshot(s.server.job), taken: taken}
+	s.server.broadcast(watchdog.TypePoll.Frame(id))
+	s.server.after(pollTimeout, func() { s.finish(id) })
+}
+
+func (s *status) collect(report watchdog.Report) {
+	if p := s.polls[report.Poll]; p != nil {
+		p.snapshot.AddReport(report)
+		p.reports++
+		if p.reports == len(s.server.job.Hosts) {
+			s.finish(report.Poll)
+		}
+	}
+}
+
+func (s *status) finish(id int) {
+	p := s.polls[id]
+	if p == nil {
+		return
+	}
+	delete(s.polls, id)
+	for _, w := range s.server.waiting {
+		p.snapshot.AddWait(w.rank, w.operation, s.server.clock.Now()-w.since, w.missing())
+	}
+	p.snapshot.Finish()
+	p.taken(p.snapshot)
+}

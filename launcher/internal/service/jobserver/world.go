@@ -1,0 +1,101 @@
+package jobserver
+
+import (
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+)
+
+// worlds runs the exchanges of each world and spreads its notices, until every rank has left it.
+type worlds struct {
+	server *Server
+	open   map[int]*world
+}
+
+type world struct {
+	*group
+	nodes   []int
+	history []wire.Frame // the notices for nodes that open it later
+}
+
+func newWorlds(s *Server) *worlds { return &worlds{server: s, open: map[int]*world{}} }
+
+func (ws *worlds) feature() feature {
+	return feature{routes: ws.routes, rankExited: func(exit service.Exit) {
+		for number := range ws.open {
+			ws.leave(service.LeftWorld{Departure: exit.Departure, World: number})
+		}
+	}}
+}
+
+func (ws *worlds) routes(node int) wire.Router {
+	return wire.Router{
+		service.TypeOpenWorld.To(func(number int) { ws.subscribe(number, node) }),
+		service.TypeExchange.Handle(func(part service.WorldPart, f wire.Frame) error {
+			return ws.world(part.World).add(ticket{node, f.ID}, part.Part, f.Payload)
+		}),
+		service.TypeNotice.To(ws.notify),
+		service.TypeLeftWorld.To(ws.leave),
+	}
+}
+
+func (ws *worlds) world(number int) *world {
+	w := ws.open[number]
+	if w == nil {
+		w = &world{group: newGroup(ws.server, ws.server.everyone)}
+		ws.open[number] = w
+		for rank, message := range w.departed {
+			ws.notify(leftNotice(number, service.Departure{Rank: rank, Message: message}))
+		}
+	}
+	return w
+}
+
+func leftNotice(world int, d service.Departure) service.Notice {
+	notice := agentapi.Notice{Kind: agentapi.NoticeLeft, Rank: d.Rank, Message: d.Message}
+	return service.Notice{Notice: notice, World: world}
+}
+
+// subscribe sends a node the world's notices, past ones included.
+func (ws *worlds) subscribe(number, node int) {
+	w := ws.world(number)
+	w.nodes = append(w.nodes, node)
+	for _, f := range w.history {
+		ws.server.out[node].Put(f)
+	}
+}
+
+func (ws *worlds) notify(notice service.Notice) {
+	w := ws.open[notice.World]
+	if w == nil {
+		return
+	}
+	if notice.Kind == agentapi.NoticeAbort && notice.Comm == 0 {
+		if w.aborted != nil {
+			return // fallout from the first
+		}
+		w.abort(&agentapi.Error{Message: notice.Message, Culprit: notice.Rank})
+	}
+	f := service.TypeNotice.Frame(notice)
+	if notice.Comm > agentapi.WorldComm {
+		// There may be too many of these to keep, so they also go to nodes whose subscription is still on its way.
+		ws.server.broadcast(f)
+		return
+	}
+	w.history = append(w.history, f)
+	for _, node := range w.nodes {
+		ws.server.out[node].Put(f)
+	}
+}
+
+func (ws *worlds) leave(left service.LeftWorld) {
+	w := ws.open[left.World]
+	if w == nil || !w.expects(left.Rank) {
+		return
+	}
+	ws.notify(leftNotice(left.World, left.Departure))
+	w.depart(left.Departure)
+	if w.empty() {
+		delete(ws.open, left.World)
+	}
+}

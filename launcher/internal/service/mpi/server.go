@@ -1,0 +1,141 @@
+// Package mpi starts MPI programs on one node. It serves PMI-1 itself, and PMIx
+// through gorun-plugin-pmix. Barriers and fences go through the job server.
+package mpi
+
+import (
+	"crypto/sha256"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/job"
+)
+
+// Config configures a [Server].
+type Config struct {
+	// PMI and PMIx say which wiring MPI programs get.
+	PMI, PMIx bool
+	// PMIPort serves PMI on a port, in place of an inherited socket.
+	PMIPort bool
+	// Environ is the job's environment, from which the PMIx server takes its settings.
+	Environ []string
+	// Secret is what the job's nodes share. It is empty on one node.
+	Secret []byte
+}
+
+// Server is a node's part of MPI's start-up. It opens nothing before the first Prepare.
+type Server struct {
+	node     *service.Node
+	config   Config
+	programs *programs
+	pmi      *pmiServer
+	pmix     *pmixServer
+	fences   *fences
+	// open returns the variables that all ranks share.
+	open func() ([]string, error)
+}
+
+var errClosed = errors.New("the attempt has ended")
+
+// NewServer returns the Server of a node.
+func NewServer(node *service.Node, config Config) *Server {
+	ports := &ports{node: node}
+	s := &Server{node: node, config: config}
+	s.programs = &programs{node: node, ports: ports, finalizes: make([]atomic.Int64, node.Job.Size())}
+	s.fences = &fences{node: node, counts: map[[sha256.Size]byte]int{}}
+	s.pmi = &pmiServer{node: node, ports: ports, programs: s.programs, barriers: map[int]int{}}
+	s.pmix = &pmixServer{node: node, ports: ports, config: config}
+	s.pmix.job.CPUs = map[int][]int{}
+	s.open = sync.OnceValues(s.openPorts)
+	return s
+}
+
+// RankBound records the CPUs that a rank will be bound to, if any. Calls come before the first of Prepare.
+func (s *Server) RankBound(rank int, cpus []int) {
+	if len(cpus) > 0 {
+		s.pmix.job.CPUs[rank] = cpus
+	}
+}
+
+// Prepare returns what a rank needs for MPI: NAME=value pairs to set, and files
+// for descriptors 3 and up, where nil leaves one closed. The caller closes the files.
+func (s *Server) Prepare(rank int) (environ []string, files []*os.File, err error) {
+	if !s.config.PMI && !s.config.PMIx {
+		return nil, nil, nil
+	}
+	if s.node.Context.Err() != nil {
+		return nil, nil, errClosed
+	}
+	shared, err := s.open()
+	if err != nil {
+		return nil, nil, err
+	}
+	// PMI comes with PMIx too, or an MPICH program would run as many worlds of one.
+	environ, files, err = s.pmi.prepare(rank)
+	if s.pmix.offered {
+		environ = append(environ, "PMIX_RANK="+strconv.Itoa(rank))
+	}
+	return slices.Concat(shared, environ), files, err
+}
+
+func (s *Server) openPorts() ([]string, error) {
+	if s.config.PMIPort {
+		if err := s.pmi.listen(); err != nil {
+			return nil, job.Errorf(job.ExitInternal, "-pmi-port: %w", err)
+		}
+	}
+	alone, byName := s.node.Job.Size() == 1, !s.config.PMI
+	if alone && !byName {
+		if _, err := s.pmix.find(); err != nil {
+			return nil, nil // a world of one needs no server
+		}
+	}
+	why := "needs the flag --mpi pmix to run this program"
+	if s.config.PMIx {
+		settings, err := s.pmix.offer()
+		if err == nil && byName {
+			err = s.pmix.need()
+		}
+		if err == nil {
+			return settings, nil
+		}
+		if byName {
+			return nil, job.Errorf(job.ExitInternal, "--mpi pmix: the server cannot start: %w", err)
+		}
+		why = "has no port for PMIx: " + err.Error()
+	}
+	if alone {
+		return nil, nil
+	}
+	return singletonGuard(why), nil
+}
+
+// Requests returns what the PMIx server may ask on a connection to the agent's socket.
+func (s *Server) Requests(conn *service.Conn) wire.Router {
+	return wire.Router{
+		agentapi.TypeMPI.Handle(func(event agentapi.MPIEvent, f wire.Frame) error {
+			rank, err := s.node.ClaimedRank(event.Rank)
+			if err == nil {
+				s.programs.report(rank, event.Kind, event.Code)
+				conn.Reply(f.ID, nil)
+			}
+			return err
+		}),
+		agentapi.TypeFence.Handle(func(fence agentapi.Fence, f wire.Frame) error {
+			reply := func(all []byte) { conn.Forward(f.ID, service.Answer{Payload: all}) }
+			return s.fences.enter(fence, f.Payload, reply)
+		}),
+	}
+}
+
+// Close stops the PMIx server and removes what MPI programs leave. The node's context has ended by then.
+func (s *Server) Close() {
+	s.pmix.stop()
+	s.pmi.removeMPICHSegments()
+}
