@@ -104,7 +104,8 @@ var foreignSizes = []string{"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "S
 // several ranks and no agent to reach them through.
 func Read(getenv func(string) string) (Rank, error) {
 	p := parser{getenv: getenv}
-	r := Rank{JobID: getenv(VarJobID), Socket: getenv(VarSocket), Backend: getenv(VarBackend), BackendNote: getenv(VarBackendNote)}
+	r := Rank{JobID: getenv(VarJobID), Socket: getenv(VarSocket), Backend: getenv(VarBackend),
+		BackendNote: getenv(VarBackendNote)}
 	r.Size = p.number(VarSize, 1, 1, maxRanks)
 	r.Rank = p.number(VarRank, 0, 0, r.Size-1)
 	r.LocalSize = p.number(VarLocalSize, r.Size, 1, r.Size)
@@ -130,8 +131,8 @@ func Read(getenv func(string) string) (Rank, error) {
 	if r.Socket == "" {
 		for _, name := range append([]string{VarSize}, foreignSizes...) {
 			if size, err := strconv.Atoi(getenv(name)); err == nil && size > 1 {
-				return Rank{}, fmt.Errorf("env: %s=%d shows several ranks, but %s is not set: start the job with gorun, "+
-					"and let wrappers pass the GORUN_* variables on", name, size, VarSocket)
+				return Rank{}, fmt.Errorf("env: %s=%d shows several ranks, but %s is not set: "+
+					"start the job with gorun, and let wrappers pass the GORUN_* variables on", name, size, VarSocket)
 			}
 		}
 	}

@@ -108,7 +108,8 @@ const (
 
 // futex has no result: an interrupted, stale or timed-out wait only leads to another check.
 func (d *Doorbell) futex(op uintptr, value uint32, timeout *unix.Timespec) {
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&d.word)), op, uintptr(value), uintptr(unsafe.Pointer(timeout)), 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&d.word)), op, uintptr(value),
+		uintptr(unsafe.Pointer(timeout)), 0, 0)
 }
 
 // pause tells the processor that this is a spin loop.

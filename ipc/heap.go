@@ -58,7 +58,8 @@ func (h *Heap) Alloc(size int) (memory []byte, addr uint64, err error) {
 	}
 	addr, ok := h.blocks.take(uint64(size))
 	if !ok {
-		return nil, 0, fmt.Errorf("ipc: no room for %d bytes among the %d that one process may hold: free other buffers", size, 1<<regionBits)
+		return nil, 0, fmt.Errorf(
+			"ipc: no room for %d bytes among the %d that one process may hold: free other buffers", size, 1<<regionBits)
 	}
 	if memory, err = h.Bytes(addr, size); err != nil {
 		h.blocks.give(addr)
@@ -86,7 +87,10 @@ func (h *Heap) Free(addr uint64) error {
 	var err error
 	if size >= punchSize {
 		err = h.punch(span{addr, size})
-	} else if err = h.zero(span{addr, size}); h.blocks.kept > keptLimit {
+	} else {
+		err = h.zero(span{addr, size})
+	}
+	if h.blocks.kept > keptLimit {
 		for _, free := range h.blocks.free {
 			err = errors.Join(err, h.punch(free))
 		}

@@ -77,7 +77,8 @@ func TestRingKeepsRecordsWholeAndInOrder(t *testing.T) {
 	go func() {
 		for i := range records {
 			var room []byte
-			writer.Writable().Wait(Patience{}, 0, func() bool { room = writer.Reserve(len(record(i))); return room != nil })
+			writer.Writable().Wait(Patience{}, 0,
+				func() bool { room = writer.Reserve(len(record(i))); return room != nil })
 			copy(room, record(i))
 			writer.Commit()
 		}

@@ -49,7 +49,8 @@ type Ring struct {
 func NewRing(memory []byte) (*Ring, error) {
 	capacity := len(memory) - RingHeader
 	if capacity < 64 || capacity&(capacity-1) != 0 {
-		return nil, fmt.Errorf("ipc: a ring takes %d bytes plus a power of two from 64, not %d", RingHeader, len(memory))
+		return nil, fmt.Errorf("ipc: a ring takes %d bytes plus a power of two from 64, not %d",
+			RingHeader, len(memory))
 	}
 	return &Ring{header: (*ringHeader)(unsafe.Pointer(&memory[0])), data: memory[RingHeader:]}, nil
 }

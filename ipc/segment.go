@@ -38,7 +38,8 @@ func newSegment(name string, size, seals int) (*os.File, error) {
 
 func resize(file *os.File, size int) error {
 	if size > 0 && !FitsFile(size) { // the kernel would answer with SIGXFSZ, which ends a C program
-		return fmt.Errorf("ipc: size shared memory to %d bytes: %w: raise the limit on file size (ulimit -f) from %d bytes",
+		return fmt.Errorf("ipc: size shared memory to %d bytes: %w: "+
+			"raise the limit on file size (ulimit -f) from %d bytes",
 			size, unix.EFBIG, fileSizeLimit())
 	}
 	if err := file.Truncate(int64(size)); err != nil {

@@ -37,12 +37,12 @@ const (
 
 var palette = []string{accent, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", grey}
 
-// picture collects SVG elements.
-type picture struct{ strings.Builder }
+// svg collects SVG elements.
+type svg struct{ strings.Builder }
 
-func (p *picture) add(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+func (p *svg) add(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
 
-func (p *picture) text(x, y float64, anchor, text string) {
+func (p *svg) text(x, y float64, anchor, text string) {
 	p.add("<text x='%.0f' y='%.0f' text-anchor='%s'>%s</text>", x, y, anchor, html.EscapeString(text))
 }
 
@@ -59,18 +59,19 @@ func main() {
 	if err := json.Unmarshal(data, &r); err != nil || len(r.Tables)+len(r.Cases) == 0 {
 		log.Fatalf("%s holds no results of make bench-collectives or make bench-launch", os.Args[1])
 	}
-	var p picture
+	var p svg
 	draw := p.bars
 	if len(r.Tables) > 0 {
 		draw = p.ratios
 	}
 	height := draw(r)
-	fmt.Printf("<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%.0f' font-family='sans-serif' font-size='13'>\n"+
-		"<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n", width, height, p.String())
+	fmt.Printf("<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%.0f' "+
+		"font-family='sans-serif' font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n",
+		width, height, p.String())
 }
 
 // ratios draws each table's speed-up over the fastest peer against size, on logarithmic axes.
-func (p *picture) ratios(r results) (height float64) {
+func (p *svg) ratios(r results) (height float64) {
 	const left, right, top, bottom = 60.0, width - 30, 34.0, 320.0
 	smallest, largest, lowest, highest := math.Inf(1), 0.0, -1.0, 2.0
 	for _, table := range r.Tables {
@@ -84,12 +85,14 @@ func (p *picture) ratios(r results) (height float64) {
 	y := func(log2 float64) float64 { return bottom - (log2-lowest)/(highest-lowest)*(bottom-top) }
 	p.text(left, 20, "start", "The fastest peer's time over gorun's: above 1x, gorun is faster")
 	for level := lowest; level <= highest; level++ {
-		p.add("<path d='M%.0f %.1fH%.0f' stroke='%s'/>", left, y(level), right, map[bool]string{true: "black", false: "#dddddd"}[level == 0])
+		p.add("<path d='M%.0f %.1fH%.0f' stroke='%s'/>",
+			left, y(level), right, map[bool]string{true: "black", false: "#dddddd"}[level == 0])
 		p.text(left-8, y(level)+4, "end", fmt.Sprint(math.Exp2(level), "x"))
 	}
 	for _, row := range r.Tables[0].Rows {
 		unit := int(math.Log2(float64(row.Bytes))) / 10
-		p.text(x(math.Log2(float64(row.Bytes))), bottom+18, "middle", fmt.Sprint(row.Bytes>>(10*unit), []string{" B", " KiB", " MiB", " GiB"}[unit]))
+		p.text(x(math.Log2(float64(row.Bytes))), bottom+18, "middle",
+			fmt.Sprint(row.Bytes>>(10*unit), []string{" B", " KiB", " MiB", " GiB"}[unit]))
 	}
 	for i, table := range r.Tables {
 		var points []string
@@ -106,7 +109,7 @@ func (p *picture) ratios(r results) (height float64) {
 }
 
 // bars draws each case's median times, on a scale of its own.
-func (p *picture) bars(r results) (height float64) {
+func (p *svg) bars(r results) (height float64) {
 	const left, longest, row = 130.0, width - 240, 18.0
 	for _, c := range r.Cases {
 		height += 1.6 * row
@@ -122,7 +125,8 @@ func (p *picture) bars(r results) (height float64) {
 			height += row
 			length := max(l.Seconds/slowest*longest, 1)
 			p.text(left-8, height, "end", l.Launcher)
-			p.add("<rect x='%.0f' y='%.0f' width='%.1f' height='%.0f' fill='%s'/>", left, height-12, length, row-4, map[bool]string{true: accent, false: grey}[l.Launcher == "gorun"])
+			p.add("<rect x='%.0f' y='%.0f' width='%.1f' height='%.0f' fill='%s'/>",
+				left, height-12, length, row-4, map[bool]string{true: accent, false: grey}[l.Launcher == "gorun"])
 			p.text(left+length+6, height, "start", fmt.Sprintf("%.1f ms", 1000*l.Seconds))
 		}
 	}

@@ -7,14 +7,16 @@ import (
 )
 
 func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
-	s := suite{programs: []program{{name: "gorun"}, {name: "A", peer: "A"}, {name: "A, tuned", peer: "A"}, {name: "B", peer: "B"}}}
+	s := suite{programs: []program{{name: "gorun"}, {name: "A", peer: "A"},
+		{name: "A, tuned", peer: "A"}, {name: "B", peer: "B"}}}
 	times := samples{
 		{"gorun", "allreduce-heap:8"}: {1, 2, 9}, {"gorun", "allreduce-heap:1024"}: {10, 10, 10},
 		{"A", "allreduce:8"}: {5, 5, 5}, {"A", "allreduce:1024"}: {90, 90, 90},
 		{"A, tuned", "allreduce:8"}: {1, 1, 7}, {"A, tuned", "allreduce:1024"}: {95, 95, 95},
 		{"B", "allreduce:8"}: {4, 4, 4}, {"B", "allreduce:1024"}: {80, 80, 80},
 	}
-	for goal, met := range map[target]bool{{Mean: 1.9}: true, {Mean: 2.1}: false, {Each: 1}: false, {Each: 8, From: 1024}: true} {
+	for goal, met := range map[target]bool{{Mean: 1.9}: true, {Mean: 2.1}: false,
+		{Each: 1}: false, {Each: 8, From: 1024}: true} {
 		got := comparison{title: "sum", operation: "allreduce-heap", target: goal}.tabulate(s, []int{8, 1024}, times)
 		if got.Rows[0].Ratio != 0.5 || got.Rows[1].Ratio != 8 || math.Abs(got.Mean-2) > 1e-9 || got.Met != met {
 			t.Errorf("target %v: %+v", goal, got)
@@ -30,7 +32,8 @@ func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
 }
 
 func TestFailedProgramShowsItsOutput(t *testing.T) {
-	p, err := program{name: "A", command: []string{"sh", "-c", "read case; echo a warning; echo result 0.25; read case; echo $case: wrong result >&2"}}.start(t.Context())
+	p, err := program{name: "A", command: []string{"sh", "-c",
+		"read case; echo a warning; echo result 0.25; read case; echo $case: wrong result >&2"}}.start(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -46,7 +46,8 @@ func parseFlags() (o options) {
 		flag.Func(name, usage, func(text string) (err error) { *into, err = shellquote.Split(text); return err })
 	}
 	list("suites", "`list` of pair, crowd and nodes (default: all; nodes only with -hosts)", &o.suites)
-	list("operations", "`list` of allreduce, allgather, reducescatter, broadcast and sendrecv (default: all)", &o.operations)
+	list("operations", "`list` of allreduce, allgather, reducescatter, broadcast and sendrecv (default: all)",
+		&o.operations)
 	o.sizes = []int{8, 128, 1 << 10, 8 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20}
 	flag.Func("sizes", "`list` of bytes a rank (default: ten from 8 to 64 MiB)", func(text string) error {
 		o.sizes = nil
@@ -65,7 +66,8 @@ func parseFlags() (o options) {
 	flag.BoolVar(&o.check, "check", false, "fail if a target is missed or a peer is absent")
 	flag.StringVar(&o.gorun, "gorun", "bin/gorun", "the launcher")
 	flag.StringVar(&o.worker, "worker", "build/bench/collectives-worker", "./worker, built")
-	flag.StringVar(&o.peers, "peers", cmp.Or(os.Getenv("GORUN_PEERS"), "build/peers"), "`folder` with the conda environments ompi5, mpich5 and torch")
+	flag.StringVar(&o.peers, "peers", cmp.Or(os.Getenv("GORUN_PEERS"), "build/peers"),
+		"`folder` with the conda environments ompi5, mpich5 and torch")
 	flag.StringVar(&o.work, "work", "build/bench", "`folder` for the peers' programs, which the hosts must share")
 	list("hosts", "`list` of two hosts for the nodes suite", &o.hosts)
 	flag.StringVar(&o.network, "interface", "", "network interface between the hosts")
@@ -80,7 +82,8 @@ func main() {
 	log.SetPrefix("collectives: ")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, parseFlags())
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

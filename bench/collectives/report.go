@@ -79,9 +79,11 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 			}
 		}
 		if len(r.Peers) > 0 {
-			r.Ratio = slices.MinFunc(r.Peers, func(a, b timing) int { return cmp.Compare(a.Median, b.Median) }).Median / r.Gorun.Median
+			fastest := slices.MinFunc(r.Peers, func(a, b timing) int { return cmp.Compare(a.Median, b.Median) })
+			r.Ratio = fastest.Median / r.Gorun.Median
 		}
-		if logs += math.Log(r.Ratio); size >= c.target.From && (t.Least == 0 || r.Ratio < t.Least) {
+		logs += math.Log(r.Ratio)
+		if size >= c.target.From && (t.Least == 0 || r.Ratio < t.Least) {
 			t.Least = r.Ratio
 		}
 		t.Rows = append(t.Rows, r)
@@ -93,7 +95,8 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 
 func (r report) markdown() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s. Microseconds a call: the median of the turns ± half their interquartile range. A ratio is the fastest peer's time over gorun's.\n", r.Machine)
+	fmt.Fprintf(&out, "%s. Microseconds a call: the median of the turns ± half their interquartile range. "+
+		"A ratio is the fastest peer's time over gorun's.\n", r.Machine)
 	if len(r.Absent) > 0 {
 		fmt.Fprintf(&out, "\nNot installed, so left out: %s.\n", strings.Join(r.Absent, ", "))
 	}
@@ -111,9 +114,11 @@ func (r report) markdown() string {
 			fmt.Fprintf(&out, " %s |\n", ratioText(row.Ratio))
 		}
 	}
-	out.WriteString("\n### Targets\n\n| comparison | least ratio | geometric mean | target | met |\n|---|--:|--:|---|---|\n")
+	out.WriteString("\n### Targets\n\n| comparison | least ratio | geometric mean | target | met |\n" +
+		"|---|--:|--:|---|---|\n")
 	for _, t := range r.Tables {
-		fmt.Fprintf(&out, "| %s | %s | %s | %v | %s |\n", t.Title, ratioText(t.Least), ratioText(t.Mean), t.Target, map[bool]string{true: "yes", false: "no"}[t.Met])
+		fmt.Fprintf(&out, "| %s | %s | %s | %v | %s |\n",
+			t.Title, ratioText(t.Least), ratioText(t.Mean), t.Target, map[bool]string{true: "yes", false: "no"}[t.Met])
 	}
 	return out.String()
 }

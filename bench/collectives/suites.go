@@ -71,7 +71,8 @@ func prepare(ctx context.Context, o options) (suites []suite, absent []string, e
 		return nil, nil, err
 	}
 	if b.suites == nil {
-		if b.suites = []string{"pair", "crowd"}; b.hosts != nil {
+		b.suites = []string{"pair", "crowd"}
+		if b.hosts != nil {
 			b.suites = append(b.suites, "nodes")
 		}
 	}
@@ -141,7 +142,8 @@ func (b *bench) buildPeers(ctx context.Context) (absent []string, err error) {
 			continue
 		}
 		m.binary = filepath.Join(b.work, fmt.Sprint("collectives-mpi-", i))
-		cmd := exec.CommandContext(ctx, m.compiler, "-O2", "-Wall", "-Wextra", "-Werror", "-o", m.binary, filepath.Join(b.work, "mpi.c"))
+		cmd := exec.CommandContext(ctx, m.compiler, "-O2", "-Wall", "-Wextra", "-Werror",
+			"-o", m.binary, filepath.Join(b.work, "mpi.c"))
 		if m.prefix != "" {
 			cmd.Args = append(cmd.Args, "-Wl,-rpath,"+m.prefix+"/lib", "-Wl,--allow-shlib-undefined")
 			cmd.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
@@ -152,7 +154,8 @@ func (b *bench) buildPeers(ctx context.Context) (absent []string, err error) {
 		b.mpis = append(b.mpis, m)
 	}
 	b.gloo = filepath.Join(b.work, "gloo.py")
-	if b.python, err = exec.LookPath(filepath.Join(b.peers, "torch/bin/python")); err != nil && slices.Contains(b.suites, "nodes") {
+	b.python, err = exec.LookPath(filepath.Join(b.peers, "torch/bin/python"))
+	if err != nil && slices.Contains(b.suites, "nodes") {
 		absent = append(absent, "Gloo")
 	}
 	return absent, nil
@@ -180,7 +183,8 @@ func openMPI(m mpi, transport string, more ...string) []string {
 	if transport == "sm" && m.name == "Open MPI 4" {
 		transport = "vader"
 	}
-	command := []string{m.launcher, "--allow-run-as-root", "--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self," + transport}
+	command := []string{m.launcher, "--allow-run-as-root", "--bind-to", "none",
+		"--mca", "pml", "ob1", "--mca", "btl", "self," + transport}
 	return append(command, more...)
 }
 
@@ -204,14 +208,16 @@ func (m mpi) settings() []setting {
 }
 
 func (b *bench) pair() suite {
-	s := suite{name: "pair", programs: []program{{name: "gorun", command: b.pinned([]string{b.gorun, "--backend", "shm"}, b.worker)}}}
+	own := program{name: "gorun", command: b.pinned([]string{b.gorun, "--backend", "shm"}, b.worker)}
+	s := suite{name: "pair", programs: []program{own}}
 	for _, m := range b.mpis {
 		launcher := []string{m.launcher}
 		if m.isOpen() {
 			launcher = openMPI(m, "sm")
 		}
 		for _, way := range m.settings() {
-			s.programs = append(s.programs, program{name: m.name + way.name, peer: m.name, environ: way.environ, command: b.pinned(launcher, m.binary)})
+			s.programs = append(s.programs, program{name: m.name + way.name, peer: m.name,
+				environ: way.environ, command: b.pinned(launcher, m.binary)})
 		}
 	}
 	s.comparisons = []comparison{
@@ -219,7 +225,8 @@ func (b *bench) pair() suite {
 		{title: "allreduce, 2 ranks, slices", operation: "allreduce", target: target{Each: 1, Mean: 1.5}},
 	}
 	for _, operation := range []string{"allgather", "reducescatter", "broadcast", "sendrecv"} {
-		s.comparisons = append(s.comparisons, comparison{title: operation + ", 2 ranks, slices", operation: operation, target: target{Mean: 1}})
+		s.comparisons = append(s.comparisons,
+			comparison{title: operation + ", 2 ranks, slices", operation: operation, target: target{Mean: 1}})
 	}
 	return s
 }
@@ -227,17 +234,20 @@ func (b *bench) pair() suite {
 // crowd leaves out MPICH, which does not yield its core while it waits.
 func (b *bench) crowd() suite {
 	onTwoCores := func(launcher []string, binary string) []string {
-		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher, []string{"-np", "8", binary})
+		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher,
+			[]string{"-np", "8", binary})
 	}
 	s := suite{
-		name:        "crowd",
-		programs:    []program{{name: "gorun", command: onTwoCores([]string{b.gorun, "--backend", "shm"}, b.worker)}},
-		comparisons: []comparison{{title: "allreduce, 8 ranks on 2 cores, slices", operation: "allreduce", target: target{Mean: 1.5}}},
+		name:     "crowd",
+		programs: []program{{name: "gorun", command: onTwoCores([]string{b.gorun, "--backend", "shm"}, b.worker)}},
+		comparisons: []comparison{{title: "allreduce, 8 ranks on 2 cores, slices",
+			operation: "allreduce", target: target{Mean: 1.5}}},
 	}
 	for _, m := range b.mpis {
 		if m.isOpen() {
 			launcher := openMPI(m, "sm", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1")
-			s.programs = append(s.programs, program{name: m.name, peer: m.name, command: onTwoCores(launcher, m.binary)})
+			s.programs = append(s.programs,
+				program{name: m.name, peer: m.name, command: onTwoCores(launcher, m.binary)})
 		}
 	}
 	return s
@@ -245,17 +255,20 @@ func (b *bench) crowd() suite {
 
 func (b *bench) nodes() suite {
 	hosts := b.hosts[0] + ":1," + b.hosts[1] + ":1"
-	gorun, mpiArgs := slices.Concat([]string{b.gorun, "--backend", "shm", "-H", hosts}, b.gorunArgs), append([]string{"-H", hosts}, b.mpiArgs...)
+	gorun := slices.Concat([]string{b.gorun, "--backend", "shm", "-H", hosts}, b.gorunArgs)
+	mpiArgs := append([]string{"-H", hosts}, b.mpiArgs...)
 	var glooArgs []string
 	if b.network != "" {
-		gorun, mpiArgs = append(gorun, "--interface", b.network), append(mpiArgs, "--mca", "btl_tcp_if_include", b.network)
+		gorun = append(gorun, "--interface", b.network)
+		mpiArgs = append(mpiArgs, "--mca", "btl_tcp_if_include", b.network)
 		glooArgs = []string{"-x", "GLOO_SOCKET_IFNAME=" + b.network}
 	}
 	s := suite{
 		name:     "nodes",
 		programs: []program{{name: "gorun", command: b.pinned(gorun, b.worker)}},
 		comparisons: []comparison{
-			{title: "allreduce, 2 nodes, against Open MPI over TCP", operation: "allreduce", peers: "Open MPI", target: target{Each: 1, From: 1 << 20}},
+			{title: "allreduce, 2 nodes, against Open MPI over TCP",
+				operation: "allreduce", peers: "Open MPI", target: target{Each: 1, From: 1 << 20}},
 			{title: "allreduce, 2 nodes, against Gloo", operation: "allreduce", peers: "Gloo", target: target{Each: 1}},
 		},
 	}

@@ -133,7 +133,8 @@ func (p *process) measure(name string) (micros float64, err error) {
 		}
 		fmt.Fprintln(&other, p.lines.Text())
 	}
-	return 0, fmt.Errorf("%s gave no result for %s (%w)\n%s\n%s", p.name, name, cmp.Or(p.lines.Err(), io.EOF), shellquote.Join(p.command...), other.String())
+	return 0, fmt.Errorf("%s gave no result for %s (%w)\n%s\n%s",
+		p.name, name, cmp.Or(p.lines.Err(), io.EOF), shellquote.Join(p.command...), other.String())
 }
 
 // stop ends the program's input, and then the program if that was not enough.

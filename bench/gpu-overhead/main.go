@@ -89,7 +89,8 @@ func measurePlain(ctx context.Context) (cases []plainCase, err error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := exec.CommandContext(ctx, self+"-plain", status.Libraries[0].Path, status.Libraries[1].Path, fmt.Sprint(*batch), fmt.Sprint(*samples))
+	plain := exec.CommandContext(ctx, self+"-plain", status.Libraries[0].Path,
+		status.Libraries[1].Path, fmt.Sprint(*batch), fmt.Sprint(*samples))
 	plain.Stderr = os.Stderr
 	output, err := plain.Output()
 	for line := range strings.Lines(string(output)) {
@@ -105,7 +106,8 @@ func measurePlain(ctx context.Context) (cases []plainCase, err error) {
 	return cases, nil
 }
 
-func measureWorld(ctx context.Context, placement env.Placement, policy env.StreamPolicy, row func(env.Placement, string, cost)) (err error) {
+func measureWorld(ctx context.Context, placement env.Placement, policy env.StreamPolicy,
+	row func(env.Placement, string, cost)) (err error) {
 	world, err := ccl.Init(ctx, ccl.WithBackend("nccl"), ccl.WithPlacement(placement), ccl.WithStreamPolicy(policy))
 	if err != nil {
 		return err

@@ -118,7 +118,8 @@ func failureCase(self string, ranks int) func(launcher) (sample, error) {
 			return sample{}, err
 		}
 		defer os.RemoveAll(dir)
-		o, err := l.run(job{ranks: ranks, program: []string{self, rankCommand, "fail", strconv.Itoa(ranks), dir}, limit: 10 * time.Second})
+		o, err := l.run(job{ranks: ranks, program: []string{self, rankCommand, "fail", strconv.Itoa(ranks), dir},
+			limit: 10 * time.Second})
 		if err != nil {
 			return sample{}, err
 		}
@@ -174,7 +175,8 @@ func failOrWait(ranks int, dir string) error {
 	}
 	for up := 0; up < ranks; time.Sleep(50 * time.Millisecond) {
 		entries, err := os.ReadDir(dir)
-		if up = len(entries); err != nil {
+		up = len(entries)
+		if err != nil {
 			return err
 		}
 	}

@@ -39,7 +39,8 @@ func findLaunchers(gorun, peers string, wanted *regexp.Regexp) ([]launcher, erro
 		{"Hydra 5", filepath.Join(peers, "mpich5/bin/mpiexec"), hydra, []string{"-l"}},
 		{"Open MPI 4", "mpirun.openmpi", openMPI, []string{"--tag-output"}},
 		{"Open MPI 5", filepath.Join(peers, "ompi5/bin/mpirun"), openMPI, []string{"--output", "tag"}},
-		{"torchrun", filepath.Join(peers, "torch/bin/torchrun"), []string{"--no-python", "--nproc-per-node"}, []string{"--tee", "1"}},
+		{"torchrun", filepath.Join(peers, "torch/bin/torchrun"), []string{"--no-python", "--nproc-per-node"},
+			[]string{"--tee", "1"}},
 	} {
 		if l.name != gorunName && !wanted.MatchString(l.name) {
 			continue
@@ -112,7 +113,8 @@ func (l launcher) run(j job) (outcome, error) {
 		process, err := process.Start(process.Command{
 			Path: args[0], Args: args, Dir: dir, Env: append(os.Environ(), "TMPDIR="+dir), Files: []*os.File{1: writer},
 		})
-		if _ = writer.Close(); err != nil {
+		_ = writer.Close()
+		if err != nil {
 			return o, err
 		}
 		started = append(started, process)

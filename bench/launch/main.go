@@ -33,11 +33,13 @@ func main() {
 
 func compare() error {
 	gorun := flag.String("gorun", "bin/gorun", "the gorun to measure")
-	peers := flag.String("peers", cmp.Or(os.Getenv("GORUN_PEERS"), "build/peers"), "the folder of the peers' conda environments")
+	peers := flag.String("peers", cmp.Or(os.Getenv("GORUN_PEERS"), "build/peers"),
+		"the folder of the peers' conda environments")
 	only := flag.String("launchers", "", "a regular expression that picks the peers")
 	picked := flag.String("cases", "", "a regular expression that picks the cases")
 	rounds := flag.Int("rounds", 21, "the most runs of one launcher in one case")
-	budget := flag.Duration("budget", 5*time.Second, "the time after which a launcher that has had three runs in a case gets no more")
+	budget := flag.Duration("budget", 5*time.Second,
+		"the time after which a launcher that has had three runs in a case gets no more")
 	lines := flag.Int("lines", 1_600_000, "the lines of the output cases")
 	jsonPath := flag.String("json", "", "also write every sample to this file")
 	flag.Parse()

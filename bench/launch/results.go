@@ -18,8 +18,8 @@ type caseResult struct {
 	Name string `json:"name"`
 	// Series has gorun first.
 	Series []series `json:"launchers"`
-	// Verdict sets gorun's figure beside its target. It is empty if no peer to compare with has run.
-	Verdict string `json:"verdict,omitempty"`
+	// Summary sets gorun's figure beside its target. It is empty if no peer to compare with has run.
+	Summary string `json:"verdict,omitempty"`
 	Met     bool   `json:"target_met"`
 }
 
@@ -46,7 +46,7 @@ func (c *caseResult) judge(t target) {
 	own := c.Series[0].Median
 	if t.against == "" {
 		c.Met = own <= t.limit
-		c.Verdict = fmt.Sprintf("gorun takes %s ms; the target is %s ms", milliseconds(own), milliseconds(t.limit))
+		c.Summary = fmt.Sprintf("gorun takes %s ms; the target is %s ms", milliseconds(own), milliseconds(t.limit))
 		return
 	}
 	var best *series
@@ -58,7 +58,8 @@ func (c *caseResult) judge(t target) {
 	}
 	if best != nil {
 		c.Met = own/best.Median <= t.limit
-		c.Verdict = fmt.Sprintf("gorun takes %.2fx the time of %s; the target is %gx", own/best.Median, best.Launcher, t.limit)
+		c.Summary = fmt.Sprintf("gorun takes %.2fx the time of %s; the target is %gx",
+			own/best.Median, best.Launcher, t.limit)
 	}
 }
 
@@ -85,8 +86,8 @@ func (r results) print(out io.Writer) {
 			}
 			fmt.Fprintln(out)
 		}
-		if c.Verdict != "" {
-			fmt.Fprintf(out, "\n%s: %s.\n", c.Verdict, map[bool]string{true: "met", false: "missed"}[c.Met])
+		if c.Summary != "" {
+			fmt.Fprintf(out, "\n%s: %s.\n", c.Summary, map[bool]string{true: "met", false: "missed"}[c.Met])
 		}
 		fmt.Fprintln(out)
 	}

@@ -78,14 +78,18 @@ func run(o options) error {
 			samples[i] = append(samples[i], s)
 		}
 	}
-	fmt.Println("| agents | ranks | start-up | coordinator's CPU time | coordinator's peak memory |\n|--:|--:|--:|--:|--:|")
+	fmt.Println("| agents | ranks | start-up | coordinator's CPU time | coordinator's peak memory |\n" +
+		"|--:|--:|--:|--:|--:|")
 	for i, agents := range sizes {
 		s := median(samples[i])
-		fmt.Printf("| %d | %d | %.0f ms | %.0f ms | %.1f MiB |\n", agents, agents*o.ranks, s.seconds*1e3, s.cpuSeconds*1e3, s.mebibytes)
+		fmt.Printf("| %d | %d | %.0f ms | %.0f ms | %.1f MiB |\n",
+			agents, agents*o.ranks, s.seconds*1e3, s.cpuSeconds*1e3, s.mebibytes)
 	}
 	first, last := median(samples[0]), median(samples[len(sizes)-1])
-	agents, startUp, memory := float64(sizes[len(sizes)-1]/sizes[0]), last.seconds/first.seconds, last.mebibytes/first.mebibytes
-	fmt.Printf("\n%.0f times the agents take %.1f times as long to start, and %.1f times the memory.\n", agents, startUp, memory)
+	agents := float64(sizes[len(sizes)-1] / sizes[0])
+	startUp, memory := last.seconds/first.seconds, last.mebibytes/first.mebibytes
+	fmt.Printf("\n%.0f times the agents take %.1f times as long to start, and %.1f times the memory.\n",
+		agents, startUp, memory)
 	if o.check && max(startUp, memory) > agents*(1+noise) {
 		return errors.New("growth is worse than linear")
 	}
@@ -132,7 +136,8 @@ func measure(o options, agents int) (sample, error) {
 	s := sample{seconds: time.Since(began).Seconds()}
 	s.cpuSeconds, s.mebibytes, err = usage(cmd.Process.Pid)
 	stop()
-	if ended := cmd.Wait(); len(heard) < agents*o.ranks {
+	ended := cmd.Wait()
+	if len(heard) < agents*o.ranks {
 		return s, fmt.Errorf("only %d ranks started: %w\n%s", len(heard), ended, &messages)
 	}
 	return s, err

@@ -41,7 +41,8 @@ func main() {
 		b := &bench{ctx: context.Background()}
 		b.Comm = must(ccl.Init(b.ctx, ccl.WithBackend("sdma"), ccl.WithBackendOption("route", route)))
 		b.device = must(must(cudahip.LoadDetected()).Open(b.Setup().Device))
-		b.printf("%s route, %d ranks, %s placement, %s\n", route, b.Size(), b.Setup().Placement, b.Setup().Backend.Devices[b.Setup().Device].Model)
+		b.printf("%s route, %d ranks, %s placement, %s\n",
+			route, b.Size(), b.Setup().Placement, b.Setup().Backend.Devices[b.Setup().Device].Model)
 		measurements[route](b)
 		check(b.Close())
 	}

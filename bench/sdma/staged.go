@@ -67,14 +67,16 @@ func (b *bench) pinned(size int) []byte {
 	return memory
 }
 
-// bareCopies moves the bytes of an allgather with no synchronisation: a shard out on one stream, and the peers' in on another.
+// bareCopies moves the bytes of an allgather with no synchronisation: a shard out on one stream, and
+// the peers' in on another.
 func (b *bench) bareCopies() func(count int) {
 	d, size := b.device, b.Size()*stagedShard
 	host, device := cudahip.HostAddress(b.pinned(size)), must(d.Alloc(size))
 	out, in := must(d.NewStream(false)), must(d.NewStream(false))
 	return func(count int) {
 		for range count {
-			check(errors.Join(d.Copy(out, host, device, stagedShard), d.Copy(in, device+stagedShard, host+stagedShard, size-stagedShard)))
+			check(errors.Join(d.Copy(out, host, device, stagedShard),
+				d.Copy(in, device+stagedShard, host+stagedShard, size-stagedShard)))
 		}
 		check(errors.Join(d.Synchronize(out), d.Synchronize(in)))
 	}
@@ -165,7 +167,9 @@ func (b *bench) slowdown(loop *gemmLoop, name string, collective func(count int)
 		if round == 1 {
 			alone, beside, collectives = nil, nil, nil
 		}
-		seconds := b.timed(repeats, func(count int) { beside = append(beside, loop.during(func() { collective(count) })) })
+		seconds := b.timed(repeats, func(count int) {
+			beside = append(beside, loop.during(func() { collective(count) }))
+		})
 		collectives = append(collectives, seconds)
 		alone = append(alone, loop.during(func() { time.Sleep(time.Duration(seconds * repeats * 1e9)) }))
 	}

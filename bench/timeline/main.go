@@ -98,16 +98,20 @@ func draw(steps []step, titles []string) string {
 		for _, track := range slices.Sorted(maps.Keys(s)) {
 			fmt.Fprintf(&body, "<text x='10' y='%d'>%s</text>\n", y+14, html.EscapeString(track))
 			for _, e := range s[track] {
-				fmt.Fprintf(&body, "<rect x='%.1f' y='%d' width='%.1f' height='%d' fill='%s' stroke='white' stroke-width='.5'><title>%s</title></rect>\n",
-					left+(e.Start-start)/longest*width, y, e.Duration/longest*width, row-3, cmp.Or(colors[e.Name], colors["compute"]), html.EscapeString(e.Name))
+				fmt.Fprintf(&body, "<rect x='%.1f' y='%d' width='%.1f' height='%d' fill='%s' stroke='white' "+
+					"stroke-width='.5'><title>%s</title></rect>\n",
+					left+(e.Start-start)/longest*width, y, e.Duration/longest*width, row-3,
+					cmp.Or(colors[e.Name], colors["compute"]), html.EscapeString(e.Name))
 			}
 			y += row
 		}
 	}
 	for i, name := range slices.Sorted(maps.Keys(colors)) {
 		x := left + 130*float64(i)
-		fmt.Fprintf(&body, "<rect x='%.0f' y='%d' width='12' height='12' fill='%s'/><text x='%.0f' y='%d'>%s</text>\n", x, y+10, colors[name], x+18, y+21, name)
+		fmt.Fprintf(&body, "<rect x='%.0f' y='%d' width='12' height='12' fill='%s'/><text x='%.0f' y='%d'>%s</text>\n",
+			x, y+10, colors[name], x+18, y+21, name)
 	}
-	return fmt.Sprintf("<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%d' font-family='sans-serif' font-size='13'>\n"+
+	return fmt.Sprintf("<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%d' "+
+		"font-family='sans-serif' font-size='13'>\n"+
 		"<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n", left+width+10, y+34, body.String())
 }

@@ -60,7 +60,8 @@ func parseOption(text string) (ccl.Option, error) {
 			return ccl.WithBackendOption(name, setting), nil
 		}
 	}
-	return nil, invalidf("option %q: use backend=NAME, placement=NAME, stream-policy=NAME, device=N or backend-opt=KEY=VALUE", text)
+	return nil, invalidf("option %q: use backend=NAME, placement=NAME, stream-policy=NAME, "+
+		"device=N or backend-opt=KEY=VALUE", text)
 }
 
 // goStrings copies a NULL-ended list, which may itself be NULL.
@@ -129,7 +130,8 @@ func divide(r *request, c *comm) (err error) {
 		}
 		part, err = c.Subgroup(context.Background(), ranks)
 	}
-	if *(*uintptr)(r.out) = 0; part != nil {
+	*(*uintptr)(r.out) = 0
+	if part != nil {
 		comms.put(r.out, &comm{part, c.world})
 	}
 	return err
@@ -139,7 +141,8 @@ func describe(r *request, s ccl.Setup) error {
 	key := C.GoString((*C.char)(r.in))
 	value, ok := map[string]string{
 		"backend": s.Backend.Name, "placement": string(s.Placement), "stream-policy": string(s.StreamPolicy),
-		"device": strconv.Itoa(s.Device), "local-rank": strconv.Itoa(s.LocalRank), "node-rank": strconv.Itoa(s.NodeRank),
+		"device": strconv.Itoa(s.Device), "local-rank": strconv.Itoa(s.LocalRank),
+		"node-rank": strconv.Itoa(s.NodeRank),
 	}[key]
 	if !ok {
 		return invalidf("unknown key %q: use backend, placement, stream-policy, device, local-rank or node-rank", key)

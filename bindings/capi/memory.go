@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// foreignBit marks a pointer that stands for memory in a plugin's process, so that it equals no pointer of this one.
+	// foreignBit marks a pointer that stands for memory in a plugin's process, so that it equals no
+	// pointer of this one.
 	foreignBit = 1 << 62
 	// foreignAlignment is as much as any device gives.
 	foreignAlignment = 4096
@@ -107,7 +108,8 @@ func (r *registry) find(pointer uintptr, size int) (ccl.Buffer, bool) {
 	defer r.mu.RUnlock()
 	if i := r.after(pointer) - 1; i >= 0 {
 		// An empty range may lie at the very end.
-		if a, offset := r.onDevice[i].buffer, int(pointer-r.onDevice[i].pointer); offset < a.Len() || offset == a.Len() && size == 0 {
+		a, offset := r.onDevice[i].buffer, int(pointer-r.onDevice[i].pointer)
+		if offset < a.Len() || offset == a.Len() && size == 0 {
 			return a.Range(offset, offset+size), true
 		}
 	}

@@ -96,7 +96,8 @@ func describeCall(call *operation.Call, r *request, c *comm, flags C.uint) (err 
 		if call.SrcCounts, sendAll, err = counts(cmp.Or(r.sendCounts, r.counts), c.Size()); err != nil {
 			return err
 		}
-		if share = uint64(call.DstCounts[c.Rank()]); call.Kind == backend.AllToAllV && r.sendCounts == nil {
+		share = uint64(call.DstCounts[c.Rank()])
+		if call.Kind == backend.AllToAllV && r.sendCounts == nil {
 			return invalidf("sendCounts is NULL")
 		}
 	}

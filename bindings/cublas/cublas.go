@@ -19,8 +19,8 @@ static int multiply(const cublas_table *f, uint64_t handle, uint64_t stream, uin
 	int status = f->set_stream(handle, stream);
 	if (status)
 		return status;
-	return f->gemm(handle, transpose_b ? k_CUBLAS_OP_T : k_CUBLAS_OP_N, transpose_a ? k_CUBLAS_OP_T : k_CUBLAS_OP_N, n, m, k,
-	               &alpha, b, type, transpose_b ? k : n, a, type, transpose_a ? m : k, &beta, c, type, n,
+	return f->gemm(handle, transpose_b ? k_CUBLAS_OP_T : k_CUBLAS_OP_N, transpose_a ? k_CUBLAS_OP_T : k_CUBLAS_OP_N,
+	               n, m, k, &alpha, b, type, transpose_b ? k : n, a, type, transpose_a ? m : k, &beta, c, type, n,
 	               k_CUBLAS_COMPUTE_32F, k_CUBLAS_GEMM_DEFAULT);
 }
 */
@@ -112,8 +112,9 @@ func (m *Multiplier) Multiply(stream uintptr, p Product) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.device.Leave(m.device.Enter())
-	return m.check("multiply", C.multiply(&m.table, m.handle, C.uint64_t(stream), C.uint64_t(p.C), C.uint64_t(p.A), C.uint64_t(p.B),
-		C.int(p.M), C.int(p.N), C.int(p.K), flag(p.TransposeA), flag(p.TransposeB), dataType, C.float(p.Scale), C.float(flag(p.Accumulate))))
+	return m.check("multiply", C.multiply(&m.table, m.handle, C.uint64_t(stream),
+		C.uint64_t(p.C), C.uint64_t(p.A), C.uint64_t(p.B), C.int(p.M), C.int(p.N), C.int(p.K),
+		flag(p.TransposeA), flag(p.TransposeB), dataType, C.float(p.Scale), C.float(flag(p.Accumulate))))
 }
 
 // Close frees cuBLAS's memory. It waits for all work on the device.

@@ -52,17 +52,20 @@ func TestRowMajorProducts(t *testing.T) {
 		"plain":        {cublas.Product{A: a, B: b}, product},
 		"A transposed": {cublas.Product{A: aTransposed, TransposeA: true, B: b}, product},
 		"B transposed": {cublas.Product{A: a, B: bTransposed, TransposeB: true}, product},
-		"accumulated":  {cublas.Product{A: a, B: b, Scale: 2, Accumulate: true}, []float32{9, 11, 11, 15, 21, 23, 29, 33}},
+		"accumulated": {cublas.Product{A: a, B: b, Scale: 2, Accumulate: true},
+			[]float32{9, 11, 11, 15, 21, 23, 29, 33}},
 	} {
 		c.Type, c.M, c.N, c.K, c.C = backend.Float32, 2, 4, 3, upload(1, 1, 1, 1, 1, 1, 1, 1)
-		if err := errors.Join(m.Multiply(0, c.Product), device.Copy(0, host, uint64(c.C), 32), device.Synchronize(0)); err != nil {
+		if err := errors.Join(m.Multiply(0, c.Product), device.Copy(0, host, uint64(c.C), 32),
+			device.Synchronize(0)); err != nil {
 			t.Fatal(err)
 		}
 		if got := staging[:8]; !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
-	for want, p := range map[string]cublas.Product{"cannot multiply int32": {Type: backend.Int32}, "must be from 1": {Type: backend.Float32}} {
+	for want, p := range map[string]cublas.Product{"cannot multiply int32": {Type: backend.Int32},
+		"must be from 1": {Type: backend.Float32}} {
 		if err := m.Multiply(0, p); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

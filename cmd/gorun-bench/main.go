@@ -1,4 +1,5 @@
-// Gorun-bench is the rank of gorun bench for rank placement and --overlap: unlike gorun, it links the vendors' backends.
+// Gorun-bench is the rank of gorun bench for rank placement and --overlap: unlike gorun, it links
+// the vendors' backends.
 package main
 
 import (

@@ -53,6 +53,7 @@ func run(ctx context.Context, length int) error {
 			return fmt.Errorf("rank %d: element %d is %v, and should be %v", rank, i, got, want)
 		}
 	}
-	fmt.Printf("rank %d of %d: the sum of %d elements is right (backend %s)\n", rank, size, length, world.Setup().Backend.Name)
+	fmt.Printf("rank %d of %d: the sum of %d elements is right (backend %s)\n",
+		rank, size, length, world.Setup().Backend.Name)
 	return nil
 }

@@ -27,11 +27,13 @@ func main() {
 	log.SetFlags(0)
 	layers := flag.Uint("layers", 8, "layers of the model")
 	width := flag.Uint("width", 0, "rows and columns of a layer's weights (default 8192 on a device, else 192)")
-	batch := flag.Uint("batch", 0, "rows of a rank's activations (default: on a device, as many as make compute and communication equal)")
+	batch := flag.Uint("batch", 0,
+		"rows of a rank's activations (default: on a device, as many as make compute and communication equal)")
 	steps := flag.Uint("steps", 9, "timed steps of each plan")
 	memory := flag.Float64("memory", 3, "limit on the scheduled temporaries, as a multiple of what program order needs")
 	flag.Parse()
-	if err := run(context.Background(), shape{int(*layers), int(*width), int(*batch)}, max(int(*steps), 1), *memory); err != nil {
+	size := shape{int(*layers), int(*width), int(*batch)}
+	if err := run(context.Background(), size, max(int(*steps), 1), *memory); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -104,13 +106,15 @@ func report(m *model, plans []*schedule.Plan, times [][]time.Duration) {
 	alone := plans[0].Prediction()
 	fmt.Printf("%d layers of %d x %[2]d %v, batch %d, %d ranks, backend %s: both plans give the same bits\n",
 		m.layers, m.width, m.typ, m.batch, m.world.Size(), m.world.Setup().Backend.Name)
-	fmt.Printf("one at a time, compute takes %.1f ms and communication %.1f ms\n", ms(alone.Time-alone.Stall), ms(alone.Stall))
+	fmt.Printf("one at a time, compute takes %.1f ms and communication %.1f ms\n",
+		ms(alone.Time-alone.Stall), ms(alone.Stall))
 	var medians []float64
 	for i, name := range []string{"program order", "scheduled"} {
 		slices.Sort(times[i])
 		p := plans[i].Prediction()
 		medians = append(medians, ms(times[i][len(times[i])/2]))
-		fmt.Printf("%-13s %7.1f ms a step (%.1f to %.1f); predicted %.1f ms with a stall of %.1f ms; %d KiB of temporaries\n",
+		fmt.Printf("%-13s %7.1f ms a step (%.1f to %.1f); predicted %.1f ms with a stall of %.1f ms; "+
+			"%d KiB of temporaries\n",
 			name, medians[i], ms(times[i][0]), ms(slices.Max(times[i])), ms(p.Time), ms(p.Stall), p.Memory>>10)
 	}
 	fmt.Printf("speed-up %.2fx\n", medians[0]/medians[1])

@@ -38,7 +38,8 @@ func newModel(ctx context.Context, world *ccl.Comm, size shape) (m *model, err e
 	}
 	m.width = cmp.Or(m.width, 192)
 	if m.width%world.Size() != 0 {
-		return nil, fmt.Errorf("a width of %d does not divide among %d ranks: choose another with -width", m.width, world.Size())
+		return nil, fmt.Errorf("a width of %d does not divide among %d ranks: choose another with -width",
+			m.width, world.Size())
 	}
 	m.random = rand.New(rand.NewPCG(uint64(world.Rank()), 0))
 	for range m.layers {
@@ -95,8 +96,10 @@ func (m *model) step() *schedule.Graph {
 		mine := weights.Range(m.world.Rank()*shard.Len(), (m.world.Rank()+1)*shard.Len())
 		g.Copy(mine, shard)
 		g.AllGather(weights, mine)
-		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights, cublas.Product{M: m.batch, N: m.width, K: m.width}))
-		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y, cublas.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
+		g.Compute(m.product(fmt.Sprint("forward ", layer), y, x, weights,
+			cublas.Product{M: m.batch, N: m.width, K: m.width}))
+		g.Compute(m.product(fmt.Sprint("gradient ", layer), gradient, x, y,
+			cublas.Product{M: m.width, N: m.width, K: m.batch, TransposeA: true}))
 		g.ReduceScatter(g.Use(m.gradients[layer]), gradient, ccl.Sum)
 		x = y
 	}
@@ -169,7 +172,8 @@ func (m *model) compare(ctx context.Context, plans []*schedule.Plan) error {
 				return err
 			}
 			if !bytes.Equal(result, first[layer]) || bytes.Count(result, []byte{0}) == len(result) {
-				return fmt.Errorf("rank %d: layer %d's gradient is zero, or differs between the plans", m.world.Rank(), layer)
+				return fmt.Errorf("rank %d: layer %d's gradient is zero, or differs between the plans",
+					m.world.Rank(), layer)
 			}
 		}
 	}

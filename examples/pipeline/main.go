@@ -59,7 +59,9 @@ func run(ctx context.Context) error {
 			compute.After(receives.Recv(buffer, stage-1))
 			compute.Copy(ccl.Slice(values), buffer)
 		}
-		last := compute.Func(fmt.Sprint("micro-batch ", batch), func() error { return process(values, batch, stage, stages) })
+		last := compute.Func(fmt.Sprint("micro-batch ", batch), func() error {
+			return process(values, batch, stage, stages)
+		})
 		if stage < stages-1 {
 			sends.After(compute.Copy(buffer, ccl.Slice(values)))
 			last = sends.Send(buffer, stage+1)

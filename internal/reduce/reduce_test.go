@@ -73,7 +73,8 @@ func TestHalvesRoundToNearestEven(t *testing.T) {
 			}
 		}
 	}
-	if FromFloat16(0x3c00) != 1 || FromFloat16(1) != 0x1p-24 || ToFloat16(65519) != 0x7bff || ToFloat16(65520) != 0x7c00 {
+	if FromFloat16(0x3c00) != 1 || FromFloat16(1) != 0x1p-24 || ToFloat16(65519) != 0x7bff ||
+		ToFloat16(65520) != 0x7c00 {
 		t.Error("float16 has the wrong scale or range")
 	}
 }

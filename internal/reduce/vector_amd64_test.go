@@ -12,7 +12,8 @@ import (
 // awkward returns n elements among which zeros, infinities, NaNs and subnormals are common.
 func awkward(random *rand.Rand, t backend.Type, n int) []byte {
 	sign := uint64(1) << (8*t.Size() - 1)
-	infinity := map[backend.Type]uint64{backend.Float16: 0x7c00, backend.BFloat16: 0x7f80, backend.Float32: 0x7f800000, backend.Float64: 0x7ff << 52}[t]
+	infinity := map[backend.Type]uint64{backend.Float16: 0x7c00, backend.BFloat16: 0x7f80,
+		backend.Float32: 0x7f800000, backend.Float64: 0x7ff << 52}[t]
 	var data []byte
 	for range n {
 		bits := random.Uint64()

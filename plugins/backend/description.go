@@ -85,7 +85,8 @@ func (d *Description) Supports(kind Kind, t Type, r Reduction) bool {
 	}
 	return slices.ContainsFunc(d.Capabilities, func(c Capability) bool {
 		return c.Kind == kind && (!kind.Reduces() ||
-			(c.Types == nil || slices.Contains(c.Types, t)) && (c.Reductions == nil || slices.Contains(c.Reductions, r)))
+			(c.Types == nil || slices.Contains(c.Types, t)) &&
+				(c.Reductions == nil || slices.Contains(c.Reductions, r)))
 	})
 }
 

@@ -91,8 +91,10 @@ const (
 )
 
 var (
-	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64"}
-	typeSizes = [256]uint8{Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8, Float16: 2, BFloat16: 2, Float32: 4, Float64: 8}
+	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
+		"bfloat16", "float32", "float64"}
+	typeSizes = [256]uint8{Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
+		Float16: 2, BFloat16: 2, Float32: 4, Float64: 8}
 )
 
 func (t Type) String() string { return enumName(typeNames, "type", uint8(t)) }

@@ -48,10 +48,11 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 	}
 	name := fmt.Sprint("backendtest-", registered.Add(1))
 	backend.Register(name, b)
-	job := launchertest.Start(t, launchertest.Options{Nodes: make([]int, cmp.Or(options.Ranks, 2)), Configure: func(r *env.Rank) {
+	place := func(r *env.Rank) {
 		r.Backend, r.Placement, r.Device = name, env.PlacementRank, r.LocalRank
 		r.ShareDevices, r.BackendOptions = options.ShareDevices, options.BackendOptions
-	}})
+	}
+	job := launchertest.Start(t, launchertest.Options{Nodes: make([]int, cmp.Or(options.Ranks, 2)), Configure: place})
 	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout), Output: t.Output()}
 	job.Run(func(rank int, getenv func(string) string) error {
 		failures, err := conformance.Run(t.Context(), getenv, settings)

@@ -54,7 +54,8 @@ func checkGroup(soc string, nodes []int) error {
 	regular := len(counts) == 0 || len(counts) == 1 && slices.Contains([]int{1, 2, 4, 8}, counts[0])
 	switch chip := generationOf(soc); {
 	case chip == ascend310:
-		return fmt.Errorf("HCCL has no send, receive or broadcast on %s, and gorun builds on those: use --backend shm", soc)
+		return fmt.Errorf("HCCL has no send, receive or broadcast on %s, and gorun builds on those: use --backend shm",
+			soc)
 	case chip == ascend910 && !regular:
 		return fmt.Errorf("on %s, HCCL needs 1, 2, 4 or 8 ranks of a communicator on each node, the same on all, "+
 			"and this one has %v: change the ranks, or use --backend shm", soc, counts)
@@ -75,11 +76,13 @@ func (g generation) capabilities() []backend.Capability {
 		list = append(list, backend.Capability{Kind: kind, Types: types, Reductions: all})
 		if g == atlasA2 || g == ascend950 {
 			list = append(list, backend.Capability{
-				Kind: kind, Types: []backend.Type{backend.BFloat16}, Reductions: []backend.Reduction{backend.Sum, backend.Min, backend.Max},
+				Kind: kind, Types: []backend.Type{backend.BFloat16},
+				Reductions: []backend.Reduction{backend.Sum, backend.Min, backend.Max},
 			})
 		}
 	}
-	for _, kind := range []backend.Kind{backend.Broadcast, backend.AllGather, backend.Scatter, backend.AllToAll, backend.Barrier, backend.Batch} {
+	for _, kind := range []backend.Kind{backend.Broadcast, backend.AllGather, backend.Scatter,
+		backend.AllToAll, backend.Barrier, backend.Batch} {
 		list = append(list, backend.Capability{Kind: kind})
 	}
 	return list

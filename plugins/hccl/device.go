@@ -23,7 +23,8 @@ type device struct {
 // open makes the device current on the calling thread, for good.
 func (l *library) open(ordinal int) (*device, error) {
 	if ordinal < 0 || ordinal >= l.devices {
-		return nil, fmt.Errorf("AscendCL has no device %d: it shows %d; check ASCEND_RT_VISIBLE_DEVICES", ordinal, l.devices)
+		return nil, fmt.Errorf("AscendCL has no device %d: it shows %d; check ASCEND_RT_VISIBLE_DEVICES",
+			ordinal, l.devices)
 	}
 	var context C.acl_handle
 	code := C.acl_set_device(l.acl, C.int32_t(ordinal))
@@ -67,7 +68,8 @@ func (d *device) Free(addr uint64) error {
 
 func (d *device) AllocPinned(size int) ([]byte, error) {
 	var host unsafe.Pointer
-	if err := d.do("allocate pinned memory", func() C.int { return C.acl_host_alloc(d.acl, &host, C.size_t(size)) }); err != nil {
+	err := d.do("allocate pinned memory", func() C.int { return C.acl_host_alloc(d.acl, &host, C.size_t(size)) })
+	if err != nil {
 		return nil, err
 	}
 	return unsafe.Slice((*byte)(host), size), nil
@@ -116,11 +118,15 @@ func (d *device) DestroyEvent(event backend.Event) error {
 }
 
 func (d *device) Record(stream backend.Stream, event backend.Event) error {
-	return d.do("record an event", func() C.int { return C.acl_event_record(d.acl, C.acl_handle(event), C.acl_handle(stream)) })
+	return d.do("record an event", func() C.int {
+		return C.acl_event_record(d.acl, C.acl_handle(event), C.acl_handle(stream))
+	})
 }
 
 func (d *device) Wait(stream backend.Stream, event backend.Event) error {
-	return d.do("make a stream wait", func() C.int { return C.acl_stream_wait_event(d.acl, C.acl_handle(stream), C.acl_handle(event)) })
+	return d.do("make a stream wait", func() C.int {
+		return C.acl_stream_wait_event(d.acl, C.acl_handle(stream), C.acl_handle(event))
+	})
 }
 
 func (d *device) Reached(event backend.Event) (bool, error) {
@@ -141,7 +147,9 @@ func (d *device) Copy(stream backend.Stream, dst, src backend.Buffer) error {
 	case fromDevice:
 		kind = C.k_ACL_MEMCPY_DEVICE_TO_HOST
 	default:
-		return d.do("enqueue a host copy", func() C.int { return C.acl_host_copy(d.acl, C.acl_handle(stream), to, from, size) })
+		return d.do("enqueue a host copy", func() C.int {
+			return C.acl_host_copy(d.acl, C.acl_handle(stream), to, from, size)
+		})
 	}
 	return d.do("copy", func() C.int { return C.acl_copy(d.acl, to, size, from, size, kind, C.acl_handle(stream)) })
 }

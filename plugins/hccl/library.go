@@ -32,7 +32,8 @@ func search(name, variable string, sonames ...string) dlopen.Search {
 		Name: name, Variable: variable, Sonames: sonames,
 		Install: "install a current CANN and source its set_env.sh",
 	}
-	for _, prefix := range []string{os.Getenv("ASCEND_HOME_PATH"), "/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"} {
+	for _, prefix := range []string{os.Getenv("ASCEND_HOME_PATH"), "/usr/local/Ascend/cann",
+		"/usr/local/Ascend/ascend-toolkit/latest"} {
 		s.Dirs = append(s.Dirs, filepath.Join(prefix, "lib64"))
 	}
 	return s
@@ -54,7 +55,8 @@ func (l *library) bind(search dlopen.Search, table unsafe.Pointer, symbols *C.ch
 
 func load() (*library, error) {
 	l := &library{acl: dlopen.NewTable[C.acl_table](), hccl: dlopen.NewTable[C.hccl_table]()}
-	err := l.bind(search("AscendCL", "GORUN_ASCENDCL_LIBRARY", "libascendcl.so", "libacl_rt.so"), unsafe.Pointer(l.acl), C.acl_symbols())
+	err := l.bind(search("AscendCL", "GORUN_ASCENDCL_LIBRARY", "libascendcl.so", "libacl_rt.so"),
+		unsafe.Pointer(l.acl), C.acl_symbols())
 	if err == nil {
 		err = l.bind(search("HCCL", "GORUN_HCCL_LIBRARY", "libhccl.so"), unsafe.Pointer(l.hccl), C.hccl_symbols())
 	}
@@ -72,7 +74,8 @@ func load() (*library, error) {
 		err = fmt.Errorf("%s shows no device", l.info[0].Path)
 	}
 	if err != nil {
-		return nil, &dlopen.Error{Reason: err, Remedy: "check the NPU's driver with npu-smi info, and that ASCEND_RT_VISIBLE_DEVICES leaves a device"}
+		return nil, &dlopen.Error{Reason: err,
+			Remedy: "check the NPU's driver with npu-smi info, and that ASCEND_RT_VISIBLE_DEVICES leaves a device"}
 	}
 	l.devices = int(count)
 	return l, nil
@@ -98,5 +101,6 @@ func (l *library) checkHCCL(step string, code C.int) error {
 	if code == 0 {
 		return nil
 	}
-	return fmt.Errorf("HCCL: %s: %s (error %d)%s", step, C.GoString(C.hccl_error_string(l.hccl, code)), code, l.recent())
+	return fmt.Errorf("HCCL: %s: %s (error %d)%s",
+		step, C.GoString(C.hccl_error_string(l.hccl, code)), code, l.recent())
 }

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/device/basesession"
@@ -49,7 +48,8 @@ type session struct {
 }
 
 func openSession(lib *library, config backend.Config) (*session, error) {
-	s := &session{host: config.Host, thread: basesession.StartThread(), nodes: config.Nodes, ranks: map[backend.Comm]int{}}
+	s := &session{host: config.Host, thread: basesession.StartThread(), nodes: config.Nodes,
+		ranks: map[backend.Comm]int{}}
 	ordinal := config.Device
 	if ordinal == env.NoDevice {
 		ordinal = config.LocalRank % lib.devices
@@ -89,9 +89,8 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()
 
 	d, info := s.device, new(C.hccl_root_info)
-	err := basesession.ShareID(ctx, s.host, "hccl", group, unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), func() error {
-		return s.thread.Run(ctx, func() error { return d.checkHCCL("make the root info", C.hccl_get_root_info(d.hccl, info)) })
-	})
+	create := func() error { return d.checkHCCL("make the root info", C.hccl_get_root_info(d.hccl, info)) }
+	err := basesession.ShareID(ctx, s.host, "hccl", group, info, func() error { return s.thread.Run(ctx, create) })
 	if err != nil {
 		return 0, err
 	}

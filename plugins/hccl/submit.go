@@ -11,12 +11,14 @@ import (
 
 var (
 	types = map[backend.Type]C.int{
-		backend.Int8: C.k_HCCL_DATA_TYPE_INT8, backend.Int32: C.k_HCCL_DATA_TYPE_INT32, backend.Int64: C.k_HCCL_DATA_TYPE_INT64,
-		backend.Uint64: C.k_HCCL_DATA_TYPE_UINT64, backend.Float16: C.k_HCCL_DATA_TYPE_FP16, backend.BFloat16: C.k_HCCL_DATA_TYPE_BFP16,
+		backend.Int8: C.k_HCCL_DATA_TYPE_INT8, backend.Int32: C.k_HCCL_DATA_TYPE_INT32,
+		backend.Int64: C.k_HCCL_DATA_TYPE_INT64, backend.Uint64: C.k_HCCL_DATA_TYPE_UINT64,
+		backend.Float16: C.k_HCCL_DATA_TYPE_FP16, backend.BFloat16: C.k_HCCL_DATA_TYPE_BFP16,
 		backend.Float32: C.k_HCCL_DATA_TYPE_FP32, backend.Float64: C.k_HCCL_DATA_TYPE_FP64,
 	}
 	reductions = map[backend.Reduction]C.int{
-		backend.Sum: C.k_HCCL_REDUCE_SUM, backend.Prod: C.k_HCCL_REDUCE_PROD, backend.Min: C.k_HCCL_REDUCE_MIN, backend.Max: C.k_HCCL_REDUCE_MAX,
+		backend.Sum: C.k_HCCL_REDUCE_SUM, backend.Prod: C.k_HCCL_REDUCE_PROD,
+		backend.Min: C.k_HCCL_REDUCE_MIN, backend.Max: C.k_HCCL_REDUCE_MAX,
 	}
 )
 
@@ -28,7 +30,8 @@ func (s *session) Submit(op *backend.Op) error {
 		return s.Session.Submit(op)
 	}
 	if op.Stream == 0 {
-		return fmt.Errorf("%w: HCCL cannot use the default stream; pass a stream from aclrtCreateStream", backend.ErrRefused)
+		return fmt.Errorf("%w: HCCL cannot use the default stream; pass a stream from aclrtCreateStream",
+			backend.ErrRefused)
 	}
 	own, items := *op, batchItems(op.Transfers) // the call may outlive this one
 	return s.thread.Run(s.alive, func() error { return s.enqueue(&own, items) })
@@ -91,4 +94,54 @@ func (s *session) growSpare(size int) error {
 		s.spare = backend.Buffer{Addr: addr, Size: size}
 	}
 	return err
+}
+
+// batchItems serves lone sends too: HcclSend and HcclRecv do not pair with a batch.
+func batchItems(transfers []backend.Transfer) []C.hccl_item {
+	items := make([]C.hccl_item, len(transfers))
+	for i, t := range transfers {
+		items[i] = C.hccl_item{
+			sendRecvType: C.k_HCCL_RECV, buf: C.acl_handle(t.Buffer.Addr), count: C.uint64_t(t.Buffer.Size),
+			dataType: bytes, remoteRank: C.uint32_t(t.Peer),
+		}
+		if t.Send {
+			items[i].sendRecvType = C.k_HCCL_SEND
+		}
+	}
+	return items
+}
+
+// enqueueBatch keeps a batch whole if HCCL takes it, since a round waits for the one before.
+// Releases of 2024 refuse two sends to one peer, or two receives, before they enqueue anything.
+func (s *session) enqueueBatch(items []C.hccl_item, comm, stream C.acl_handle) C.int {
+	enqueue := func(items []C.hccl_item) C.int {
+		return C.hccl_batch(s.device.hccl, &items[0], C.uint32_t(len(items)), comm, stream)
+	}
+	if len(items) > 0 && !s.needsRounds {
+		if code := enqueue(items); code != C.k_HCCL_E_PARA || len(rounds(items)) == 1 {
+			return code
+		}
+		s.needsRounds = true
+	}
+	for _, round := range rounds(items) {
+		if code := enqueue(round); code != 0 {
+			return code
+		}
+	}
+	return 0
+}
+
+// rounds puts the k-th send to each peer, and the k-th receive from each, into round k.
+func rounds(items []C.hccl_item) (all [][]C.hccl_item) {
+	seen := map[C.hccl_item]int{}
+	for _, item := range items {
+		way := C.hccl_item{sendRecvType: item.sendRecvType, remoteRank: item.remoteRank}
+		k := seen[way]
+		seen[way]++
+		if k == len(all) {
+			all = append(all, nil)
+		}
+		all[k] = append(all[k], item)
+	}
+	return all
 }

@@ -37,7 +37,8 @@ func search(platform cudahip.Platform) dlopen.Search {
 		Install: "install NCCL 2.14 or later (the package libnccl2, conda's nccl, or pip's nvidia-nccl-cu12 or -cu13)",
 		Sonames: []string{"libnccl.so.2"}, PipDirs: []string{"nvidia/nccl/lib"},
 	}
-	for _, prefix := range []string{os.Getenv("NCCL_HOME"), os.Getenv("NCCL_ROOT"), os.Getenv("CUDA_HOME"), "/usr/local/cuda"} {
+	for _, prefix := range []string{os.Getenv("NCCL_HOME"), os.Getenv("NCCL_ROOT"),
+		os.Getenv("CUDA_HOME"), "/usr/local/cuda"} {
 		if prefix != "" {
 			s.Dirs = append(s.Dirs, prefix+"/lib", prefix+"/lib64")
 		}
@@ -58,7 +59,8 @@ func load(platform cudahip.Platform) (*library, error) {
 	if lib.f.version != nil && C.nccl_version(lib.f, &version) == 0 {
 		lib.version, lib.info.Version = int(version), versionText(int(version))
 		if version < C.NCCL_OLDEST {
-			return nil, search.Unusable(fmt.Errorf("%s is %s %s, which is too old", file.Path, search.Name, lib.info.Version))
+			return nil, search.Unusable(fmt.Errorf("%s is %s %s, which is too old",
+				file.Path, search.Name, lib.info.Version))
 		}
 	}
 	if missing != nil {

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/device/basesession"
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
@@ -75,7 +74,7 @@ type fault struct {
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
 	s.awaitRetired(ctx) // or a loop of splits would outrun the freeing
 	var id C.nccl_id
-	err := basesession.ShareID(ctx, s.host, "nccl", group, unsafe.Slice((*byte)(unsafe.Pointer(&id)), unsafe.Sizeof(id)), func() error {
+	err := basesession.ShareID(ctx, s.host, "nccl", group, &id, func() error {
 		return s.lib.check("make a communicator's id", C.nccl_unique_id(s.lib.f, &id))
 	})
 	if err != nil {

@@ -14,12 +14,14 @@ import (
 
 var (
 	types = [...]C.int{
-		backend.Int8: C.k_ncclInt8, backend.Uint8: C.k_ncclUint8, backend.Int32: C.k_ncclInt32, backend.Uint32: C.k_ncclUint32,
-		backend.Int64: C.k_ncclInt64, backend.Uint64: C.k_ncclUint64, backend.Float16: C.k_ncclFloat16,
-		backend.BFloat16: C.k_ncclBfloat16, backend.Float32: C.k_ncclFloat32, backend.Float64: C.k_ncclFloat64,
+		backend.Int8: C.k_ncclInt8, backend.Uint8: C.k_ncclUint8, backend.Int32: C.k_ncclInt32,
+		backend.Uint32: C.k_ncclUint32, backend.Int64: C.k_ncclInt64, backend.Uint64: C.k_ncclUint64,
+		backend.Float16: C.k_ncclFloat16, backend.BFloat16: C.k_ncclBfloat16,
+		backend.Float32: C.k_ncclFloat32, backend.Float64: C.k_ncclFloat64,
 	}
 	reductions = [...]C.int{
-		backend.Sum: C.k_ncclSum, backend.Prod: C.k_ncclProd, backend.Min: C.k_ncclMin, backend.Max: C.k_ncclMax, backend.Avg: C.k_ncclAvg,
+		backend.Sum: C.k_ncclSum, backend.Prod: C.k_ncclProd, backend.Min: C.k_ncclMin,
+		backend.Max: C.k_ncclMax, backend.Avg: C.k_ncclAvg,
 	}
 )
 
@@ -78,7 +80,8 @@ func (c call) enqueue() (code C.int, declared bool) {
 	case backend.Reduce:
 		return c.reduce(op.Dst, op.Src, op.Root), true
 	case backend.ReduceScatter:
-		return C.nccl_reduce_scatter(c.f, src, dst, count, types[op.Type], reductions[op.Reduction], comm, c.stream), true
+		code = C.nccl_reduce_scatter(c.f, src, dst, count, types[op.Type], reductions[op.Reduction], comm, c.stream)
+		return code, true
 	case backend.Broadcast:
 		return c.broadcast(op.Dst, op.Dst, op.Root), true
 	case backend.AllGather:
@@ -94,12 +97,14 @@ func (c call) enqueue() (code C.int, declared bool) {
 			return c.broadcast(share, share, owner)
 		}), true
 	case backend.ReduceScatterV:
-		return c.eachShare(op.Src, func(share backend.Buffer, owner int) C.int { return c.reduce(op.Dst, share, owner) }), true
+		return c.eachShare(op.Src,
+			func(share backend.Buffer, owner int) C.int { return c.reduce(op.Dst, share, owner) }), true
 	case backend.Batch:
 		return c.group(len(op.Transfers), func(i int) C.int {
 			t := &op.Transfers[i]
 			if t.Send {
-				return C.nccl_send(c.f, address(t.Buffer), C.size_t(t.Buffer.Size), bytes, C.int(t.Peer), comm, c.stream)
+				return C.nccl_send(c.f, address(t.Buffer), C.size_t(t.Buffer.Size), bytes,
+					C.int(t.Peer), comm, c.stream)
 			}
 			return C.nccl_recv(c.f, address(t.Buffer), C.size_t(t.Buffer.Size), bytes, C.int(t.Peer), comm, c.stream)
 		}), true
@@ -113,11 +118,13 @@ func (c call) reduce(dst, src backend.Buffer, root int) C.int {
 		dst = src // NCCL_CHECK_POINTERS wants an address
 	}
 	count := C.size_t(src.Size / c.op.Type.Size())
-	return C.nccl_reduce(c.f, address(src), address(dst), count, types[c.op.Type], reductions[c.op.Reduction], C.int(root), c.comm.handle, c.stream)
+	return C.nccl_reduce(c.f, address(src), address(dst), count, types[c.op.Type],
+		reductions[c.op.Reduction], C.int(root), c.comm.handle, c.stream)
 }
 
 func (c call) broadcast(dst, src backend.Buffer, root int) C.int {
-	return C.nccl_broadcast(c.f, address(src), address(dst), C.size_t(dst.Size), bytes, C.int(root), c.comm.handle, c.stream)
+	return C.nccl_broadcast(c.f, address(src), address(dst), C.size_t(dst.Size), bytes,
+		C.int(root), c.comm.handle, c.stream)
 }
 
 // eachShare makes one group of a call for each rank's part of whole.

@@ -64,9 +64,13 @@ func (i info) addTo(list unsafe.Pointer) error {
 	case string:
 		return addText(value, nil)
 	case nodeMap:
-		return addText(string(value), func(text *C.char, result **C.char) C.pmix_status_t { return C.PMIx_generate_regex(text, result) })
+		return addText(string(value), func(text *C.char, result **C.char) C.pmix_status_t {
+			return C.PMIx_generate_regex(text, result)
+		})
 	case procMap:
-		return addText(string(value), func(text *C.char, result **C.char) C.pmix_status_t { return C.PMIx_generate_ppn(text, result) })
+		return addText(string(value), func(text *C.char, result **C.char) C.pmix_status_t {
+			return C.PMIx_generate_ppn(text, result)
+		})
 	case bool:
 		return add(unsafe.Pointer(&value), C.PMIX_BOOL)
 	case uint16:

@@ -149,7 +149,8 @@ func finishLater(done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
 }
 
 //export startFence
-func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.size_t, done C.pmix_modex_cbfunc_t, state unsafe.Pointer) {
+func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.size_t,
+	done C.pmix_modex_cbfunc_t, state unsafe.Pointer) {
 	var fence agentapi.Fence
 	for _, member := range unsafe.Slice(members, count) {
 		if member.rank == C.PMIX_RANK_WILDCARD {

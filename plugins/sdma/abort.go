@@ -81,7 +81,8 @@ func (a *alarm) heard() error {
 	}
 	record := &a.records[rank]
 	return &backend.RankError{
-		Message: fmt.Sprintf("rank %d left an operation unfinished: %s", rank, bytes.TrimRight(record.cause[:], "\x00")),
+		Message: fmt.Sprintf("rank %d left an operation unfinished: %s",
+			rank, bytes.TrimRight(record.cause[:], "\x00")),
 		Culprit: int(record.culprit),
 	}
 }
@@ -152,5 +153,3 @@ func (set *laneSet) release(warn func(members []int)) (found bool) {
 	}
 	return found
 }
-
-func (set *laneSet) stopReleasing() { set.stopped.Store(true) }

@@ -17,7 +17,8 @@ func (x *call) batch() {
 	tracks := x.tracks()
 	var branches []*branch
 	for i, t := range tracks {
-		if t.queue = &x.queue; i > 0 {
+		t.queue = &x.queue
+		if i > 0 {
 			b := x.s.branch(&x.queue, i-1)
 			b.fork()
 			t.queue, branches = &b.queue, append(branches, b)
@@ -49,7 +50,8 @@ func (x *call) tracks() []*track {
 func (x *call) transferFirst(tracks []*track) {
 	most := 0
 	for _, t := range tracks {
-		if x.queue.do(func() error { return x.planTransfer(t) }); x.err != nil {
+		x.queue.do(func() error { return x.planTransfer(t) })
+		if x.err != nil {
 			return
 		}
 		t.lane.enter(t.queue)

@@ -71,8 +71,7 @@ func (c *comm) sign(op *backend.Op) signature {
 	default:
 		s.count = int64(op.Count)
 	}
-	switch op.Kind {
-	case backend.Reduce, backend.Broadcast, backend.Gather, backend.GatherV, backend.Scatter, backend.ScatterV:
+	if op.Kind.Shape().Rooted {
 		s.root = int32(c.group.Members[op.Root])
 	}
 	if op.Kind.Reduces() {

@@ -83,10 +83,12 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 	}
 	for i, other := range all {
 		if other.Layout != all[0].Layout {
-			return "", fmt.Errorf("ranks %d and %d run different versions of sdma: build the job's programs with one version of gorun", members[0], members[i])
+			return "", fmt.Errorf("ranks %d and %d run different versions of sdma: "+
+				"build the job's programs with one version of gorun", members[0], members[i])
 		}
 		if other.Settings != all[0].Settings {
-			return "", fmt.Errorf("rank %d has %v, but rank %d has %v: give all ranks the same options", members[0], all[0].Settings, members[i], other.Settings)
+			return "", fmt.Errorf("rank %d has %v, but rank %d has %v: give all ranks the same options",
+				members[0], all[0].Settings, members[i], other.Settings)
 		}
 	}
 	used := map[discover.Identity]bool{}
@@ -109,7 +111,8 @@ func (c *comm) agree(ctx context.Context) (route, error) {
 		return routePeer, nil
 	}
 	if to := unreachable[from]; s.settings.Route == routePeer {
-		return "", fmt.Errorf("route=peer: the device of rank %d (%s) has no peer access to that of rank %d (%s), or cannot see it: use route=staged",
+		return "", fmt.Errorf("route=peer: the device of rank %d (%s) has no peer access to that of rank %d (%s), "+
+			"or cannot see it: use route=staged",
 			members[from], all[from].BusID, members[to], all[to].BusID)
 	}
 	return routeStaged, nil
@@ -124,7 +127,8 @@ func tellAll[T any](ctx context.Context, c *comm, topic string, value T) ([]T, e
 	if err != nil {
 		return nil, err
 	}
-	replies, err := c.s.config.Host.Exchange(ctx, fmt.Sprintf("%s/%d/%s", name, c.group.ID, topic), c.group.Members, data)
+	replies, err := c.s.config.Host.Exchange(ctx, fmt.Sprintf("%s/%d/%s", name, c.group.ID, topic),
+		c.group.Members, data)
 	if err != nil {
 		return nil, err
 	}

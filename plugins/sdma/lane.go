@@ -70,7 +70,8 @@ func openLane(t *team, large bool, at place) (*lane, error) {
 		size = ipc.RoundUp(size+t.senders*l.slotBytes(), os.Getpagesize())
 	}
 	var err error
-	if l.memory, l.unmap, err = mapRecords[byte](s.ctx, s.config.Host, fmt.Sprintf("%s/lane%d", t.name, len(t.lanes)), size); err != nil {
+	name := fmt.Sprintf("%s/lane%d", t.name, len(t.lanes))
+	if l.memory, l.unmap, err = mapRecords[byte](s.ctx, s.config.Host, name, size); err != nil {
 		return nil, err
 	}
 	l.words = asRecords[atomic.Uint32](l.memory[:wordBytes])

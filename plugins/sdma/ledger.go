@@ -91,7 +91,8 @@ func openLedger(ctx context.Context, host backend.Host, name string, size, rank 
 	if err != nil {
 		return nil, err
 	}
-	return &ledger{size: size, rank: rank, progress: asRecords[progress](memory[:header]), entries: memory[header:], unmap: unmap}, nil
+	return &ledger{size: size, rank: rank, progress: asRecords[progress](memory[:header]),
+		entries: memory[header:], unmap: unmap}, nil
 }
 
 // hasRoom reports whether every member is done with the entry that the present exchange reuses.
@@ -172,4 +173,23 @@ func (p *pairEntry) settleOffer(prepare func() (offer, error)) (o offer, own boo
 	}
 	packed := p.offer.Swap(0)
 	return offer{listing: int(packed >> 50), offset: int(packed >> 2 & (1<<48 - 1)), direct: packed&2 != 0}, false, nil
+}
+
+// layout starts the name of everything that ranks share. It changes with the
+// arrangement of shared memory, and Join refuses ranks that differ in it.
+const layout = "sdma/1/"
+
+// mapRecords maps count zeroed records that all ranks asking for name share.
+func mapRecords[T any](ctx context.Context, host backend.Host, name string, count int) ([]T, func(), error) {
+	var record T
+	memory, unmap, err := host.Segment(ctx, layout+name, count*int(unsafe.Sizeof(record)))
+	if err != nil {
+		return nil, nil, fmt.Errorf("map shared memory: %w", err)
+	}
+	return asRecords[T](memory), unmap, nil
+}
+
+func asRecords[T any](memory []byte) []T {
+	var record T
+	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), len(memory)/int(unsafe.Sizeof(record)))
 }

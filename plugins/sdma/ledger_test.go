@@ -49,7 +49,9 @@ func TestRacingMembersReadOneDecision(t *testing.T) {
 					runtime.Gosched()
 				}
 				d := &decisions[rank][i]
-				d.claim = l.claim(signature{count: int64(i), root: int32(rank)}, func() (int, bool) { return 2*i + rank, rank == 1 })
+				d.claim = l.claim(signature{count: int64(i), root: int32(rank)}, func() (int, bool) {
+					return 2*i + rank, rank == 1
+				})
 				d.signature = *l.signature(d.claim.member)
 				d.offer, d.own, _ = l.pair(0, 1).settleOffer(func() (offer, error) {
 					return offer{listing: maxListings - 1 - rank, offset: i << 32, direct: rank == 0}, nil

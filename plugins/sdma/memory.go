@@ -66,10 +66,6 @@ type memory struct {
 	unmap       func()
 }
 
-func newMemory(device *cudahip.Device, rank int) *memory {
-	return &memory{device: device, rank: rank, imports: map[remoteBlock]uint64{}}
-}
-
 func (m *memory) share(ctx context.Context, config backend.Config) (err error) {
 	if m.directories, m.unmap, err = mapRecords[directory](ctx, config.Host, "memory", config.Size); err != nil {
 		return err
@@ -130,7 +126,8 @@ func (m *memory) export(b *block) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("more than %d buffers are shared with peers: capture fewer graphs, or use --backend-opt route=staged", maxListings)
+	return fmt.Errorf("more than %d buffers are shared with peers: "+
+		"capture fewer graphs, or use --backend-opt route=staged", maxListings)
 }
 
 // mapped returns this process's address of a peer's block.
@@ -148,7 +145,8 @@ func (m *memory) mapped(remote remoteBlock) (uint64, error) {
 	addr, err := m.device.Import(l.handle)
 	if err != nil {
 		l.importers.And(^uint64(1 << m.rank))
-		return 0, fmt.Errorf("map the memory of rank %d: %w: if that rank is running, try --backend-opt route=staged", remote.rank, err)
+		return 0, fmt.Errorf("map the memory of rank %d: %w: if that rank is running, try --backend-opt route=staged",
+			remote.rank, err)
 	}
 	m.imports[remote] = addr
 	return addr, nil

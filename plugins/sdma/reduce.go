@@ -69,7 +69,8 @@ type inputs struct {
 	ranks, rank int
 }
 
-func (r *reducer) launch(stream cudahip.Stream, t backend.Type, reduction backend.Reduction, dst uint64, in inputs) error {
+func (r *reducer) launch(stream cudahip.Stream, t backend.Type, reduction backend.Reduction,
+	dst uint64, in inputs) error {
 	const threads = 256
 	grid := cudahip.Grid{Threads: threads, Blocks: min(in.own.size/(threads*vectorSize)+1, r.maxBlocks)}
 	return r.device.Launch(stream, r.kernels[t], grid, dst, in.own.addr, in.others,

@@ -15,10 +15,12 @@ package sdma
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -36,17 +38,13 @@ func New() backend.Backend { return sdma{} }
 type sdma struct{}
 
 func (sdma) Describe() backend.Description {
-	description := cudahip.Describe()
-	description.Name = name
-	description.Summary = "copy engines of NVIDIA and AMD GPUs, within one node"
-	description.Priority = 20
-	description.SingleNode = true
-	description.SharesDevices = true
-	description.Options = slices.Clone(options)
+	d := cudahip.Describe()
+	d.Name, d.Summary, d.Priority = name, "copy engines of NVIDIA and AMD GPUs, within one node", 20
+	d.SingleNode, d.SharesDevices, d.Options = true, true, slices.Clone(options)
 	for kind := backend.AllReduce; kind <= backend.Batch; kind++ {
-		description.Capabilities = append(description.Capabilities, backend.Capability{Kind: kind})
+		d.Capabilities = append(d.Capabilities, backend.Capability{Kind: kind})
 	}
-	return description
+	return d
 }
 
 func (sdma) Probe(_ context.Context, options map[string]string) backend.Status {
@@ -62,10 +60,12 @@ func (sdma) Probe(_ context.Context, options map[string]string) backend.Status {
 
 func (sdma) Open(_ context.Context, config backend.Config) (backend.Session, error) {
 	if other := slices.IndexFunc(config.Nodes, func(node int) bool { return node != config.Nodes[0] }); other >= 0 {
-		return nil, fmt.Errorf("sdma: copy engines reach only the GPUs of one node, and ranks 0 and %d are on different nodes: use --backend nccl", other)
+		return nil, fmt.Errorf("sdma: copy engines reach only the GPUs of one node, "+
+			"and ranks 0 and %d are on different nodes: use --backend nccl", other)
 	}
 	if config.Size > maxRanks {
-		return nil, fmt.Errorf("sdma: at most %d ranks are supported, not %d: use --backend nccl", maxRanks, config.Size)
+		return nil, fmt.Errorf("sdma: at most %d ranks are supported, not %d: use --backend nccl",
+			maxRanks, config.Size)
 	}
 	settings, err := parseSettings(config.Options)
 	if err != nil {
@@ -80,4 +80,37 @@ func (sdma) Open(_ context.Context, config backend.Config) (backend.Session, err
 		return nil, fmt.Errorf("sdma: %w", err)
 	}
 	return newSession(base, config, settings), nil
+}
+
+// A stream that waits for a peer must hold up nothing else in the process. The
+// functions below remove two ways in which the runtimes would let it.
+
+// loadRuntime asks for more hardware queues, unless the launcher has. With CUDA's default a fourth waiting
+// stream stops the copies of all others, and with HIP's a fifth stream runs in turn with one of the first four.
+func loadRuntime() (*cudahip.Runtime, error) {
+	platform, set := cudahip.Detect()
+	if err := cudahip.SetDefaults(discover.ManyQueues(set.Vendor)); err != nil {
+		return nil, err
+	}
+	return cudahip.Load(platform)
+}
+
+// reserveStreams grows CUDA's pool of streams now. Growing it waits for the whole
+// device, which later may be waiting for the operation that needs the new stream.
+func reserveStreams(device *cudahip.Device) error {
+	if device.Runtime.Platform != cudahip.CUDA {
+		return nil
+	}
+	var streams []cudahip.Stream
+	var err error
+	for len(streams) < 128 && err == nil {
+		var stream cudahip.Stream
+		if stream, err = device.NewStream(true); err == nil {
+			streams = append(streams, stream)
+		}
+	}
+	for _, stream := range streams {
+		err = errors.Join(err, device.DestroyStream(stream))
+	}
+	return err
 }

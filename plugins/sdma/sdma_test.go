@@ -20,7 +20,8 @@ func TestPTXIsFromThisSource(t *testing.T) {
 }
 
 func TestSizeOptions(t *testing.T) {
-	for text, want := range map[string]int{"4096": 4096, "5000": 5000, "64k": 64 << 10, "8M": 8 << 20, "16MiB": 16 << 20} {
+	for text, want := range map[string]int{"4096": 4096, "5000": 5000, "64k": 64 << 10,
+		"8M": 8 << 20, "16MiB": 16 << 20} {
 		if got, err := parseSettings(map[string]string{"chunk": text}); err != nil || got.Chunk != want {
 			t.Errorf("chunk=%s: got %d, %v", text, got.Chunk, err)
 		}
@@ -28,10 +29,12 @@ func TestSizeOptions(t *testing.T) {
 }
 
 func TestBadOptionsAreNamed(t *testing.T) {
-	for _, pair := range []string{"route=fast", "route=", "chunk=", "chunk=1", "chunk=-4M", "chunk=1G", "chunk=4X", "scratch=17179869188G"} {
+	for _, pair := range []string{"route=fast", "route=", "chunk=", "chunk=1", "chunk=-4M",
+		"chunk=1G", "chunk=4X", "scratch=17179869188G"} {
 		key, value, _ := strings.Cut(pair, "=")
 		status := New().Probe(t.Context(), map[string]string{key: value})
-		if status.Ready || !strings.HasPrefix(status.Reason, key+" is ") || !strings.Contains(status.Reason, `"`+value+`"`) {
+		if status.Ready || !strings.HasPrefix(status.Reason, key+" is ") ||
+			!strings.Contains(status.Reason, `"`+value+`"`) {
 			t.Errorf("%s: got %+v", pair, status)
 		}
 	}

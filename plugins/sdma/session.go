@@ -40,7 +40,7 @@ type session struct {
 func newSession(base *cudahip.Session, config backend.Config, settings settings) *session {
 	s := &session{
 		Session: base, config: config, settings: settings,
-		memory: newMemory(base.Device, config.Rank),
+		memory: &memory{device: base.Device, rank: config.Rank, imports: map[remoteBlock]uint64{}},
 		comms:  map[backend.Comm]*comm{}, helpers: map[cudahip.Stream][]helper{}, scratch: scratchSet{},
 	}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
@@ -128,7 +128,8 @@ func (s *session) Alloc(size int) (uint64, error) {
 			return addr, err
 		}
 		if time.Now().After(deadline) {
-			return 0, fmt.Errorf("%w; %d freed bytes return once every rank has called gorun with no operation pending", err, held)
+			return 0, fmt.Errorf("%w; %d freed bytes return once every rank has called gorun with no operation pending",
+				err, held)
 		}
 	}
 }
@@ -190,7 +191,7 @@ var errClosed = errors.New("the sdma session is closed")
 // Close leaves everything to the process's exit if the streams do not drain.
 func (s *session) Close() error {
 	s.Abort(errClosed)
-	defer s.lanes.stopReleasing()
+	defer s.lanes.stopped.Store(true)
 	if !s.Drain() {
 		s.Abandon()
 		return nil

@@ -29,7 +29,8 @@ type settings struct {
 var options = []backend.Option{
 	{Name: "route", Help: "auto, peer (device to device) or staged (through pinned host memory)"},
 	{Name: "chunk", Help: "most bytes in one staged copy, 4K to 256M (default 4M)"},
-	{Name: "scratch", Help: "most device memory for the peers' inputs to one reduction kernel, 64K to 64G (default 512M)"},
+	{Name: "scratch", Help: "most device memory for the peers' inputs to one reduction kernel, " +
+		"64K to 64G (default 512M)"},
 }
 
 func parseSettings(options map[string]string) (settings, error) {

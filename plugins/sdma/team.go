@@ -65,7 +65,8 @@ func (t *team) plan(x *exchange, at place) (*lane, []*link, error) {
 			case k.staged && k.send && x.multicast && shared != nil:
 				shared.flags = append(shared.flags, k.flags...)
 			default:
-				if links = append(links, k); k.send {
+				links = append(links, k)
+				if k.send {
 					shared = k
 				}
 			}
@@ -85,7 +86,8 @@ func (t *team) takeLane(x *exchange, at place) (*lane, error) {
 	x.signature.captured = at.capture != 0
 	claim := t.ledger.claim(x.signature, func() (int, bool) { return t.chooseLane(x, at) })
 	if theirs := *t.ledger.signature(claim.member); theirs != x.signature {
-		return nil, fmt.Errorf("the ranks disagree: rank %d has %v, but rank %d has %v", t.members[t.rank], x.signature, t.members[claim.member], theirs)
+		return nil, fmt.Errorf("the ranks disagree: rank %d has %v, but rank %d has %v",
+			t.members[t.rank], x.signature, t.members[claim.member], theirs)
 	}
 	if claim.lane == len(t.lanes) {
 		l, err := openLane(t, claim.large, at)
@@ -96,7 +98,8 @@ func (t *team) takeLane(x *exchange, at place) (*lane, error) {
 	}
 	l := t.lanes[claim.lane]
 	if l.last.capture != at.capture {
-		return nil, fmt.Errorf("rank %d captures in one graph what rank %d captures in two: all ranks must capture alike", t.members[claim.member], t.members[t.rank])
+		return nil, fmt.Errorf("rank %d captures in one graph what rank %d captures in two: "+
+			"all ranks must capture alike", t.members[claim.member], t.members[t.rank])
 	}
 	l.last = at
 	return l, nil
@@ -130,7 +133,8 @@ func (t *team) connect(l *lane, x *exchange, d direction) (*link, error) {
 		if !d.send {
 			sent, received = received, sent
 		}
-		return nil, fmt.Errorf("the ranks disagree: rank %d sends %d bytes, but rank %d receives %d", t.members[from], sent, t.members[to], received)
+		return nil, fmt.Errorf("the ranks disagree: rank %d sends %d bytes, but rank %d receives %d",
+			t.members[from], sent, t.members[to], received)
 	}
 	if data.size == 0 && !x.barrier {
 		return nil, nil
@@ -176,7 +180,8 @@ func (t *team) connectDevices(l *lane, k *link, entry *pairEntry, peer int) erro
 		return err
 	}
 	var base uint64
-	if k.owner = own; own {
+	k.owner = own
+	if own {
 		base = offered.addr
 	} else if base, err = memory.mapped(remoteBlock{t.members[peer], o.listing}); err != nil {
 		return err

@@ -177,7 +177,8 @@ func (k *call) broadcastLarge(data intranode.Buffer) (err error) {
 // and returns the owner of this rank's. It reports whether any share has data.
 func (k *call) takeTurn(turn []int, shares []intranode.Span) (owner int, busy bool) {
 	for i, rank := range turn {
-		if k.localShares[i] = (intranode.Span{}); rank != noRank {
+		k.localShares[i] = intranode.Span{}
+		if rank != noRank {
 			k.localShares[i] = shares[rank]
 		}
 	}

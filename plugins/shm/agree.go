@@ -116,13 +116,15 @@ func (k *call) explainDisagreement() error {
 		err = json.Unmarshal(replies[rank], &all[rank])
 	}
 	if err == nil {
-		return fmt.Errorf("ranks disagree on collective %d of the communicator: %s", k.op.Seq, describeAll(k.peers, all))
+		return fmt.Errorf("ranks disagree on collective %d of the communicator: %s",
+			k.op.Seq, describeAll(k.peers, all))
 	}
 	// A peer that had the answer first may have aborted the communicator with it.
 	if cause := k.peers.Failed(); cause != nil {
 		return cause
 	}
-	return fmt.Errorf("%w (%s called %s): %w", intranode.ErrDisagree, k.peers.Name(k.rank), argumentsOf(k.op).describe(), err)
+	return fmt.Errorf("%w (%s called %s): %w", intranode.ErrDisagree, k.peers.Name(k.rank),
+		argumentsOf(k.op).describe(), err)
 }
 
 // describeAll says which ranks called what.

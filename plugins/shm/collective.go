@@ -27,12 +27,14 @@ func (c *comm) newCall() *call {
 	k.shares, k.sends = make([]intranode.Span, len(c.seats)), make([]intranode.Span, len(c.seats))
 	if c.mesh != nil {
 		k.remote = c.mesh.NewExchange()
-		k.localShares, k.localSends = make([]intranode.Span, len(c.neighbours)), make([]intranode.Span, len(c.neighbours))
+		k.localShares = make([]intranode.Span, len(c.neighbours))
+		k.localSends = make([]intranode.Span, len(c.neighbours))
 	}
 	return k
 }
 
-var errTooManyCalls = fmt.Errorf("shm: over %d collectives are in progress at once on one communicator: use fewer streams", intranode.MaxCalls)
+var errTooManyCalls = fmt.Errorf(
+	"shm: over %d collectives are in progress at once on one communicator: use fewer streams", intranode.MaxCalls)
 
 // collective runs any operation but a Batch.
 func (c *comm) collective(op *backend.Op) error {
@@ -126,7 +128,8 @@ func (k *call) layOut(spans []intranode.Span, counts []int) []intranode.Span {
 	return spans
 }
 
-// layOutDeal sets k.sends to what each rank gets from this one, and k.shares to the reverse, for a scatter or an all-to-all.
+// layOutDeal sets k.sends to what each rank gets from this one, and k.shares to the reverse, for a
+// scatter or an all-to-all.
 func (k *call) layOutDeal() {
 	op := k.op
 	if op.Kind == backend.AllToAll || op.Kind == backend.AllToAllV {

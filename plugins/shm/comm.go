@@ -80,14 +80,16 @@ func (s *session) patience() ipc.Patience {
 
 // greet waits for all members. After that the segment outlives any one of them, and links can be dialled.
 func (c *comm) greet(ctx context.Context, address string) error {
-	greetings, err := c.host.Exchange(ctx, fmt.Sprintf("shm/join/%d", c.peers.ID), c.peers.Members, []byte(protocol+" "+address))
+	greetings, err := c.host.Exchange(ctx, fmt.Sprintf("shm/join/%d", c.peers.ID),
+		c.peers.Members, []byte(protocol+" "+address))
 	if err != nil {
 		return err
 	}
 	for rank, greeting := range greetings {
 		theirs, address, _ := strings.Cut(string(greeting), " ")
 		if theirs != protocol {
-			return fmt.Errorf("shm: %s speaks protocol %q and %s %q: build all programs of a job with one version of gorun",
+			return fmt.Errorf("shm: %s speaks protocol %q and %s %q: "+
+				"build all programs of a job with one version of gorun",
 				c.peers.Name(rank), theirs, c.peers.Name(c.rank), protocol)
 		}
 		if c.mesh != nil {

@@ -32,7 +32,8 @@ func (r *testRank) equip(op backend.Op) *backend.Op {
 	case backend.AllToAllV:
 		dst, src = sum(op.Counts), sum(op.SrcCounts)
 	}
-	op.Dst, op.Src = r.buffer(make([]byte, dst*op.Type.Size()), false, 0), r.buffer(make([]byte, src*op.Type.Size()), false, 0)
+	op.Dst, op.Src = r.buffer(make([]byte, dst*op.Type.Size()), false, 0),
+		r.buffer(make([]byte, src*op.Type.Size()), false, 0)
 	return &op
 }
 
@@ -44,18 +45,23 @@ func TestDisagreementIsNamedOnEveryRank(t *testing.T) {
 	changed := func(op backend.Op, change func(*backend.Op)) backend.Op { change(&op); return op }
 	broadcast := backend.Op{Kind: backend.Broadcast, Type: backend.Int8, Count: 4}
 	gatherV := backend.Op{Kind: backend.AllGatherV, Type: backend.Int8, Counts: []int{1, 2, 3}}
-	allToAllV := backend.Op{Kind: backend.AllToAllV, Type: backend.Int8, Counts: []int{1, 1, 1}, SrcCounts: []int{1, 1, 1}}
+	allToAllV := backend.Op{Kind: backend.AllToAllV, Type: backend.Int8, Counts: []int{1, 1, 1},
+		SrcCounts: []int{1, 1, 1}}
 	for name, c := range map[string]struct {
 		usual, odd backend.Op
 		want       string
 	}{
-		"count":     {allReduce(4), allReduce(5), "rank 2 called allreduce(5 float32, sum); ranks 0-1 called allreduce(4 float32, sum)"},
+		"count": {allReduce(4), allReduce(5),
+			"rank 2 called allreduce(5 float32, sum); ranks 0-1 called allreduce(4 float32, sum)"},
 		"algorithm": {allReduce(1), allReduce(500000), "rank 2 called allreduce(500000 float32"},
 		"nothing":   {allReduce(5000), allReduce(0), "rank 2 called allreduce(0 float32"},
-		"type":      {allReduce(4), changed(allReduce(4), func(op *backend.Op) { op.Type = backend.Int32 }), "rank 2 called allreduce(4 int32"},
-		"reduction": {allReduce(4), changed(allReduce(4), func(op *backend.Op) { op.Reduction = backend.Max }), "rank 2 called allreduce(4 float32, max)"},
+		"type": {allReduce(4), changed(allReduce(4), func(op *backend.Op) { op.Type = backend.Int32 }),
+			"rank 2 called allreduce(4 int32"},
+		"reduction": {allReduce(4), changed(allReduce(4), func(op *backend.Op) { op.Reduction = backend.Max }),
+			"rank 2 called allreduce(4 float32, max)"},
 		"operation": {allReduce(4000), backend.Op{Kind: backend.Barrier}, "rank 2 called barrier"},
-		"root":      {broadcast, changed(broadcast, func(op *backend.Op) { op.Root = 2 }), "rank 2 called broadcast(4 int8, root 2)"},
+		"root": {broadcast, changed(broadcast, func(op *backend.Op) { op.Root = 2 }),
+			"rank 2 called broadcast(4 int8, root 2)"},
 		"counts": {gatherV, changed(gatherV, func(op *backend.Op) { op.Counts = []int{2, 1, 3} }),
 			"the share of rank 0 has 2 elements according to rank 2, and 1 according to rank 0"},
 		"pair": {allToAllV, changed(allToAllV, func(op *backend.Op) { op.SrcCounts = []int{1, 7, 1} }),
@@ -99,7 +105,8 @@ func TestReceiveOfAnotherSize(t *testing.T) {
 				if r.rank() == 0 && sizes[0] < 10 {
 					return nil // a small send does not wait
 				}
-				return wantError(err, fmt.Sprintf("rank 0 sends %d uint8, but rank 1 receives %d uint8", sizes[0], sizes[1]))
+				return wantError(err, fmt.Sprintf("rank 0 sends %d uint8, but rank 1 receives %d uint8",
+					sizes[0], sizes[1]))
 			})
 		}
 	}
@@ -110,11 +117,14 @@ var waits = map[string]func(r *testRank) *backend.Op{
 	"barrier":   func(r *testRank) *backend.Op { return &backend.Op{Kind: backend.Barrier} },
 	"allreduce": func(r *testRank) *backend.Op { return r.equip(allReduce(100000)) },
 	"receive":   func(r *testRank) *backend.Op { return transferWith(2, false, r.buffer(make([]byte, 8), false, 0)) },
-	"send":      func(r *testRank) *backend.Op { return transferWith(2, true, r.buffer(make([]byte, 300000), false, 0)) },
+	"send": func(r *testRank) *backend.Op {
+		return transferWith(2, true, r.buffer(make([]byte, 300000), false, 0))
+	},
 }
 
 func transferWith(peer int, send bool, b backend.Buffer) *backend.Op {
-	return &backend.Op{Kind: backend.Batch, Transfers: []backend.Transfer{{Send: send, Peer: peer, Buffer: b, Type: backend.Uint8}}}
+	return &backend.Op{Kind: backend.Batch,
+		Transfers: []backend.Transfer{{Send: send, Peer: peer, Buffer: b, Type: backend.Uint8}}}
 }
 
 // forEachWait has ranks 0 and 1 wait for rank 2, which after one barrier does only what absent does.
@@ -227,7 +237,8 @@ func TestPortIsOpenOnlyBetweenNodes(t *testing.T) {
 func TestDeviceMemoryIsRefused(t *testing.T) {
 	runWorld(t, []int{0, 0}, func(r *testRank) error {
 		device := backend.Buffer{Space: backend.DeviceMemory, Size: 4}
-		for _, op := range []*backend.Op{{Kind: backend.Broadcast, Dst: device}, transferWith(1-r.rank(), true, device), {Kind: backend.Record}} {
+		for _, op := range []*backend.Op{{Kind: backend.Broadcast, Dst: device},
+			transferWith(1-r.rank(), true, device), {Kind: backend.Record}} {
 			if op.Comm = r.comm; !errors.Is(r.session.Submit(op), backend.ErrRefused) {
 				return fmt.Errorf("%v was not refused", op.Kind)
 			}

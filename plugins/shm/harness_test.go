@@ -97,7 +97,8 @@ func (r *testRank) barrier(seq uint64) error {
 }
 
 func (r *testRank) transfer(send bool, peer int, seq uint64, b backend.Buffer) error {
-	return r.submit(&backend.Op{Kind: backend.Batch, Transfers: []backend.Transfer{{Send: send, Peer: peer, Seq: seq, Buffer: b, Type: backend.Uint8}}})
+	return r.submit(&backend.Op{Kind: backend.Batch,
+		Transfers: []backend.Transfer{{Send: send, Peer: peer, Seq: seq, Buffer: b, Type: backend.Uint8}}})
 }
 
 // together runs each function on a goroutine of its own, as streams do.

@@ -60,7 +60,8 @@ func (k *call) agree(met error, r records) error {
 	own, nodes, disagree := r.at(0), len(k.nodes), met != nil
 	binary.LittleEndian.PutUint64(own, k.steps.Signature)
 	for distance := 1; distance < nodes; distance *= 2 {
-		if clear(own[8:recordHeader]); disagree {
+		clear(own[8:recordHeader])
+		if disagree {
 			own[8] = 1
 		}
 		count := min(distance, nodes-distance)
@@ -117,7 +118,8 @@ func (k *call) reduceSmall(t backend.Type, reduction backend.Reduction, dst, src
 func (k *call) broadcastSmall(data intranode.Buffer) error {
 	size, root := len(data.Data), k.op.Root
 	r, spans, src := k.newRecords(size), k.localShares, intranode.Buffer{}
-	if clear(spans); k.isNeighbour(root) {
+	clear(spans)
+	if k.isNeighbour(root) {
 		spans[k.seats[root].index].Size = size
 	}
 	if k.rank == root {

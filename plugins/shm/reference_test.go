@@ -23,7 +23,8 @@ type trial struct {
 }
 
 // awkwardSizes lie on both sides of each size at which the algorithm changes.
-var awkwardSizes = []int{0, 1, 8, 96, 104, 256, 264, 512, 1000, 1024, 1032, 2048, 5464, 8200, 16392, 40000, 65544, 150000, 300008, 1200000}
+var awkwardSizes = []int{0, 1, 8, 96, 104, 256, 264, 512, 1000, 1024, 1032, 2048, 5464,
+	8200, 16392, 40000, 65544, 150000, 300008, 1200000}
 
 func newTrial(random *rand.Rand, seq uint64, nodes []int, largest int) *trial {
 	n := len(nodes)
@@ -52,7 +53,8 @@ func newTrial(random *rand.Rand, seq uint64, nodes []int, largest int) *trial {
 
 // noise returns random elements. Floats have about one size, so that the order of a sum shows in its last bits.
 func noise(random *rand.Rand, t backend.Type, count int) []byte {
-	one := map[backend.Type]uint64{backend.Float16: 0x3c003c003c003c00, backend.BFloat16: 0x3f803f803f803f80, backend.Float32: 0x3f8000003f800000, backend.Float64: 0x3ff << 52}[t]
+	one := map[backend.Type]uint64{backend.Float16: 0x3c003c003c003c00,
+		backend.BFloat16: 0x3f803f803f803f80, backend.Float32: 0x3f8000003f800000, backend.Float64: 0x3ff << 52}[t]
 	data := make([]byte, 0, count*t.Size()+8)
 	for len(data) < count*t.Size() {
 		bits := random.Uint64()
@@ -88,7 +90,8 @@ func (t *trial) solve(random *rand.Rand, nodes []int) {
 	for q := range nodes {
 		count := map[backend.Kind]int{
 			backend.AllReduce: op.Count, backend.Reduce: op.Count, backend.Broadcast: op.Count,
-			backend.AllGather: shares[q], backend.Gather: shares[q], backend.ReduceScatter: sum(shares), backend.AllToAll: sum(t.counts[q]),
+			backend.AllGather: shares[q], backend.Gather: shares[q], backend.ReduceScatter: sum(shares),
+			backend.AllToAll: sum(t.counts[q]),
 		}[t.even()]
 		if t.even() == backend.Scatter && q == op.Root {
 			count = sum(shares)
@@ -185,7 +188,8 @@ func (t *trial) run(r *testRank) error {
 	clear(op.Src.Host)
 	clear(op.Dst.Host)
 	if err != nil {
-		return fmt.Errorf("collective %d, %s, memory %d, in place %v: %w", op.Seq, argumentsOf(&op).describe(), t.memory, inPlace, err)
+		return fmt.Errorf("collective %d, %s, memory %d, in place %v: %w",
+			op.Seq, argumentsOf(&op).describe(), t.memory, inPlace, err)
 	}
 	return nil
 }

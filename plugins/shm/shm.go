@@ -148,7 +148,8 @@ func (s *session) Submit(op *backend.Op) error {
 	return c.collective(op)
 }
 
-var errDeviceBuffer = fmt.Errorf("%w: shm takes host memory only: copy the data to the host, or choose a device backend with --backend", backend.ErrRefused)
+var errDeviceBuffer = fmt.Errorf("%w: shm takes host memory only: "+
+	"copy the data to the host, or choose a device backend with --backend", backend.ErrRefused)
 
 func (s *session) Abort(cause error) {
 	s.mu.Lock()

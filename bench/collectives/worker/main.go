@@ -156,7 +156,8 @@ func measure(ctx context.Context, world *ccl.Comm, name string) (_ float64, err 
 			calls *= 2
 		}
 	}
-	if clear(dst); operation == "broadcast" {
+	clear(dst)
+	if operation == "broadcast" {
 		copy(dst, src)
 	}
 	times := make([]float64, batches)

@@ -15,7 +15,8 @@ func TestEveryCaseChecksOut(t *testing.T) {
 			return err
 		}
 		defer world.Close()
-		for _, name := range []string{"allreduce:8", "allreduce-heap:9000", "allgather:9000", "reducescatter:9000", "broadcast:9000", "sendrecv:9000"} {
+		for _, name := range []string{"allreduce:8", "allreduce-heap:9000", "allgather:9000",
+			"reducescatter:9000", "broadcast:9000", "sendrecv:9000"} {
 			if _, err := measure(t.Context(), world, name); err != nil {
 				return err
 			}

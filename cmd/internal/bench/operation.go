@@ -79,9 +79,11 @@ type Bench struct {
 // NewBench allocates for shares of up to maxCount elements.
 func NewBench(ctx context.Context, world *ccl.Comm, options Options, op string, maxCount int) (*Bench, error) {
 	b := &Bench{traffic: operations[op], world: world, options: options}
-	b.pattern = ccltest.NewPattern(ccltest.Case{Kind: b.kind, Type: options.Type, Reduction: options.Reduction}, world.Size())
+	b.pattern = ccltest.NewPattern(ccltest.Case{Kind: b.kind, Type: options.Type, Reduction: options.Reduction},
+		world.Size())
 	n := maxCount * b.shares(world.Size())
-	if err := fitsInMemory(n*options.Type.Size(), options.Memory == "alloc" && world.Setup().Backend.DeviceMemory); err != nil {
+	onDevice := options.Memory == "alloc" && world.Setup().Backend.DeviceMemory
+	if err := fitsInMemory(n*options.Type.Size(), onDevice); err != nil {
 		return nil, err
 	}
 	for _, buffer := range []*ccl.Buffer{&b.output, &b.input} {
@@ -132,7 +134,8 @@ func (b *Bench) Select(count int, inPlace bool) int {
 		Dst: part(b.output, b.DstAll), Src: part(input, b.SrcAll), DstCounts: counts, SrcCounts: counts,
 	}
 	if b.kind == backend.Batch {
-		b.call.Transfers = []ccl.Transfer{ccl.SendTo(b.call.Src, (rank+1)%ranks), ccl.RecvFrom(b.call.Dst, (rank+ranks-1)%ranks)}
+		b.call.Transfers = []ccl.Transfer{ccl.SendTo(b.call.Src, (rank+1)%ranks),
+			ccl.RecvFrom(b.call.Dst, (rank+ranks-1)%ranks)}
 	}
 	return count * b.shares(ranks) * b.options.Type.Size()
 }
@@ -189,7 +192,8 @@ func fitsInMemory(size int, onDevice bool) error {
 		copies = place.LocalSize
 	}
 	if memory := int(info.Totalram) * int(info.Unit); size > memory/copies {
-		return fmt.Errorf("this node has %d MiB, too little for %d buffers of %d MiB: lower -e", memory>>20, copies, size>>20)
+		return fmt.Errorf("this node has %d MiB, too little for %d buffers of %d MiB: lower -e",
+			memory>>20, copies, size>>20)
 	}
 	return nil
 }

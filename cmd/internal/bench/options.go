@@ -67,7 +67,8 @@ func Parse(args []string) (o Options, own, others []string, err error) {
 	set := flag.NewFlagSet("bench", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	first, last, factor := 8, 64<<20, 2
-	o = Options{Type: ccl.Float32, Reduction: ccl.Sum, Warmup: 5, Memory: "alloc", GEMMs: []int{4096, 8192, 16384}, Backends: []string{"sdma", "nccl"}}
+	o = Options{Type: ccl.Float32, Reduction: ccl.Sum, Warmup: 5, Memory: "alloc",
+		GEMMs: []int{4096, 8192, 16384}, Backends: []string{"sdma", "nccl"}}
 	set.Func("b", "", func(text string) (err error) { first, err = textio.ParseSize(text); return err })
 	set.Func("e", "", func(text string) (err error) { last, err = textio.ParseSize(text); return err })
 	set.Func("f", "", number(&factor, 2, 1<<20))
@@ -76,7 +77,8 @@ func Parse(args []string) (o Options, own, others []string, err error) {
 	set.Func("warmup", "", number(&o.Warmup, 0, 1<<30))
 	set.Func("op", "", oneOf(&o.Op, slices.Sorted(maps.Keys(operations))...))
 	set.Func("memory", "", oneOf(&o.Memory, "alloc", "heap", "slice"))
-	set.Func("type", "", oneOf(&o.Type, ccl.Int8, ccl.Uint8, ccl.Int32, ccl.Uint32, ccl.Int64, ccl.Uint64, ccl.Float16, ccl.BFloat16, ccl.Float32, ccl.Float64))
+	set.Func("type", "", oneOf(&o.Type, ccl.Int8, ccl.Uint8, ccl.Int32, ccl.Uint32, ccl.Int64,
+		ccl.Uint64, ccl.Float16, ccl.BFloat16, ccl.Float32, ccl.Float64))
 	set.Func("reduction", "", oneOf(&o.Reduction, ccl.Sum, ccl.Prod, ccl.Min, ccl.Max, ccl.Avg))
 	set.Func("backends", "", func(text string) error { o.Backends = strings.Split(text, ","); return nil })
 	set.Func("gemm", "", func(text string) (err error) {

@@ -59,7 +59,8 @@ type setup struct {
 
 // NewReport starts a report that will have that many rows.
 func NewReport(world *ccl.Comm, o Options, rows int, columns []Column) *Report {
-	r := &Report{options: o, columns: columns, out: io.Discard, document: document{Version: version.Version, Operation: o.Op, Ranks: world.Size()}}
+	r := &Report{options: o, columns: columns, out: io.Discard,
+		document: document{Version: version.Version, Operation: o.Op, Ranks: world.Size()}}
 	if world.Rank() != 0 {
 		return r
 	}
@@ -68,7 +69,8 @@ func NewReport(world *ccl.Comm, o Options, rows int, columns []Column) *Report {
 	r.progress = time.NewTimer(quietFor)
 	go func() {
 		for range r.progress.C {
-			fmt.Fprintf(os.Stderr, "gorun bench: %d of %d rows after %v\n", r.added.Load(), rows, time.Since(began).Round(time.Second))
+			fmt.Fprintf(os.Stderr, "gorun bench: %d of %d rows after %v\n",
+				r.added.Load(), rows, time.Since(began).Round(time.Second))
 			r.progress.Reset(quietFor)
 		}
 	}()

@@ -36,10 +36,12 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	report := NewReport(world, o, len(counts), []Column{
-		{"size", "size", "(B)", 12, 0}, {"count", "count", "(elements)", 12, 0}, {"type", "type", "", 9, 0}, {"redop", "redop", "", 6, 0}, {"root", "root", "", 5, 0},
-		{"time_us", "time", "(us)", 11, 2}, {"algbw_gbps", "algbw", "(GB/s)", 8, 2}, {"busbw_gbps", "busbw", "(GB/s)", 8, 2}, {"wrong", "#wrong", "", 7, 0},
-		{"in_place_time_us", "in place", "(us)", 11, 2}, {"in_place_algbw_gbps", "algbw", "(GB/s)", 8, 2}, {"in_place_busbw_gbps", "busbw", "(GB/s)", 8, 2},
-		{"in_place_wrong", "#wrong", "", 7, 0},
+		{"size", "size", "(B)", 12, 0}, {"count", "count", "(elements)", 12, 0},
+		{"type", "type", "", 9, 0}, {"redop", "redop", "", 6, 0}, {"root", "root", "", 5, 0},
+		{"time_us", "time", "(us)", 11, 2}, {"algbw_gbps", "algbw", "(GB/s)", 8, 2},
+		{"busbw_gbps", "busbw", "(GB/s)", 8, 2}, {"wrong", "#wrong", "", 7, 0},
+		{"in_place_time_us", "in place", "(us)", 11, 2}, {"in_place_algbw_gbps", "algbw", "(GB/s)", 8, 2},
+		{"in_place_busbw_gbps", "busbw", "(GB/s)", 8, 2}, {"in_place_wrong", "#wrong", "", 7, 0},
 	})
 	report.Describe(world)
 	for _, count := range counts {

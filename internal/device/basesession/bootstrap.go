@@ -3,13 +3,17 @@ package basesession
 import (
 	"context"
 	"fmt"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// ShareID fills id, the secret with which a vendor library forms a communicator,
+// ShareID fills the secret with which a vendor library forms a communicator,
 // on every member. The group's first member makes it with create, and its failure is everyone's.
-func ShareID(ctx context.Context, host backend.Host, library string, group backend.Group, id []byte, create func() error) error {
+func ShareID[ID any](
+	ctx context.Context, host backend.Host, library string, group backend.Group, secret *ID, create func() error,
+) error {
+	id := unsafe.Slice((*byte)(unsafe.Pointer(secret)), unsafe.Sizeof(*secret))
 	const made, failed = 1, 0
 	var mine []byte
 	var failure error

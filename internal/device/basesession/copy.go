@@ -33,7 +33,8 @@ func (s *Session) copy(stream backend.Stream, dst, src backend.Buffer) error {
 	idle, err := s.driver.Idle(stream)
 	switch {
 	case errors.Is(err, backend.ErrCapturing):
-		return fmt.Errorf("%w: a copy with host memory cannot be captured into a graph; make it before or after the capture", backend.ErrRefused)
+		return fmt.Errorf("%w: a copy with host memory cannot be captured into a graph; "+
+			"make it before or after the capture", backend.ErrRefused)
 	case err != nil:
 		return err
 	case idle || toDevice == fromDevice:

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/internal/device/basesession"
+	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -94,14 +95,16 @@ type IPCHandle [64]byte
 // Export returns the handle of the allocation that starts at base.
 func (d *Device) Export(base uint64) (IPCHandle, error) {
 	var handle IPCHandle
-	err := d.check("export memory", C.gpu_ipc_export(d.c, (*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.gpu_handle(base)))
+	err := d.check("export memory",
+		C.gpu_ipc_export(d.c, (*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.gpu_handle(base)))
 	return handle, err
 }
 
 // Import maps another process's allocation, on this device or one that it Reaches.
 func (d *Device) Import(handle IPCHandle) (uint64, error) {
 	var base C.gpu_handle
-	err := d.check("import memory", C.gpu_ipc_open(d.c, &base, *(*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.GPU_IPC_ENABLE_PEER))
+	err := d.check("import memory",
+		C.gpu_ipc_open(d.c, &base, *(*C.gpu_ipc_handle)(unsafe.Pointer(&handle)), C.GPU_IPC_ENABLE_PEER))
 	return uint64(base), err
 }
 
@@ -118,7 +121,8 @@ func HostAddress(memory []byte) uint64 { return basesession.Address(backend.Buff
 // engine. It returns the address by which kernels, WriteValue and WaitValue reach it.
 func (d *Device) Register(memory []byte) (uint64, error) {
 	host := C.gpu_handle(HostAddress(memory))
-	if code := C.gpu_host_register(d.c, host, C.size_t(len(memory)), C.GPU_REGISTER_PORTABLE|C.GPU_REGISTER_MAPPED); code != 0 {
+	const flags = C.GPU_REGISTER_PORTABLE | C.GPU_REGISTER_MAPPED
+	if code := C.gpu_host_register(d.c, host, C.size_t(len(memory)), flags); code != 0 {
 		return 0, d.check(fmt.Sprintf("pin %d bytes of host memory", len(memory)), code)
 	}
 	return d.registered(memory)
@@ -133,4 +137,43 @@ func (d *Device) registered(memory []byte) (uint64, error) {
 // Unregister undoes Register. Like Free, it may wait for all work on the device.
 func (d *Device) Unregister(memory []byte) error {
 	return d.check("unpin host memory", C.gpu_host_unregister(d.c, C.gpu_handle(HostAddress(memory))))
+}
+
+func (r *Runtime) identity(ordinal int) (discover.Identity, error) {
+	var busID [32]C.char
+	code := C.gpu_device_bus_id(r.c, &busID[0], C.int(len(busID)), C.int(ordinal))
+	identity := discover.Identity{BusID: C.GoString(&busID[0])}
+	if code == 0 && r.Platform == CUDA {
+		var uuid [16]byte
+		code = C.gpu_cuda_uuid(r.c, (*C.gpu_uuid)(unsafe.Pointer(&uuid)), C.int(ordinal))
+		identity.UUID = fmt.Sprintf("%x-%x-%x-%x-%x", uuid[:4], uuid[4:6], uuid[6:8], uuid[8:10], uuid[10:])
+	}
+	return identity, r.check(fmt.Sprintf("identify device %d", ordinal), code)
+}
+
+// identities lists the visible devices in the runtime's order.
+func (r *Runtime) identities() (all []discover.Identity, err error) {
+	all = make([]discover.Identity, r.Devices)
+	for ordinal := 0; ordinal < len(all) && err == nil; ordinal++ {
+		all[ordinal], err = r.identity(ordinal)
+	}
+	return all, err
+}
+
+// Identity names the device alike in every process of a node.
+func (d *Device) Identity() (discover.Identity, error) { return d.Runtime.identity(d.Ordinal) }
+
+// Reaches reports whether this device can map the memory of another. It reaches itself,
+// but no device that this process cannot see, and no other MIG instance of its GPU.
+func (d *Device) Reaches(other discover.Identity) bool {
+	busID := C.CString(other.BusID)
+	defer C.free(unsafe.Pointer(busID))
+	var peer, can C.int
+	if C.gpu_device_by_bus_id(d.c, &peer, busID) != 0 {
+		return false
+	}
+	if found, err := d.Runtime.identity(int(peer)); err != nil || found != other {
+		return false
+	}
+	return peer == d.c.ordinal || C.gpu_device_reaches(d.c, &can, d.c.ordinal, peer) == 0 && can != 0
 }

@@ -45,7 +45,8 @@ func onBothPlatforms(t *testing.T, test func(*rig)) {
 			fakevendor.Setenv(t, fakevendor.Config{Vendor: vendor, Devices: 2, Log: r.log})
 			r.Session = must(must(cudahip.LoadDetected()).OpenSession(backend.Config{Device: 1}))
 			r.stream = must(r.NewStream(backend.StreamConfig{}))
-			page := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+			page := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE,
+				unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 			r.word = backend.Buffer{Space: backend.SharedMemory, Host: page[64:68], Size: 4}
 			test(r)
 			if err := errors.Join(r.Close(), unix.Munmap(page)); err != nil {
@@ -59,7 +60,9 @@ func onBothPlatforms(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) count(names ...string) int {
-	return len(slices.DeleteFunc(fakevendor.ReadLog(r.t, r.log), func(c fakevendor.Call) bool { return !slices.Contains(names, c.Name) }))
+	return len(slices.DeleteFunc(fakevendor.ReadLog(r.t, r.log), func(c fakevendor.Call) bool {
+		return !slices.Contains(names, c.Name)
+	}))
 }
 
 func (r *rig) submit(op backend.Op) {
@@ -181,7 +184,8 @@ func TestExportNamesTheWholeAllocation(t *testing.T) {
 		if err := r.Submit(&op); err != nil || op.Dst.Addr != buffer.Addr || op.Dst.Size != 4096 || op.Value == 0 {
 			r.t.Errorf("got %+v, %v", op, err)
 		}
-		for _, bad := range []backend.Buffer{buffer.Slice(4000, 200), {Space: backend.DeviceMemory, Addr: 64, Size: 1}} {
+		for _, bad := range []backend.Buffer{buffer.Slice(4000, 200),
+			{Space: backend.DeviceMemory, Addr: 64, Size: 1}} {
 			if err := r.Submit(&backend.Op{Kind: backend.Export, Src: bad}); !errors.Is(err, backend.ErrRefused) {
 				r.t.Errorf("exporting %+v gave %v", bad, err)
 			}
@@ -201,7 +205,8 @@ func TestUnusableDriver(t *testing.T) {
 			name, value, _ := strings.Cut(variable, "=")
 			t.Setenv(name, value)
 			_, err := cudahip.Load(cudahip.CUDA)
-			if status := dlopen.Status(err); status.Ready || !strings.Contains(status.Reason, want) || status.Remedy == "" {
+			if status := dlopen.Status(err); status.Ready || !strings.Contains(status.Reason, want) ||
+				status.Remedy == "" {
 				t.Errorf("got %+v", status)
 			}
 		})
@@ -216,7 +221,8 @@ func TestTheDoublesExposeAMissingWait(t *testing.T) {
 			return errors.Join(d.Copy(reader, cudahip.HostAddress(got), buffer.Addr, 1), d.Synchronize(reader))
 		}
 		r.hold()
-		if err := errors.Join(d.Fill(r.stream, buffer.Addr, 7, 1), d.Record(r.stream, written), read()); err != nil || got[0] == 7 {
+		if err := errors.Join(d.Fill(r.stream, buffer.Addr, 7, 1), d.Record(r.stream, written), read()); err != nil ||
+			got[0] == 7 {
 			r.t.Errorf("without a wait: %v, %v", got, err)
 		}
 		r.resume()

@@ -92,7 +92,8 @@ func (s *Session) signal(op *backend.Op) error {
 	if err != nil {
 		return err
 	}
-	return d.check("enqueue a store", C.gpu_write_uncaptured(d.c, C.gpu_handle(op.Stream), C.gpu_handle(addr), C.uint32_t(op.Value)))
+	return d.check("enqueue a store",
+		C.gpu_write_uncaptured(d.c, C.gpu_handle(op.Stream), C.gpu_handle(addr), C.uint32_t(op.Value)))
 }
 
 func (s *Session) await(op *backend.Op) error {
@@ -120,20 +121,24 @@ func (s *Session) export(op *backend.Op) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%w: this device memory cannot be shared with a plugin process (%w); "+
-			"take it from a plain allocation, not from a pool or expandable segments, or use --placement rank", backend.ErrRefused, err)
+			"take it from a plain allocation, not from a pool or expandable segments, or use --placement rank",
+			backend.ErrRefused, err)
 	}
-	op.Dst = backend.Buffer{Space: backend.DeviceMemory, Caller: op.Src.Caller, Addr: allocation.Base, Size: allocation.Size}
+	op.Dst = backend.Buffer{Space: backend.DeviceMemory, Caller: op.Src.Caller,
+		Addr: allocation.Base, Size: allocation.Size}
 	op.Handle, op.Value = append(op.Handle[:0], handle[:]...), allocation.ID
 	return nil
 }
 
 func (s *Session) importMemory(op *backend.Op) error {
 	if len(op.Handle) != len(IPCHandle{}) {
-		return fmt.Errorf("%w: a memory handle has %d bytes, not %d", backend.ErrRefused, len(IPCHandle{}), len(op.Handle))
+		return fmt.Errorf("%w: a memory handle has %d bytes, not %d",
+			backend.ErrRefused, len(IPCHandle{}), len(op.Handle))
 	}
 	base, err := s.Device.Import(IPCHandle(op.Handle))
 	if err != nil {
-		return fmt.Errorf("%w: the plugin cannot map the program's memory (%w); use --placement rank", backend.ErrRefused, err)
+		return fmt.Errorf("%w: the plugin cannot map the program's memory (%w); use --placement rank",
+			backend.ErrRefused, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -81,8 +81,9 @@ func (d *Device) Launch(stream Stream, kernel Kernel, grid Grid, arguments ...ui
 	if len(arguments) > C.MAX_ARGUMENTS {
 		return fmt.Errorf("a kernel takes at most %d arguments, not %d", C.MAX_ARGUMENTS, len(arguments))
 	}
-	return d.check("launch a kernel", C.launch_words(d.c, C.gpu_handle(kernel), C.uint(grid.Blocks), C.uint(grid.Threads),
-		C.gpu_handle(stream), (*C.uint64_t)(unsafe.SliceData(arguments)), C.int(len(arguments))))
+	return d.check("launch a kernel",
+		C.launch_words(d.c, C.gpu_handle(kernel), C.uint(grid.Blocks), C.uint(grid.Threads),
+			C.gpu_handle(stream), (*C.uint64_t)(unsafe.SliceData(arguments)), C.int(len(arguments))))
 }
 
 // CompileHIP compiles source for this device with hiprtc, without contracting floating-point operations.

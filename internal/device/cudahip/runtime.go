@@ -115,7 +115,8 @@ func Load(platform Platform) (*Runtime, error) {
 // the primary context, which other libraries share, until the process ends.
 func (r *Runtime) Open(ordinal int) (*Device, error) {
 	if ordinal < 0 || ordinal >= r.Devices {
-		return nil, fmt.Errorf("%s has no device %d: it shows %d; check the *_VISIBLE_DEVICES variables", r.Platform, ordinal, r.Devices)
+		return nil, fmt.Errorf("%s has no device %d: it shows %d; check the *_VISIBLE_DEVICES variables",
+			r.Platform, ordinal, r.Devices)
 	}
 	d := &Device{Runtime: r, Ordinal: ordinal, c: dlopen.NewTable[C.gpu_device]()}
 	*d.c = *r.c

@@ -27,7 +27,8 @@ import (
 
 // Capabilities lists the optional kinds that [Session.Submit] takes.
 var Capabilities = []backend.Capability{
-	{Kind: backend.Signal}, {Kind: backend.Await}, {Kind: backend.Export}, {Kind: backend.Import}, {Kind: backend.Unimport},
+	{Kind: backend.Signal}, {Kind: backend.Await}, {Kind: backend.Export}, {Kind: backend.Import},
+	{Kind: backend.Unimport},
 }
 
 // Session is the device half of a backend.Session: all but Join, Leave and
@@ -115,7 +116,8 @@ func (d driver) Copy(stream Stream, dst, src backend.Buffer) error {
 	if dst.Space == backend.DeviceMemory || src.Space == backend.DeviceMemory {
 		return d.Device.Copy(stream, to, from, dst.Size)
 	}
-	return d.check("enqueue a host copy", C.enqueue_host_copy(d.c, C.gpu_handle(stream), C.gpu_handle(to), C.gpu_handle(from), C.size_t(dst.Size)))
+	return d.check("enqueue a host copy",
+		C.enqueue_host_copy(d.c, C.gpu_handle(stream), C.gpu_handle(to), C.gpu_handle(from), C.size_t(dst.Size)))
 }
 
 func (d driver) AllocPinned(size int) ([]byte, error) {

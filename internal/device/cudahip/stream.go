@@ -104,18 +104,21 @@ func (d *Device) CopyByEngine(stream Stream, dst, src uint64, size int) error {
 }
 
 func (d *Device) copy(stream Stream, dst, src uint64, size int, kind C.int) error {
-	return d.check("copy", C.gpu_copy(d.c, C.gpu_handle(dst), C.gpu_handle(src), C.size_t(size), kind, C.gpu_handle(stream)))
+	return d.check("copy", C.gpu_copy(d.c, C.gpu_handle(dst), C.gpu_handle(src), C.size_t(size),
+		kind, C.gpu_handle(stream)))
 }
 
 // Fill enqueues setting size bytes of device memory to value.
 func (d *Device) Fill(stream Stream, addr uint64, value byte, size int) error {
-	return d.check("fill memory", C.gpu_mem_set(d.c, C.gpu_handle(addr), C.uchar(value), C.size_t(size), C.gpu_handle(stream)))
+	return d.check("fill memory",
+		C.gpu_mem_set(d.c, C.gpu_handle(addr), C.uchar(value), C.size_t(size), C.gpu_handle(stream)))
 }
 
 // WriteValue enqueues a store to a 4-byte word, in device memory or at an address from Register.
 // HIP does not capture it, nor WaitValue: it runs them at once.
 func (d *Device) WriteValue(stream Stream, addr uint64, value uint32) error {
-	return d.check("enqueue a store", C.gpu_stream_write(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), 0))
+	return d.check("enqueue a store",
+		C.gpu_stream_write(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), 0))
 }
 
 // Comparison is the condition of [Device.WaitValue].
@@ -130,7 +133,8 @@ const (
 
 // WaitValue holds the stream until the word, as for WriteValue, compares so with value.
 func (d *Device) WaitValue(stream Stream, addr uint64, comparison Comparison, value uint32) error {
-	return d.check("enqueue a wait", C.gpu_stream_wait(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), C.uint(comparison)))
+	return d.check("enqueue a wait",
+		C.gpu_stream_wait(d.c, C.gpu_handle(stream), C.gpu_handle(addr), C.uint32_t(value), C.uint(comparison)))
 }
 
 // CaptureID returns 0 for a stream that is not being captured. Otherwise it returns
@@ -157,7 +161,8 @@ func (d *Device) Capture(stream Stream, enqueue func() error) (Graph, error) {
 	// A capture ends on the thread that began it.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := d.check("begin a capture", C.gpu_capture_begin(d.c, C.gpu_handle(stream), C.GPU_CAPTURE_GLOBAL)); err != nil {
+	code := C.gpu_capture_begin(d.c, C.gpu_handle(stream), C.GPU_CAPTURE_GLOBAL)
+	if err := d.check("begin a capture", code); err != nil {
 		return 0, err
 	}
 	failure := enqueue()

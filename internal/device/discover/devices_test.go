@@ -84,7 +84,8 @@ func TestContainerSeesItsOwnGPUs(t *testing.T) {
 	if err := os.Remove(filepath.Join(m.Root, "dev/nvidia0")); err != nil {
 		t.Fatal(err)
 	}
-	if set := find(m, discover.NVIDIA); len(set.List) != 2 || set.List[0].ID != "0" || !strings.HasPrefix(set.List[0].UUID, "GPU-a1") {
+	if set := find(m, discover.NVIDIA); len(set.List) != 2 || set.List[0].ID != "0" ||
+		!strings.HasPrefix(set.List[0].UUID, "GPU-a1") {
 		t.Errorf("with a GPU missing from /dev: %+v", set)
 	}
 	if err := os.RemoveAll(filepath.Join(m.Root, "proc")); err != nil {

@@ -62,7 +62,8 @@ func (s Set) Identify(shown []Identity) []backend.Device {
 		}
 		device, prefix := unknownNVIDIA, "GPU-"
 		if i >= 0 {
-			if device = cards[i].Device; cards[i].partitioned {
+			device = cards[i].Device
+			if cards[i].partitioned {
 				prefix = instancePrefix
 			}
 		}

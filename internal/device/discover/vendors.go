@@ -113,7 +113,8 @@ func amdCards(root Sysroot) []card {
 		}
 		pci, target := "sys/class/drm/"+render+"/device", number("gfx_target_version")
 		device := backend.Device{
-			Model:    cmp.Or(root.Read(pci, "product_name"), fmt.Sprintf("gfx%d%x%x", target/10000, target/100%100, target%100)),
+			Model: cmp.Or(root.Read(pci, "product_name"),
+				fmt.Sprintf("gfx%d%x%x", target/10000, target/100%100, target%100)),
 			NUMANode: root.numaNode(pci),
 		}
 		if id := number("unique_id"); id != 0 {
@@ -168,7 +169,8 @@ func findAscend(root Sysroot, lookup LookupEnv) Set {
 	if list, ok := lookup(VarAscend); ok {
 		set.List = visible(all, list, nil)
 		// The runtime takes ascending lists only.
-		if !slices.IsSortedFunc(set.List, func(a, b backend.Device) int { return resolve(all, a.ID) - resolve(all, b.ID) }) {
+		byIndex := func(a, b backend.Device) int { return resolve(all, a.ID) - resolve(all, b.ID) }
+		if !slices.IsSortedFunc(set.List, byIndex) {
 			set.List = nil
 		}
 	}

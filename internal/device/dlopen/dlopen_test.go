@@ -43,7 +43,8 @@ func sharedObject(t *testing.T, flags ...string) []byte {
 // machine returns a search whose every place is below a fresh folder.
 func machine(t *testing.T, soname string) (dlopen.Search, string) {
 	root := filepath.Join(t.TempDir(), "odd [name]*")
-	for name, dir := range map[string]string{"LD_LIBRARY_PATH": "path", "VIRTUAL_ENV": "venv", "CONDA_PREFIX": "conda", "HOME": "home", "PATH": "python/bin"} {
+	for name, dir := range map[string]string{"LD_LIBRARY_PATH": "path", "VIRTUAL_ENV": "venv",
+		"CONDA_PREFIX": "conda", "HOME": "home", "PATH": "python/bin"} {
 		t.Setenv(name, filepath.Join(root, dir))
 	}
 	write(t, filepath.Join(root, "python/bin/python3"), nil)
@@ -56,7 +57,8 @@ func machine(t *testing.T, soname string) (dlopen.Search, string) {
 func TestSearchOrder(t *testing.T) {
 	object := sharedObject(t)
 	places := []string{
-		"path", "venv/lib/python3.12/site-packages/thing/lib", "conda/lib/python3.13/site-packages/thing/lib", "conda/lib",
+		"path", "venv/lib/python3.12/site-packages/thing/lib", "conda/lib/python3.13/site-packages/thing/lib",
+		"conda/lib",
 		"vendor", "python/lib/python3/dist-packages/thing/lib", "home/.local/lib/python3.11/site-packages/thing/lib",
 	}
 	for i, best := range places {
@@ -116,10 +118,12 @@ func TestBind(t *testing.T) {
 		t.Fatal(err)
 	}
 	var table [5]unsafe.Pointer
-	if err := dlopen.Bind(unsafe.Pointer(&table), "- ?absent present", library); err != nil || table[0] != nil || table[1] != nil || table[2] == nil {
+	if err := dlopen.Bind(unsafe.Pointer(&table), "- ?absent present", library); err != nil ||
+		table[0] != nil || table[1] != nil || table[2] == nil {
 		t.Errorf("got %v, %v", table, err)
 	}
-	if err := dlopen.Bind(unsafe.Pointer(&table), "a b c d e", library); err == nil || !strings.HasSuffix(err.Error(), "libbind.so lacks a, b, c, 2 more") {
+	if err := dlopen.Bind(unsafe.Pointer(&table), "a b c d e", library); err == nil ||
+		!strings.HasSuffix(err.Error(), "libbind.so lacks a, b, c, 2 more") {
 		t.Errorf("got %v", err)
 	}
 }

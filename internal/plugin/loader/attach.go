@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
@@ -114,7 +117,8 @@ func (a Attachment) limit(ctx context.Context, limit time.Duration, giveUp func(
 
 func (a Attachment) command() (subprocess.Command, error) {
 	getenv := lookup(a.Request.Environ)
-	command := subprocess.Command{Environ: a.Request.Environ, CPUs: a.Request.CPUs, Output: a.Output, Wrapper: readWrapper(getenv)}
+	command := subprocess.Command{Environ: a.Request.Environ, CPUs: a.Request.CPUs,
+		Output: a.Output, Wrapper: readWrapper(getenv)}
 	// The folder of a rank in a container may not exist out here.
 	if info, err := os.Stat(a.Request.Dir); err == nil && info.IsDir() {
 		command.Dir = a.Request.Dir
@@ -153,4 +157,54 @@ func (p *Attached) detach() error {
 		p.client.process.Kill()
 	}
 	return p.client.Close()
+}
+
+const (
+	// VarWrapper holds a shell command that runs each rank's plugin, such as a debugger.
+	VarWrapper = "GORUN_PLUGIN_WRAPPER"
+	// VarTimeout holds how long a plugin may be silent. 0 is for ever.
+	VarTimeout = "GORUN_PLUGIN_TIMEOUT"
+)
+
+// lookup reads environ as os.Getenv would. Nil is this process's environment.
+func lookup(environ []string) func(string) string {
+	if environ == nil {
+		return os.Getenv
+	}
+	return func(name string) string {
+		for _, entry := range slices.Backward(environ) {
+			if value, found := strings.CutPrefix(entry, name+"="); found {
+				return value
+			}
+		}
+		return ""
+	}
+}
+
+func readTimeout(getenv func(string) string, unset time.Duration) (time.Duration, error) {
+	text := getenv(VarTimeout)
+	if text == "" {
+		return unset, nil
+	}
+	timeout, err := env.ParseDuration(text)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%s=%q: want a duration such as 30s, or 0 for no limit", VarTimeout, text)
+	case timeout == 0:
+		return subprocess.Forever, nil
+	}
+	return timeout, nil
+}
+
+func noAnswer(limit time.Duration) error {
+	return fmt.Errorf("no answer within %v (see %s)", limit, VarTimeout)
+}
+
+// readWrapper gives the variable to the shell, so that it can quote words and
+// use the rank's variables. The plugin's path travels as an argument, not as text.
+func readWrapper(getenv func(string) string) []string {
+	if text := strings.TrimSpace(getenv(VarWrapper)); text != "" {
+		return []string{"/bin/sh", "-c", "exec " + text + ` "$@"`, VarWrapper}
+	}
+	return nil
 }

@@ -52,7 +52,8 @@ func Dirs(getenv func(string) string) []string {
 // CheckName reports whether name can be a backend's.
 func CheckName(name string) error {
 	if !validName.MatchString(name) || name == "auto" {
-		return fmt.Errorf("%q cannot name a backend: use letters, digits, - and _ (a plugin's folder goes in %s)", name, env.VarPluginPath)
+		return fmt.Errorf("%q cannot name a backend: use letters, digits, - and _ (a plugin's folder goes in %s)",
+			name, env.VarPluginPath)
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ type fake string
 func (f fake) Describe() backend.Description {
 	d := backend.Description{
 		Name: string(f), DeviceMemory: true, Options: []backend.Option{{Name: "mine"}},
-		Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.Reduce, Types: []backend.Type{backend.Int8}, Reductions: []backend.Reduction{}}},
+		Capabilities: []backend.Capability{{Kind: backend.Batch},
+			{Kind: backend.Reduce, Types: []backend.Type{backend.Int8}, Reductions: []backend.Reduction{}}},
 	}
 	switch f {
 	case "renamed":
@@ -106,7 +107,8 @@ func TestFind(t *testing.T) {
 		t.Errorf("got %s, %v", path, err)
 	}
 	_, err := loader.Find("here", os.Getenv)
-	if !errors.Is(err, loader.ErrNotFound) || !strings.Contains(err.Error(), "installed: a, b") || !strings.Contains(err.Error(), env.VarPluginPath) {
+	if !errors.Is(err, loader.ErrNotFound) || !strings.Contains(err.Error(), "installed: a, b") ||
+		!strings.Contains(err.Error(), env.VarPluginPath) {
 		t.Errorf("a plugin in the working directory gave %v", err)
 	}
 	for _, name := range []string{"", "b/../" + loader.Prefix + "b", "a.old"} {
@@ -126,12 +128,14 @@ func TestInspect(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("TMPDIR", tmp)
 			t.Setenv("WORD", "the host's")
-			query := loader.Query{Environ: []string{"WORD=given"}, Probe: true, Options: map[string]string{"mine": "1", "theirs": "2"}}
+			query := loader.Query{Environ: []string{"WORD=given"}, Probe: true,
+				Options: map[string]string{"mine": "1", "theirs": "2"}}
 			report, err := loader.Inspect(t.Context(), path, query)
 			if err != nil || !reflect.DeepEqual(report.Description, fake(name).Describe()) {
 				t.Fatalf("got %+v, %v", report, err)
 			}
-			if got, want := report.Unusable().Error(), "backend "+name+" is not usable: map[mine:1]given: install it"; got != want {
+			if got, want := report.Unusable().Error(),
+				"backend "+name+" is not usable: map[mine:1]given: install it"; got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		})
@@ -150,8 +154,9 @@ func TestABadPluginGetsCauseAndRemedy(t *testing.T) {
 		"is missing":                filepath.Join(dir, "absent"),
 		"chmod +x":                  script(t, "#!/bin/sh\n", 0o600),
 		"build it for this machine": script(t, "\x7fELF", 0o700),
-		"exited with status 127; it printed: libx.so: not found": script(t, "#!/bin/sh\necho libx.so: not found >&2; exit 127\n", 0o700),
-		"gave no handshake within 2s":                            script(t, "#!/bin/sh\nsleep 600\n", 0o700),
+		"exited with status 127; it printed: libx.so: not found": script(t,
+			"#!/bin/sh\necho libx.so: not found >&2; exit 127\n", 0o700),
+		"gave no handshake within 2s": script(t, "#!/bin/sh\nsleep 600\n", 0o700),
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()

@@ -27,7 +27,8 @@ const (
 )
 
 func (e echo) Describe() backend.Description {
-	d := backend.Description{Name: "queued", Synchronous: e.synchronous, HostMemory: true, Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.Import}}}
+	d := backend.Description{Name: "queued", Synchronous: e.synchronous, HostMemory: true,
+		Capabilities: []backend.Capability{{Kind: backend.Batch}, {Kind: backend.Import}}}
 	if e.synchronous {
 		d.Name = "echo"
 	}

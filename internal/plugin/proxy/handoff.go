@@ -74,10 +74,12 @@ func (h *handOff) submit(original *backend.Op) error {
 	left := uint64(p.gate)*uint64(unsafe.Sizeof(gate{})) + uint64(unsafe.Offsetof(gate{}.left))
 	count := uint64(p.count + 1)
 	here := func(kind backend.Kind, word uint64) error {
-		return h.local.Submit(&backend.Op{Kind: kind, Stream: own, CallerStream: true, Dst: h.session.channel.gateWord(word), Value: count})
+		return h.local.Submit(&backend.Op{Kind: kind, Stream: own, CallerStream: true,
+			Dst: h.session.channel.gateWord(word), Value: count})
 	}
 	there := func(kind backend.Kind, word uint64) error {
-		return h.session.forward(&backend.Op{Kind: kind, Stream: p.stream, Dst: backend.Buffer{Space: gateMemory, Addr: word, Size: 4}, Value: count})
+		return h.session.forward(&backend.Op{Kind: kind, Stream: p.stream,
+			Dst: backend.Buffer{Space: gateMemory, Addr: word, Size: 4}, Value: count})
 	}
 	if err := here(backend.Signal, entered); errors.Is(err, backend.ErrCapturing) && op.Kind != backend.Record {
 		return h.refuse("cannot be captured into a graph")
@@ -138,7 +140,8 @@ func (h *handOff) prepare(original *backend.Op) (*backend.Op, error) {
 
 func (h *handOff) refuse(what string) error {
 	name := h.session.description.Name
-	return fmt.Errorf("%w: in a plugin process, %s %s: link the backend into the program and use --placement rank", backend.ErrRefused, name, what)
+	return fmt.Errorf("%w: in a plugin process, %s %s: link the backend into the program and use --placement rank",
+		backend.ErrRefused, name, what)
 }
 
 // openLocal opens a linked backend of the plugin's vendor, the plugin's own if it can.
@@ -154,7 +157,8 @@ func (h *handOff) openLocal() error {
 	var failures error
 	for _, name := range names {
 		d := linked[name].Describe()
-		if d.Vendor == "" || d.Vendor != plugin.Vendor || !d.Supports(backend.Export, 0, 0) && !d.Supports(backend.Signal, 0, 0) {
+		if d.Vendor == "" || d.Vendor != plugin.Vendor ||
+			!d.Supports(backend.Export, 0, 0) && !d.Supports(backend.Signal, 0, 0) {
 			continue
 		}
 		local, err := linked[name].Open(context.Background(), rankconn.Configure(d, h.config))
@@ -166,10 +170,12 @@ func (h *handOff) openLocal() error {
 		failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 	}
 	if failures != nil {
-		return fmt.Errorf("%w: cannot open the device in the program, to hand its memory and streams to the plugin: %w", backend.ErrRefused, failures)
+		return fmt.Errorf("%w: cannot open the device in the program, to hand its memory and streams to the plugin: %w",
+			backend.ErrRefused, failures)
 	}
-	return fmt.Errorf("%w: to pass its own device memory or stream to the %s plugin, the program must link a backend for %s devices: "+
-		"import that backend's package, or use Alloc and numbered streams", backend.ErrRefused, plugin.Name, plugin.Vendor)
+	return fmt.Errorf("%w: to pass its own device memory or stream to the %s plugin, "+
+		"the program must link a backend for %s devices: import that backend's package, "+
+		"or use Alloc and numbered streams", backend.ErrRefused, plugin.Name, plugin.Vendor)
 }
 
 func (h *handOff) proxyFor(own backend.Stream) (*proxy, error) {
@@ -231,4 +237,102 @@ func (h *handOff) close() error {
 	close(h.stop)
 	h.stopped.Wait()
 	return err
+}
+
+// keptImports is how many allocations stay mapped in the plugin. Mapping is
+// slow, but a mapping keeps memory alive that the program has freed.
+const keptImports = 256
+
+// imports holds the program's allocations that the plugin has mapped.
+type imports struct {
+	byID map[uint64]*mapping
+	// clock counts operations.
+	clock uint64
+	// lastUse holds, for each stream, an event after its last operation on an import.
+	lastUse map[backend.Stream]backend.Event
+}
+
+type mapping struct {
+	own    backend.Buffer
+	remote uint64
+	used   uint64
+}
+
+// translate returns the plugin's address for the program's memory. It exports
+// on every call, since only the driver knows whether an address has been reused.
+func (h *handOff) translate(b backend.Buffer) (uint64, error) {
+	export := backend.Op{Kind: backend.Export, Src: b}
+	if err := h.local.Submit(&export); err != nil {
+		return 0, h.refuse(fmt.Sprintf("cannot reach this device memory (%v)", err))
+	}
+	whole, m := export.Dst, h.imports.byID[export.Value]
+	if m == nil {
+		// What overlaps a live allocation has been freed, so nothing uses it.
+		if err := h.unimport(func(old *mapping) bool {
+			return old.own.Addr < whole.Addr+uint64(whole.Size) && whole.Addr < old.own.Addr+uint64(old.own.Size)
+		}); err != nil {
+			return 0, err
+		}
+		mapped := backend.Op{Kind: backend.Import, Handle: export.Handle,
+			Dst: backend.Buffer{Space: backend.DeviceMemory, Size: whole.Size}}
+		if err := h.session.submitAtOnce(&mapped); err != nil && h.session.failed() {
+			return 0, err
+		} else if err != nil {
+			return 0, h.refuse(fmt.Sprintf("cannot map this device memory (%v)", err))
+		}
+		if h.imports.byID == nil {
+			h.imports.byID, h.imports.lastUse = map[uint64]*mapping{}, map[backend.Stream]backend.Event{}
+		}
+		m = &mapping{own: whole, remote: mapped.Dst.Addr}
+		h.imports.byID[export.Value] = m
+	}
+	m.used = h.imports.clock
+	return m.remote + (b.Addr - whole.Addr), nil
+}
+
+func (h *handOff) unimport(wanted func(*mapping) bool) error {
+	for id, m := range h.imports.byID {
+		if wanted(m) {
+			delete(h.imports.byID, id)
+			dst := backend.Buffer{Space: backend.DeviceMemory, Addr: m.remote, Size: m.own.Size}
+			if err := h.session.submitAtOnce(&backend.Op{Kind: backend.Unimport, Dst: dst}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// markUse follows an operation on imported memory with its stream's lastUse event.
+func (h *handOff) markUse(op *backend.Op) (err error) {
+	imported := false
+	for b := range buffers(op) {
+		imported = imported || b.Caller && b.Size > 0
+	}
+	if !imported || h.session.description.Synchronous {
+		return nil
+	}
+	event, known := h.imports.lastUse[op.Stream]
+	if !known {
+		if event, err = h.session.NewEvent(); err != nil {
+			return err
+		}
+		h.imports.lastUse[op.Stream] = event
+	}
+	return h.session.forward(&backend.Op{Kind: backend.Record, Stream: op.Stream, Event: event})
+}
+
+// evict starts an operation. If there are too many imports and none is in use,
+// it drops those that recent operations have not needed.
+func (h *handOff) evict() error {
+	h.imports.clock++
+	if len(h.imports.byID) <= keptImports || h.session.description.Synchronous && h.session.users.Load() > 1 {
+		return nil
+	}
+	for _, event := range h.imports.lastUse {
+		if idle, err := h.session.Poll(event); !idle {
+			return err
+		}
+	}
+	return h.unimport(func(m *mapping) bool { return m.used+keptImports/2 < h.imports.clock })
 }

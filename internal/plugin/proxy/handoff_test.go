@@ -29,7 +29,8 @@ type deviceSession struct{ *cudahip.Session }
 
 func (deviceOnly) Describe() backend.Description {
 	d := cudahip.Describe()
-	d.Name, d.DeviceMemory, d.Capabilities = "device", true, append(d.Capabilities, backend.Capability{Kind: backend.Batch})
+	d.Name, d.DeviceMemory, d.Capabilities = "device", true,
+		append(d.Capabilities, backend.Capability{Kind: backend.Batch})
 	return d
 }
 
@@ -69,7 +70,9 @@ func onBothVendors(t *testing.T, test func(*testing.T, *program)) {
 }
 
 func (p *program) calls(names ...string) int {
-	return len(slices.DeleteFunc(fakevendor.ReadLog(p.t, p.log), func(c fakevendor.Call) bool { return !slices.Contains(names, c.Name) }))
+	return len(slices.DeleteFunc(fakevendor.ReadLog(p.t, p.log), func(c fakevendor.Call) bool {
+		return !slices.Contains(names, c.Name)
+	}))
 }
 
 func (p *program) allocOwn(size int) backend.Buffer {
@@ -153,7 +156,8 @@ func TestFreedMemoryIsNotMistakenOrKept(t *testing.T) {
 		// The plugin unmaps only while its streams are idle.
 		eventually(t, "old imports are dropped", func() bool {
 			use(p.allocOwn(16), 1)
-			return p.calls("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")-p.calls("cuIpcCloseMemHandle", "hipIpcCloseMemHandle") <= 256
+			return p.calls("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")-p.calls("cuIpcCloseMemHandle",
+				"hipIpcCloseMemHandle") <= 256
 		})
 	})
 }
@@ -166,7 +170,8 @@ func TestCaptureIsRefusedWithTheRemedy(t *testing.T) {
 			if wantError(t, err, "captured", "--placement rank"); !errors.Is(err, backend.ErrRefused) {
 				t.Errorf("got %v", err)
 			}
-			if err := p.Submit(&backend.Op{Kind: backend.Record, Stream: p.stream, CallerStream: true, Event: event}); !errors.Is(err, backend.ErrCapturing) {
+			if err := p.Submit(&backend.Op{Kind: backend.Record, Stream: p.stream,
+				CallerStream: true, Event: event}); !errors.Is(err, backend.ErrCapturing) {
 				t.Errorf("Record gave %v", err)
 			}
 			return nil
@@ -193,8 +198,9 @@ func TestALostPluginReleasesTheProgramsStream(t *testing.T) {
 func TestOwnMemoryNeedsALinkedBackendOfTheVendor(t *testing.T) {
 	r := open(t, "queued")
 	for want, op := range map[string]backend.Op{
-		"must link a backend": {Kind: backend.Copy, Dst: backend.Buffer{Space: backend.DeviceMemory, Caller: true, Size: 1}},
-		"--placement rank":    {Kind: backend.Copy, CallerStream: true},
+		"must link a backend": {Kind: backend.Copy,
+			Dst: backend.Buffer{Space: backend.DeviceMemory, Caller: true, Size: 1}},
+		"--placement rank": {Kind: backend.Copy, CallerStream: true},
 	} {
 		err := r.Submit(&op)
 		if wantError(t, err, want); !errors.Is(err, backend.ErrRefused) {

@@ -11,7 +11,7 @@ import (
 // and reads missing ones as zero, so a message can grow at its end.
 //
 //	queue: for a Record its count, operation (whose Event is a slot)
-//	call:  verb, the lane's epoch, arguments
+//	call:  verb, the call ring's epoch, arguments
 //	reply: error, results
 type verb uint64
 
@@ -23,7 +23,7 @@ const (
 	verbJoin                      // ID, rank, members -> communicator
 	verbLeave                     // communicator
 	verbSubmit                    // operation -> Dst, Value, Handle
-	verbCancel                    // lane, its epoch
+	verbCancel                    // callRing, its epoch
 	verbClose
 )
 
@@ -142,8 +142,8 @@ type opReader struct {
 func (o *opReader) read(r *reader) *backend.Op {
 	o.op = backend.Op{
 		Kind: backend.Kind(r.uint()), Stream: backend.Stream(r.uint()), Event: backend.Event(r.uint()),
-		Comm: backend.Comm(r.uint()), Seq: r.uint(), Type: backend.Type(r.uint()), Reduction: backend.Reduction(r.uint()),
-		Root: r.int(), Dst: r.buffer(), Src: r.buffer(), Count: r.int(),
+		Comm: backend.Comm(r.uint()), Seq: r.uint(), Type: backend.Type(r.uint()),
+		Reduction: backend.Reduction(r.uint()), Root: r.int(), Dst: r.buffer(), Src: r.buffer(), Count: r.int(),
 	}
 	o.counts, o.srcCounts, o.transfers = r.ints(o.counts), r.ints(o.srcCounts), o.transfers[:0]
 	for range r.length() {

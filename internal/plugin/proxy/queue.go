@@ -40,7 +40,8 @@ func (s *Server) serveQueue() {
 		message, err := queue.take()
 		switch {
 		case message != nil:
-			if err = s.enqueue(&reader{data: message}, &ops); submitted%sweepEvery == 0 {
+			err = s.enqueue(&reader{data: message}, &ops)
+			if submitted%sweepEvery == 0 {
 				s.sweep()
 			}
 		case s.closing.Load() && !queue.ready():

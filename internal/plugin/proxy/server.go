@@ -17,8 +17,8 @@ import (
 
 const (
 	// drainTimeout is how long Close lets queued operations be submitted before it aborts them.
-	drainTimeout  = time.Second
-	pulseInterval = 20 * time.Millisecond
+	drainTimeout      = time.Second
+	heartbeatInterval = 20 * time.Millisecond
 )
 
 // Server is the plugin's side of a channel. It and the channel last as long as the process.
@@ -40,17 +40,19 @@ type Server struct {
 	// submitMu keeps a call's Submit apart from the queue's.
 	submitMu sync.Mutex
 	events   tracker
-	epochs   [maxLanes]epoch
+	epochs   [maxCallRings]epoch
 }
 
 // Serve maps the rank's channel, opens a session of b and serves it in the background.
-func Serve(ctx context.Context, m *rankconn.Member, b backend.Backend, config backend.Config, segment agentapi.Segment) (*Server, error) {
+func Serve(ctx context.Context, m *rankconn.Member, b backend.Backend, config backend.Config,
+	segment agentapi.Segment) (*Server, error) {
 	memory, _, err := m.Segment(ctx, segment.Name, segment.Size)
 	if err != nil {
 		return nil, err
 	}
 	if version := (*atomic.Uint32)(unsafe.Pointer(&memory[0])).Load(); version != Version {
-		return nil, fmt.Errorf("the program uses channel layout %d, and this plugin knows %d: build the plugin against a gorun as new as the program's", version, Version)
+		return nil, fmt.Errorf("the program uses channel layout %d, and this plugin knows %d: "+
+			"build the plugin against a gorun as new as the program's", version, Version)
 	}
 	c, err := channelIn(memory)
 	if err != nil {
@@ -65,10 +67,11 @@ func Serve(ctx context.Context, m *rankconn.Member, b backend.Backend, config ba
 }
 
 func newServer(m *rankconn.Member, c *channel, session backend.Session, synchronous bool) *Server {
-	s := &Server{session: session, synchronous: synchronous, channel: c, heap: m.Heap, patience: patience(m), drained: make(chan struct{})}
+	s := &Server{session: session, synchronous: synchronous, channel: c, heap: m.Heap,
+		patience: patience(m), drained: make(chan struct{})}
 	s.close = sync.OnceValue(s.closeSession)
 	s.events.session, s.events.channel = session, c
-	go s.serveLane(0)
+	go s.serveCallRing(0)
 	go func() {
 		c.aborted.bell.Wait(ipc.Patience{}, 0, c.aborted.written)
 		s.fail(c.aborted.read())
@@ -114,7 +117,7 @@ func (s *Server) Abandon() error {
 func (s *Server) closeSession() error {
 	closed := make(chan struct{})
 	defer close(closed)
-	go s.showLife(closed)
+	go s.beat(closed)
 	if s.channel.failed.written() { // fail may not have come that far yet
 		s.session.Abort(s.channel.failed.read())
 	}
@@ -133,18 +136,18 @@ func (s *Server) closeSession() error {
 	return s.session.Close()
 }
 
-func (s *Server) showLife(until <-chan struct{}) {
+func (s *Server) beat(until <-chan struct{}) {
 	for {
-		s.channel.pulse.Add(1)
+		s.channel.heartbeat.Add(1)
 		select {
 		case <-until:
 			return
-		case <-time.After(pulseInterval):
+		case <-time.After(heartbeatInterval):
 		}
 	}
 }
 
-// epoch holds the context of a lane's calls.
+// epoch holds the context of a call ring's calls.
 type epoch struct {
 	mu     sync.Mutex
 	number uint64
@@ -163,16 +166,16 @@ func (e *epoch) get(number uint64) (context.Context, context.CancelFunc) {
 	return e.ctx, e.cancel
 }
 
-// serveLane starts the next lane's goroutine at its first call, since the rank takes new lanes in order.
-func (s *Server) serveLane(index int) {
-	calls, replies := newPipe(s.channel.lanes[index].calls[:]), newPipe(s.channel.lanes[index].replies[:])
+// serveCallRing starts the next call ring's goroutine at its first call, since the rank takes new call rings in order.
+func (s *Server) serveCallRing(index int) {
+	calls, replies := newPipe(s.channel.callRings[index].calls[:]), newPipe(s.channel.callRings[index].replies[:])
 	var ops opReader
 	var reply, results writer
 	for patience, first := (ipc.Patience{}), true; ; patience = s.patience {
 		calls.ring.Readable().Wait(patience, 0, calls.ready)
-		if first && index+1 < maxLanes {
+		if first && index+1 < maxCallRings {
 			first = false
-			go s.serveLane(index + 1)
+			go s.serveCallRing(index + 1)
 		}
 		message, err := calls.take()
 		if err != nil {
@@ -195,7 +198,7 @@ func (s *Server) answer(index int, r *reader, results *writer, ops *opReader) er
 	case verbClose:
 		return s.close()
 	case verbCancel:
-		_, cancel := s.epochs[r.uint()%maxLanes].get(r.uint())
+		_, cancel := s.epochs[r.uint()%maxCallRings].get(r.uint())
 		cancel()
 		return nil
 	}

@@ -22,15 +22,15 @@ import (
 const (
 	closeTimeout = 30 * time.Second
 	// After one failure the rank hears of no other. So Close then waits only for
-	// a plugin that answers the abort, while its pulse goes on, and not for long.
+	// a plugin that answers the abort, while its heartbeat goes on, and not for long.
 	answerTimeout      = 200 * time.Millisecond
-	pulseTimeout       = 2 * time.Second
+	heartbeatTimeout   = 2 * time.Second
 	failedCloseTimeout = 10 * time.Second
 )
 
 var errClosed = errors.New("the session with the plugin is closed")
 
-// session is the rank's side of a channel.
+// session is the rank's side of a channel. It implements backend.Session.
 type session struct {
 	description backend.Description
 	channel     *channel
@@ -43,9 +43,9 @@ type session struct {
 	closed  atomic.Bool
 	failure atomic.Pointer[error]
 
-	lanes   lanes
-	events  atomic.Uint64
-	handOff handOff
+	callRings callRings
+	events    atomic.Uint64
+	handOff   handOff
 
 	// Only Submit uses these, and it is not concurrent for a backend with a queue.
 	queue   *pipe
@@ -54,9 +54,12 @@ type session struct {
 
 // Open has the agent start the named plugin, and returns a session that forwards to it.
 // The plugin passes config through rankconn.Configure.
-func Open(ctx context.Context, m *rankconn.Member, name string, config backend.Config) (backend.Session, backend.Description, error) {
+func Open(
+	ctx context.Context, m *rankconn.Member, name string, config backend.Config,
+) (backend.Session, backend.Description, error) {
 	if m.Client == nil {
-		return nil, backend.Description{}, fmt.Errorf("backend %s would run in a plugin process, which only gorun can start: run the program with gorun", name)
+		return nil, backend.Description{}, fmt.Errorf(
+			"backend %s would run in a plugin process, which only gorun can start: run the program with gorun", name)
 	}
 	request := agentapi.StartPlugin{
 		Backend: name, Environ: environ(m), CPUs: affinity(), Config: config,
@@ -154,7 +157,6 @@ func (s *session) err() error {
 	return *s.failure.Load()
 }
 
-// Abort implements backend.Session.
 func (s *session) Abort(cause error) {
 	if s.enter() != nil {
 		return
@@ -169,7 +171,6 @@ func (s *session) Abort(cause error) {
 	}
 }
 
-// Close implements backend.Session.
 func (s *session) Close() error {
 	if s.closed.Load() {
 		return nil
@@ -206,16 +207,16 @@ func (s *session) closePlugin() error {
 	if err != nil {
 		return err
 	}
-	l.calls.send(l.message, s.patience, s.failed) // an idle lane has room
-	for waited := time.Duration(0); waited < timeout; waited += pulseTimeout {
-		pulse := s.channel.pulse.Load()
-		l.replies.ring.Readable().Wait(s.patience, pulseTimeout, l.replies.ready)
+	l.calls.send(l.message, s.patience, s.failed) // an idle call ring has room
+	for waited := time.Duration(0); waited < timeout; waited += heartbeatTimeout {
+		heartbeat := s.channel.heartbeat.Load()
+		l.replies.ring.Readable().Wait(s.patience, heartbeatTimeout, l.replies.ready)
 		switch reply, err := l.replies.take(); {
 		case reply != nil:
 			return (&reader{data: reply}).error()
 		case err != nil:
 			return err
-		case !s.failed() || s.channel.pulse.Load() != pulse:
+		case !s.failed() || s.channel.heartbeat.Load() != heartbeat:
 		case healthy:
 			return s.err()
 		default:
@@ -225,17 +226,14 @@ func (s *session) closePlugin() error {
 	return fmt.Errorf("the %s plugin did not close its session within %v", s.description.Name, timeout)
 }
 
-// Alloc implements backend.Session.
 func (s *session) Alloc(size int) (uint64, error) {
 	return s.create(verbAlloc, nil, func(w *writer) { w.int(size) })
 }
 
-// Free implements backend.Session.
 func (s *session) Free(addr uint64) error {
 	return s.call(verbFree, nil, func(w *writer) { w.uint(addr) }, nil)
 }
 
-// NewStream implements backend.Session.
 func (s *session) NewStream(config backend.StreamConfig) (backend.Stream, error) {
 	stream, err := s.create(verbNewStream, nil, func(w *writer) {
 		w.bool(config.Default)
@@ -255,14 +253,14 @@ func (s *session) NewEvent() (backend.Event, error) {
 	defer s.exit()
 	slot := s.events.Add(1)
 	if slot >= maxEvents {
-		return 0, fmt.Errorf("a plugin serves at most %d events: wait for some operations before starting more", maxEvents-1)
+		return 0, fmt.Errorf("a plugin serves at most %d events: wait for some operations before starting more",
+			maxEvents-1)
 	}
 	handle, err := s.create(verbNewEvent, nil, func(*writer) {})
 	s.channel.events[slot].handle = handle
 	return backend.Event(slot), err
 }
 
-// Poll implements backend.Session.
 func (s *session) Poll(event backend.Event) (bool, error) {
 	if err := s.enter(); err != nil {
 		return false, err
@@ -272,7 +270,6 @@ func (s *session) Poll(event backend.Event) (bool, error) {
 	return slot.recorded.Load() <= slot.reached.Load(), nil
 }
 
-// Join implements backend.Session.
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
 	comm, err := s.create(verbJoin, ctx.Done(), func(w *writer) {
 		w.uint(group.ID)
@@ -285,12 +282,10 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	return backend.Comm(comm), err
 }
 
-// Leave implements backend.Session.
 func (s *session) Leave(comm backend.Comm) error {
 	return s.call(verbLeave, nil, func(w *writer) { w.uint(uint64(comm)) }, nil)
 }
 
-// Submit implements backend.Session.
 func (s *session) Submit(op *backend.Op) error {
 	if err := s.enter(); err != nil {
 		return err
@@ -302,7 +297,8 @@ func (s *session) Submit(op *backend.Op) error {
 	foreign := op.CallerStream || s.handOff.isDefault(op.Stream) && s.handOff.local != nil
 	for b := range buffers(op) {
 		if b.Size > 0 && b.Space == backend.PrivateMemory {
-			return fmt.Errorf("%w: the %s plugin cannot see the program's private memory: use AllocHost", backend.ErrRefused, s.description.Name)
+			return fmt.Errorf("%w: the %s plugin cannot see the program's private memory: use AllocHost",
+				backend.ErrRefused, s.description.Name)
 		}
 		foreign = foreign || b.Caller
 	}

@@ -24,7 +24,9 @@ func onBothPaths(t *testing.T, test func(t *testing.T, r *rig, settle func() err
 }
 
 // startBlocking submits an operation that blocks in the plugin, and returns once it does.
-func startBlocking(t *testing.T, r *rig, cancel <-chan struct{}, settle func() error) (release func(), result func() error) {
+func startBlocking(
+	t *testing.T, r *rig, cancel <-chan struct{}, settle func() error,
+) (release func(), result func() error) {
 	words := r.shared(8)
 	result = background(t, func() error {
 		if err := r.Submit(&backend.Op{Kind: block, Dst: words, Cancel: cancel}); err != nil || settle == nil {
@@ -51,13 +53,15 @@ func TestEveryFieldArrivesAtAnySize(t *testing.T) {
 		copy(src.Host, "abc")
 		for _, n := range []int{0, 1, 300, 40_000, 0} {
 			op := backend.Op{
-				Kind: describeOp, Stream: math.MaxUint64, Comm: 7, Seq: 1 << 40, Type: backend.BFloat16, Reduction: backend.Avg, Root: -1,
+				Kind: describeOp, Stream: math.MaxUint64, Comm: 7, Seq: 1 << 40,
+				Type: backend.BFloat16, Reduction: backend.Avg, Root: -1,
 				Dst: r.shared(200*n + 1000), Src: src.Slice(1, 2), Count: 1 << 33, Value: 9, Handle: []byte{0, 255},
 			}
 			for i := range n {
 				op.Counts, op.SrcCounts = append(op.Counts, i), append(op.SrcCounts, i<<20)
 				device := backend.Buffer{Space: backend.DeviceMemory, Addr: uint64(i) << 40, Size: i}
-				op.Transfers = append(op.Transfers, backend.Transfer{Send: i%2 == 0, Peer: i, Buffer: device, Type: backend.Int8, Seq: uint64(i)})
+				op.Transfers = append(op.Transfers,
+					backend.Transfer{Send: i%2 == 0, Peer: i, Buffer: device, Type: backend.Int8, Seq: uint64(i)})
 			}
 			r.submit(op)
 			if err := settle(); err != nil {
@@ -93,7 +97,7 @@ func TestCancelEndsOneCallOnly(t *testing.T) {
 	wantError(t, result(), "given up")
 	release, result := startBlocking(t, r, make(chan struct{}), nil)
 	if release(); result() != nil {
-		t.Errorf("the next call on the lane: %v", result())
+		t.Errorf("the next call on the callRing: %v", result())
 	}
 
 	ctx, stop := context.WithTimeout(t.Context(), 20*time.Millisecond)
@@ -110,7 +114,8 @@ func TestErrorsKeepTheirCause(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, r *rig, settle func() error) {
 		_, err := r.Alloc(1)
 		wantError(t, err, "out of memory")
-		if err := r.Submit(&backend.Op{Kind: backend.Copy, Src: backend.Buffer{Host: []byte{1}, Size: 1}}); !errors.Is(err, backend.ErrRefused) {
+		if err := r.Submit(&backend.Op{Kind: backend.Copy,
+			Src: backend.Buffer{Host: []byte{1}, Size: 1}}); !errors.Is(err, backend.ErrRefused) {
 			t.Errorf("private memory gave %v", err)
 		}
 		err = errors.Join(r.Submit(&backend.Op{Kind: blame, Root: 3}), settle())
@@ -184,7 +189,8 @@ func TestCloseEndsCallsInProgress(t *testing.T) {
 }
 
 func TestALostPluginIsNamed(t *testing.T) {
-	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "was killed by SIGKILL", syscall.SIGSTOP: "is frozen"} {
+	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "was killed by SIGKILL",
+		syscall.SIGSTOP: "is frozen"} {
 		t.Run(signal.String(), func(t *testing.T) {
 			onBothPaths(t, func(t *testing.T, r *rig, settle func() error) {
 				_, result := startBlocking(t, r, nil, settle)
@@ -196,7 +202,8 @@ func TestALostPluginIsNamed(t *testing.T) {
 			})
 		})
 	}
-	wantError(t, open(t, "echo").Submit(&backend.Op{Kind: crash}), "rank 0", "its echo plugin", "exited with status 2", "a vendor's bug")
+	wantError(t, open(t, "echo").Submit(&backend.Op{Kind: crash}), "rank 0", "its echo plugin",
+		"exited with status 2", "a vendor's bug")
 }
 
 func TestALostPluginIsNamedUnderAWrapper(t *testing.T) {

@@ -52,7 +52,8 @@ func (s *service) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc
 // Serve answers the parent until that stops the process or dies. It does not return.
 func Serve(backend pb.BackendServer) {
 	if os.Getenv(varKind) != kind {
-		fmt.Fprintln(os.Stderr, filepath.Base(os.Args[0]), "is a plugin, which gorun starts by itself: see gorun plugin list")
+		fmt.Fprintln(os.Stderr, filepath.Base(os.Args[0]),
+			"is a plugin, which gorun starts by itself: see gorun plugin list")
 		os.Exit(2)
 	}
 	unix.CloseOnExec(lifelineFD)

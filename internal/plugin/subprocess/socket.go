@@ -26,7 +26,8 @@ func socketParent() (string, error) {
 			return dir, nil
 		}
 	}
-	return "", fmt.Errorf("has no place for its socket: set TMPDIR to a writable folder with a name of at most %d bytes", maxSocketParent)
+	return "", fmt.Errorf("has no place for its socket: "+
+		"set TMPDIR to a writable folder with a name of at most %d bytes", maxSocketParent)
 }
 
 // listenerPID returns the process that listens on a Unix socket, or else fallback.

@@ -127,8 +127,10 @@ func (k *kernel) fold(acc, x reg.VecVirtual) {
 		k.selectQuadwords(acc, x)
 	default:
 		map[string]func(...Op){
-			"MinInt8": VPMINSB, "MinUint8": VPMINUB, "MinInt32": VPMINSD, "MinUint32": VPMINUD, "MinInt64": VPMINSQ, "MinUint64": VPMINUQ,
-			"MaxInt8": VPMAXSB, "MaxUint8": VPMAXUB, "MaxInt32": VPMAXSD, "MaxUint32": VPMAXUD, "MaxInt64": VPMAXSQ, "MaxUint64": VPMAXUQ,
+			"MinInt8": VPMINSB, "MinUint8": VPMINUB, "MinInt32": VPMINSD, "MinUint32": VPMINUD,
+			"MinInt64": VPMINSQ, "MinUint64": VPMINUQ,
+			"MaxInt8": VPMAXSB, "MaxUint8": VPMAXUB, "MaxInt32": VPMAXSD, "MaxUint32": VPMAXUD,
+			"MaxInt64": VPMAXSQ, "MaxUint64": VPMAXUQ,
 		}[k.reduction+k.in.name](x, acc, acc)
 	}
 }

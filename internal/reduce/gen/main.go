@@ -87,7 +87,8 @@ func main() {
 					k.write(name)
 					fmt.Fprintf(&declarations, "func %s%s\n", name, parameters)
 				}
-				fmt.Fprintf(&table, "{backend.%s, backend.%s, backend.%s, %d, %s},\n", k.in.name, k.out.name, reduction, k.lanes(), name)
+				fmt.Fprintf(&table, "{backend.%s, backend.%s, backend.%s, %d, %s},\n",
+					k.in.name, k.out.name, reduction, k.lanes(), name)
 			}
 		}
 		table.WriteString("}\n")

@@ -76,7 +76,8 @@ func (r *run) abortSession(page backend.Buffer, sessions []*bare) error {
 	// Every rank receives, and none sends.
 	abort := time.AfterFunc(4*lateness, func() { b.session.Abort(errDemanded) })
 	defer abort.Stop()
-	b.submit(backend.Op{Kind: backend.Batch, Comm: comm, Transfers: []backend.Transfer{{Peer: (r.rank + 1) % r.size, Buffer: x, Type: backend.Uint8}}})
+	b.submit(backend.Op{Kind: backend.Batch, Comm: comm,
+		Transfers: []backend.Transfer{{Peer: (r.rank + 1) % r.size, Buffer: x, Type: backend.Uint8}}})
 	if !r.setup.Backend.Synchronous {
 		b.finish()
 	}

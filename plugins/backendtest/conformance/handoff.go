@@ -70,7 +70,8 @@ func (r *run) withSessions(n int, body func(page backend.Buffer, sessions []*bar
 }
 
 func (b *bare) submit(op backend.Op) backend.Op {
-	if op.Stream = b.stream; b.err == nil {
+	op.Stream = b.stream
+	if b.err == nil {
 		b.err = b.session.Submit(&op)
 	}
 	return op
@@ -119,7 +120,8 @@ func checkSignals(r *run) error {
 			case b.err != nil:
 				return b.err
 			case early:
-				return fmt.Errorf("on rank %d, the stream passed an Await for %d while the word was less", r.rank, value)
+				return fmt.Errorf("on rank %d, the stream passed an Await for %d while the word was less",
+					r.rank, value)
 			case outWord.Load() != value:
 				return fmt.Errorf("on rank %d, a Signal of %d stored %d", r.rank, value, outWord.Load())
 			}
@@ -150,11 +152,13 @@ func checkExport(r *run) error {
 			return owner.err
 		}
 		if whole := export.Dst; whole.Addr > part.Addr || whole.Addr+uint64(whole.Size) < part.Addr+size {
-			return fmt.Errorf("on rank %d, Export named %d bytes at %#x, which do not hold %#x", r.rank, whole.Size, whole.Addr, part.Addr)
+			return fmt.Errorf("on rank %d, Export named %d bytes at %#x, which do not hold %#x",
+				r.rank, whole.Size, whole.Addr, part.Addr)
 		}
 		mapped := backend.Buffer{Space: backend.DeviceMemory, Size: export.Dst.Size}
 		mapped.Addr = importer.submit(backend.Op{Kind: backend.Import, Handle: export.Handle, Dst: mapped}).Dst.Addr
-		importer.submit(backend.Op{Kind: backend.Copy, Dst: mapped.Slice(int(part.Addr-export.Dst.Addr), size), Src: sent})
+		importer.submit(backend.Op{Kind: backend.Copy, Dst: mapped.Slice(int(part.Addr-export.Dst.Addr), size),
+			Src: sent})
 		importer.finish()
 		importer.submit(backend.Op{Kind: backend.Unimport, Dst: mapped})
 		owner.submit(backend.Op{Kind: backend.Copy, Dst: got, Src: part})

@@ -32,7 +32,8 @@ func checkCopy(r *run) error {
 		if err := errors.Join(firstErr, secondErr, heapErr); err != nil {
 			return err
 		}
-		route := []ccl.Buffer{ccl.Slice(sent), first.Range(1, n+1), second.Range(3, n+3), heap, first.Range(0, n), ccl.Slice(got)}
+		route := []ccl.Buffer{ccl.Slice(sent), first.Range(1, n+1), second.Range(3, n+3),
+			heap, first.Range(0, n), ccl.Slice(got)}
 		for hop := 1; hop < len(route); hop++ {
 			if err := r.world.Copy(r.ctx, route[hop], route[hop-1]); err != nil {
 				return err
@@ -148,7 +149,8 @@ func checkSizes(r *run, inPlace bool) error {
 		}
 		for _, count := range []int{0, 1, r.size + 1, 1023, 65537} {
 			c := r.typical(kind, count)
-			if c.InPlace = inPlace; !kind.Reduces() && count < 65537 {
+			c.InPlace = inPlace
+			if !kind.Reduces() && count < 65537 {
 				c.Type = ccl.Uint8 // for addresses and lengths of no alignment
 			}
 			cases = append(cases, c)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -126,4 +128,21 @@ func (s *suite) agree(ctx context.Context, name string, mine outcome) (outcome, 
 		agreed.Hung, agreed.Joins = agreed.Hung || theirs.Hung, max(agreed.Joins, theirs.Joins)
 	}
 	return agreed, err
+}
+
+// The statuses of a check.
+const passed, failed, skipped = "ok", "FAIL", "skip"
+
+// row is a check's line in the table. It is the same on every rank, but for the time.
+type row struct {
+	check, status, cases, time string
+	// note holds the cause of a failure or a skip, or a remark.
+	note string
+}
+
+func skippedRow(check, why string) row { return row{check, skipped, "-", "-", why} }
+
+func (r row) print(out io.Writer) {
+	line := fmt.Sprintf("%-15s %-6s %5s %8s  %s", r.check, r.status, r.cases, r.time, r.note)
+	fmt.Fprintln(out, strings.TrimRight(strings.ReplaceAll(line, "\n", "; "), " "))
 }

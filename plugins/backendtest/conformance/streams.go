@@ -73,7 +73,8 @@ func (r *run) runBehindItsInput(c ccltest.Case, token ccl.Buffer) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(r.world.Copy(r.ctx, saved, input), r.world.Copy(r.ctx, input, ccl.Slice(make([]byte, input.Len())))); err != nil {
+	if err := errors.Join(r.world.Copy(r.ctx, saved, input),
+		r.world.Copy(r.ctx, input, ccl.Slice(make([]byte, input.Len())))); err != nil {
 		return err
 	}
 	s := r.world.Stream(1)
@@ -118,7 +119,8 @@ func checkStreamWait(r *run) error {
 			return err
 		}
 		if !bytes.Equal(got, want) {
-			return fmt.Errorf("on rank %d, a copy on stream %d ran before the event on stream %d that it was to wait for", r.rank, chain[1], chain[0])
+			return fmt.Errorf("on rank %d, a copy on stream %d ran before the event on stream %d that it was "+
+				"to wait for", r.rank, chain[1], chain[0])
 		}
 		return memory.Free()
 	})

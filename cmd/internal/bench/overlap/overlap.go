@@ -23,9 +23,11 @@ func column(key, title, unit string, width, decimals int) bench.Column {
 }
 
 var columns = []bench.Column{
-	column("backend", "backend", "", 7, 0), column("operation", "operation", "", 14, 0), column("share", "share", "(B)", 10, 0),
-	column("gemm", "GEMM", "(M=N=K)", 7, 0), column("collective_us", "collective", "(us)", 10, 1), column("algbw_gbps", "algbw", "(GB/s)", 7, 1),
-	column("gemm_us", "GEMM", "(us)", 9, 1), column("joint_us", "joint", "(us)", 9, 1), column("speedup", "speed-up", "", 8, 2), column("wrong", "#wrong", "", 7, 0),
+	column("backend", "backend", "", 7, 0), column("operation", "operation", "", 14, 0),
+	column("share", "share", "(B)", 10, 0), column("gemm", "GEMM", "(M=N=K)", 7, 0),
+	column("collective_us", "collective", "(us)", 10, 1), column("algbw_gbps", "algbw", "(GB/s)", 7, 1),
+	column("gemm_us", "GEMM", "(us)", 9, 1), column("joint_us", "joint", "(us)", 9, 1),
+	column("speedup", "speed-up", "", 8, 2), column("wrong", "#wrong", "", 7, 0),
 }
 
 // sweeper is one backend's part of the run.
@@ -124,13 +126,15 @@ func (s *sweeper) sweep(ctx context.Context, op string, gemmAlone map[int]float6
 				return err
 			}
 			s.report.Wrong += wrong
-			s.report.Add(s.world.Setup().Backend.Name, op, size/width*width, n, alone*1e6, float64(total)/alone/1e9, gemmAlone[n]*1e6, joint*1e6, (alone+gemmAlone[n])/joint, wrong)
+			s.report.Add(s.world.Setup().Backend.Name, op, size/width*width, n, alone*1e6,
+				float64(total)/alone/1e9, gemmAlone[n]*1e6, joint*1e6, (alone+gemmAlone[n])/joint, wrong)
 		}
 	}
 	return b.Free()
 }
 
-// together returns a function that starts the collective, unless b is nil, and a GEMM, unless n is 0, and waits for both.
+// together returns a function that starts the collective, unless b is nil, and a GEMM, unless n is
+// 0, and waits for both.
 func (s *sweeper) together(ctx context.Context, b *bench.Bench, n int) func() error {
 	compute, communication := s.world.Stream(1), s.world.Stream(2)
 	product := cublas.Product{Type: ccl.BFloat16, M: n, N: n, K: n, C: s.product, A: s.operand, B: s.operand}
@@ -140,7 +144,9 @@ func (s *sweeper) together(ctx context.Context, b *bench.Bench, n int) func() er
 			works = append(works, b.Start(communication))
 		}
 		if n > 0 {
-			works = append(works, compute.Launch("gemm", func(stream uintptr) error { return s.blas.Multiply(stream, product) }))
+			works = append(works, compute.Launch("gemm", func(stream uintptr) error {
+				return s.blas.Multiply(stream, product)
+			}))
 		}
 		for _, work := range works {
 			err = cmp.Or(err, work.Wait(ctx))

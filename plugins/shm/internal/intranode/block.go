@@ -16,7 +16,7 @@ const (
 func (g *Group) takeBlock(set uint32) int8 {
 	g.blockMu.Lock()
 	defer g.blockMu.Unlock()
-	if returned := &g.desks[g.me].returned; g.freeBlocks&set == 0 && returned.Load() != 0 {
+	if returned := &g.rankStates[g.me].returned; g.freeBlocks&set == 0 && returned.Load() != 0 {
 		g.freeBlocks |= returned.Swap(0)
 	}
 	if g.freeBlocks&set == 0 {
@@ -28,8 +28,8 @@ func (g *Group) takeBlock(set uint32) int8 {
 }
 
 func (g *Group) returnBlock(owner int, number int8) {
-	g.desks[owner].returned.Or(1 << number)
-	g.desks[owner].bell.Ring()
+	g.rankStates[owner].returned.Or(1 << number)
+	g.rankStates[owner].bell.Ring()
 }
 
 func (g *Group) block(owner int, number int8) []byte {

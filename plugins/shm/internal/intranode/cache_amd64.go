@@ -29,7 +29,8 @@ func moveString(dst, src *byte, size int)
 func move(dst, src []byte) int {
 	const alignment, stretch = 32, 1 << 20
 	size := min(len(dst), len(src))
-	if size < leastMove || !cpu.X86.HasERMS || (uintptr(unsafe.Pointer(&dst[0]))^uintptr(unsafe.Pointer(&src[0])))%alignment != 0 {
+	if size < leastMove || !cpu.X86.HasERMS ||
+		(uintptr(unsafe.Pointer(&dst[0]))^uintptr(unsafe.Pointer(&src[0])))%alignment != 0 {
 		return copy(dst, src)
 	}
 	// The runtime cannot stop a goroutine in assembly, so go a stretch at a time.

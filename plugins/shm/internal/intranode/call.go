@@ -52,7 +52,8 @@ type view struct {
 
 // NewCall returns a Call, to be used for many collectives. A group has room for MaxCalls.
 func (g *Group) NewCall() *Call {
-	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size), outputs: make([][]byte, 0, g.size+1)}
+	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size),
+		outputs: make([][]byte, 0, g.size+1)}
 	c.adoptPosts()
 	// Ranks usually make their calls in one order.
 	for index := range c.views {
@@ -154,7 +155,8 @@ func (c *Call) arriveSoon() {
 		if c.arrived == c.me {
 			continue
 		}
-		for p := c.postOf(c.arrived); c.round == 1 && p.tag.Load() != c.tag || c.round > 1 && p.round.Load() < c.round; checks-- {
+		for p := c.postOf(c.arrived); c.round == 1 && p.tag.Load() != c.tag ||
+			c.round > 1 && p.round.Load() < c.round; checks-- {
 			if checks <= 0 {
 				return
 			}

@@ -126,7 +126,7 @@ func (g *Group) push(peer int, n *note, data []byte) bool {
 	slot.kind, slot.typ, slot.block, slot.length, slot.seq, slot.size = n.kind, n.typ, n.block, n.length, n.seq, n.size
 	slot.stamp.Store(p.sent)
 	p.mu.Unlock()
-	g.desks[peer].bell.Ring()
+	g.rankStates[peer].bell.Ring()
 	return true
 }
 
@@ -162,7 +162,7 @@ func (g *Group) finishPull(peer int, ch channel, before uint64) {
 	}
 	p.mu.Unlock()
 	if advanced {
-		g.desks[peer].bell.Ring()
+		g.rankStates[peer].bell.Ring()
 	}
 }
 
@@ -170,7 +170,8 @@ func (g *Group) finishPull(peer int, ch channel, before uint64) {
 func (g *Group) SendNote(peer int, seq uint64, t backend.Type, data []byte) bool {
 	size := len(data)
 	return size > 0 && size <= g.noteLimit &&
-		g.push(peer, &note{kind: offer, typ: t, block: noBlock, length: uint32(size), seq: seq, size: uint64(size)}, data)
+		g.push(peer, &note{kind: offer, typ: t, block: noBlock, length: uint32(size), seq: seq, size: uint64(size)},
+			data)
 }
 
 // ReceiveNote completes a receive if the whole of its send is the next note, and comes soon.

@@ -44,7 +44,8 @@ func (c *Call) awaitInline(size int) error {
 		if q == c.me {
 			continue
 		}
-		if p := c.postOf(q); !arrives(&p.tag, c.tag, size, c.eagerChecks) || p.signature != c.Signature || p.previous != c.previous {
+		if p := c.postOf(q); !arrives(&p.tag, c.tag, size, c.eagerChecks) ||
+			p.signature != c.Signature || p.previous != c.previous {
 			return c.awaitLate()
 		}
 	}

@@ -24,8 +24,8 @@ const (
 	eagerChecks = 64
 )
 
-// desk holds the words of one rank that seldom change.
-type desk struct {
+// rankState holds the words of one rank that seldom change.
+type rankState struct {
 	// bell wakes the rank's sends and receives.
 	bell ipc.Doorbell
 	// reach is the number of posts that the rank has put to use.
@@ -40,14 +40,14 @@ type desk struct {
 
 // layout holds the offset of each part of the segment, which starts with the collectives' doorbell.
 type layout struct {
-	desks, posts, channels, stages, blocks, end int
+	rankStates, posts, channels, stages, blocks, end int
 	// half is the size of each of a stage's two halves.
 	half int
 }
 
 func layoutFor(ranks int) layout {
-	l := layout{desks: linePair, half: max(minHalf, ipc.RoundUp(ranks*cacheLine, pageSize))}
-	l.posts = ipc.RoundUp(l.desks+ranks*int(unsafe.Sizeof(desk{})), pageSize)
+	l := layout{rankStates: linePair, half: max(minHalf, ipc.RoundUp(ranks*cacheLine, pageSize))}
+	l.posts = ipc.RoundUp(l.rankStates+ranks*int(unsafe.Sizeof(rankState{})), pageSize)
 	l.channels = l.posts + postCount*ranks*int(unsafe.Sizeof(post{}))
 	l.stages = ipc.RoundUp(l.channels+ranks*ranks*channelSizeFor(ranks), pageSize)
 	l.blocks = l.stages + ranks*stageCount*2*l.half
@@ -67,14 +67,14 @@ type Group struct {
 	patience    ipc.Patience
 	eagerChecks int // 0 where spinning does not pay
 
-	bell     *ipc.Doorbell
-	desks    []desk
-	posts    []post // by number, then index, so that one collective touches few pages
-	channels []byte // by receiver, then sender
-	stages   []byte
-	blocks   []byte
-	half     int
-	cell     int // each rank's part of a half
+	bell       *ipc.Doorbell
+	rankStates []rankState
+	posts      []post // by number, then index, so that one collective touches few pages
+	channels   []byte // by receiver, then sender
+	stages     []byte
+	blocks     []byte
+	half       int
+	cell       int // each rank's part of a half
 
 	slotSize  int
 	noteLimit int // the most bytes that travel in a note
@@ -104,7 +104,7 @@ func New(c Config) *Group {
 		peers: c.Peers, ranks: c.Ranks, me: c.Index, size: size, heap: c.Heap, patience: c.Patience,
 		eagerChecks: min(c.Patience.Spins, eagerChecks),
 		bell:        ipc.DoorbellAt(c.Segment),
-		desks:       array[desk](c.Segment[l.desks:], size),
+		rankStates:  array[rankState](c.Segment[l.rankStates:], size),
 		posts:       array[post](c.Segment[l.posts:], postCount*size),
 		channels:    c.Segment[l.channels:l.stages],
 		slotSize:    slotSizeFor(size), noteLimit: noteLimitFor(size),
@@ -119,7 +119,7 @@ func New(c Config) *Group {
 // Wake makes this rank's waits look at Config.Peers again.
 func (g *Group) Wake() {
 	g.bell.Ring()
-	g.desks[g.me].bell.Ring()
+	g.rankStates[g.me].bell.Ring()
 }
 
 // wait returns true when ready does, or false once cancel is closed.

@@ -89,7 +89,8 @@ const (
 
 // find returns a rank's post with that tag, or nil.
 func (g *Group) find(index int, tag uint64) *post {
-	for at, number := index, uint32(0); number < 2 || number < g.desks[index].reach.Load(); at, number = at+g.size, number+1 {
+	reach := &g.rankStates[index].reach
+	for at, number := index, uint32(0); number < 2 || number < reach.Load(); at, number = at+g.size, number+1 {
 		if p := &g.posts[at]; p.tag.Load() == tag {
 			return p
 		}
@@ -99,7 +100,7 @@ func (g *Group) find(index int, tag uint64) *post {
 
 // adoptPosts gives the call its two posts.
 func (c *Call) adoptPosts() {
-	c.number = uint16(c.desks[c.me].reach.Add(2) - 1)
+	c.number = uint16(c.rankStates[c.me].reach.Add(2) - 1)
 	c.pair = [2]*post{c.postAt(c.me, c.number^1), c.postAt(c.me, c.number)}
 }
 
@@ -118,7 +119,8 @@ func (c *Call) switchPosts() {
 	c.steps++
 }
 
-// firstUser returns the first index, from one on, of a rank that has yet to finish with a post of this rank's, or else c.size.
+// firstUser returns the first index, from one on, of a rank that has yet to finish with a post of this
+// rank's, or else c.size.
 func (c *Call) firstUser(own *post, index int) int {
 	for tag := own.tag.Load(); tag != 0 && index < c.size; index++ {
 		// Each peer had a post with this tag, so one that has none has finished.

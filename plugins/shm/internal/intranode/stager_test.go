@@ -13,13 +13,15 @@ func TestStagerCopiesExactlyAtAnyAlignment(t *testing.T) {
 	}
 	for _, distant := range []bool{false, true} {
 		var s stager
-		for _, size := range []int{0, 1, leastUncached - 1, leastUncached, leastUncached + 1, leastUncached + cacheLine - 1} {
+		for _, size := range []int{0, 1, leastUncached - 1, leastUncached, leastUncached + 1,
+			leastUncached + cacheLine - 1} {
 			for offset := range 2 * cacheLine {
 				got, want, src := make([]byte, len(source)), make([]byte, len(source)), source[offset%7:][:size]
 				copy(want[offset:], src)
 				s.distant = distant
 				if n := s.put(got[offset:], src); n != size || !bytes.Equal(got, want) {
-					t.Fatalf("distant %v: %d bytes at offset %d: put returned %d; right bytes: %v", distant, size, offset, n, bytes.Equal(got, want))
+					t.Fatalf("distant %v: %d bytes at offset %d: put returned %d; right bytes: %v",
+						distant, size, offset, n, bytes.Equal(got, want))
 				}
 			}
 		}

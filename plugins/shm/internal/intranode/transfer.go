@@ -60,7 +60,7 @@ func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 		if moved, err = b.advanceAll(b.eagerChecks >> (len(b.transfers) - 1)); moved || err != nil {
 			continue
 		}
-		if !b.wait(&b.desks[b.me].bell, cancel, func() (moved bool) {
+		if !b.wait(&b.rankStates[b.me].bell, cancel, func() (moved bool) {
 			moved, err = b.advanceAll(0)
 			return moved || err != nil
 		}) {
@@ -68,7 +68,7 @@ func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 		}
 	}
 	if err != nil {
-		b.desks[b.me].withdrawn.Store(true)
+		b.rankStates[b.me].withdrawn.Store(true)
 	}
 	for i := range all {
 		all[i].buffer.Data = nil
@@ -225,7 +225,7 @@ func (b *Batch) onData(t *transfer, e *envelope) error {
 		}
 		move(dst, src)
 		// If the sender has given up, its abort ends this transfer.
-		if !b.desks[t.peer].withdrawn.Load() {
+		if !b.rankStates[t.peer].withdrawn.Load() {
 			t.state = finished
 			b.tell(t, note{kind: taken, block: noBlock})
 		}

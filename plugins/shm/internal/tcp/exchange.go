@@ -154,11 +154,15 @@ func (e *Exchange) advanceAll() (anyMoved bool, err error) {
 		if !m.done.Load() {
 			e.pending[remaining] = m
 			remaining++
-		} else if anyMoved = true; m.class == transfer && m.misfit.class != 0 {
+			continue
+		}
+		anyMoved = true
+		if m.class == transfer && m.misfit.class != 0 {
 			return false, group.Mismatch(m.peer, m.misfit.typ, m.misfit.size, m.typ, len(m.data))
 		}
 	}
-	if e.pending = e.pending[:remaining]; remaining > 0 {
+	e.pending = e.pending[:remaining]
+	if remaining > 0 {
 		err = group.Failed()
 	}
 	return anyMoved, err

@@ -111,7 +111,8 @@ func (o *outbound) write(m *message, limit int) (moved, forOther bool) {
 	request := unix.Msghdr{Iov: &o.vectors[0]}
 	request.SetIovlen(len(o.vectors))
 	// The socket never blocks, so the scheduler need not hear of the call.
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(o.fd), uintptr(unsafe.Pointer(&request)), unix.MSG_NOSIGNAL)
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(o.fd), uintptr(unsafe.Pointer(&request)),
+		unix.MSG_NOSIGNAL)
 	clear(o.vectors[:])
 	if errno != 0 {
 		o.check(errno)
@@ -163,7 +164,8 @@ func (in *inbound) expect(m *message) {
 	for ; len(frames) > 0 && !m.done.Load(); frames = frames[1:] {
 		in.deliver(m, &frames[0])
 	}
-	if in.early[m.key] = frames; len(frames) == 0 {
+	in.early[m.key] = frames
+	if len(frames) == 0 {
 		delete(in.early, m.key)
 	}
 }

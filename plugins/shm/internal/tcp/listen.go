@@ -60,7 +60,8 @@ type Listener struct {
 // Listen opens a free port on an IP address of this node.
 func Listen(ip string, secret []byte) (*Listener, error) {
 	if ip == "" || len(secret) == 0 {
-		return nil, errors.New("the job spans several nodes, but the agent gave no address and secret for links between them")
+		return nil, errors.New("the job spans several nodes, " +
+			"but the agent gave no address and secret for links between them")
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
@@ -102,7 +103,8 @@ func (l *Listener) admit(conn net.Conn) {
 	challenge, proof := make([]byte, nonceSize), make([]byte, sha256.Size)
 	rand.Read(challenge)
 	var h hello
-	if _, err := conn.Write(challenge); err != nil || binary.Read(conn, binary.LittleEndian, &h) != nil || string(h.Magic[:]) != magic {
+	if _, err := conn.Write(challenge); err != nil || binary.Read(conn, binary.LittleEndian, &h) != nil ||
+		string(h.Magic[:]) != magic {
 		return
 	}
 	if _, err := io.ReadFull(conn, proof); err != nil || !hmac.Equal(proof, prove(l.secret, "dialer", challenge, &h)) {
@@ -151,7 +153,8 @@ func duplicate(conn net.Conn) (fd int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if failure := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) }); failure != nil {
+	failure := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	if failure != nil {
 		return 0, failure
 	}
 	return fd, err

@@ -75,7 +75,8 @@ func (m *Mesh) Close() {
 
 func (m *Mesh) link(rank int) *link {
 	if m.links[rank].Load() == nil {
-		m.links[rank].CompareAndSwap(nil, &link{in: inbound{socket: socket{fd: noSocket}}, out: outbound{socket: socket{fd: noSocket}}})
+		m.links[rank].CompareAndSwap(nil,
+			&link{in: inbound{socket: socket{fd: noSocket}}, out: outbound{socket: socket{fd: noSocket}}})
 	}
 	return m.links[rank].Load()
 }

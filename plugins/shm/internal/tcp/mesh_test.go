@@ -28,7 +28,8 @@ func newPair(t *testing.T) (pair [2]*Mesh) {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = l.Close() })
-		group := liveness.Watch(&rankconn.Member{Env: env.Rank{Size: 2}}, backend.Group{ID: testComm, Members: []int{0, 1}, Rank: rank}, func() { pair[rank].Wake() })
+		group := liveness.Watch(&rankconn.Member{Env: env.Rank{Size: 2}},
+			backend.Group{ID: testComm, Members: []int{0, 1}, Rank: rank}, func() { pair[rank].Wake() })
 		pair[rank] = l.Open(group, ipc.Patience{})
 		t.Cleanup(pair[rank].Close)
 		addresses = append(addresses, l.Address())
@@ -47,7 +48,8 @@ func run(m *Mesh, add func(*Exchange)) error {
 func TestStrayConnectionsAreDropped(t *testing.T) {
 	pair := newPair(t)
 	address := pair[1].Addresses[1]
-	for _, sent := range []string{"", "GET / HTTP/1.0\r\n\r\n" + strings.Repeat("x", 100), magic + strings.Repeat("\x00", 64)} {
+	for _, sent := range []string{"", "GET / HTTP/1.0\r\n\r\n" + strings.Repeat("x", 100),
+		magic + strings.Repeat("\x00", 64)} {
 		conn, err := net.Dial("tcp", address)
 		if err != nil {
 			t.Fatal(err)
@@ -76,7 +78,9 @@ func TestStrayConnectionsAreDropped(t *testing.T) {
 	}
 
 	want, got := []byte("hello"), make([]byte, 5)
-	err := errors.Join(run(pair[0], func(e *Exchange) { e.Send(1, 0, want) }), run(pair[1], func(e *Exchange) { e.Receive(0, 0, got) }))
+	err := errors.Join(run(pair[0], func(e *Exchange) { e.Send(1, 0, want) }), run(pair[1], func(e *Exchange) {
+		e.Receive(0, 0, got)
+	}))
 	if err != nil || !bytes.Equal(got, want) {
 		t.Errorf("afterwards the real sender's message is %q: %v", got, err)
 	}
@@ -98,7 +102,8 @@ func TestListenerMustHoldTheSecret(t *testing.T) {
 			_, _ = io.Copy(io.Discard, conn)
 		}
 	}()
-	if _, err := connect(t.Context(), other.Addr().String(), testSecret, &hello{}); err == nil || !strings.Contains(err.Error(), "does not belong to this job") {
+	if _, err := connect(t.Context(), other.Addr().String(), testSecret, &hello{}); err == nil ||
+		!strings.Contains(err.Error(), "does not belong to this job") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -111,7 +116,8 @@ func TestBrokenLinkNamesThePeer(t *testing.T) {
 	}
 	pair[0].Close()
 	err := run(pair[1], func(e *Exchange) { e.Receive(0, 1, make([]byte, 8)) })
-	if cause, ok := errors.AsType[*backend.RankError](err); !ok || cause.Culprit != 0 || !strings.Contains(err.Error(), "link with rank 0") {
+	if cause, ok := errors.AsType[*backend.RankError](err); !ok || cause.Culprit != 0 ||
+		!strings.Contains(err.Error(), "link with rank 0") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -120,7 +126,8 @@ func TestUnreachablePeerGetsARemedy(t *testing.T) {
 	t.Parallel()
 	pair := newPair(t)
 	pair[1].Close() // its port stays this test's, but takes no link
-	if err := run(pair[0], func(e *Exchange) { e.Send(1, 0, []byte("x")) }); err == nil || !strings.Contains(err.Error(), "--interface") {
+	if err := run(pair[0], func(e *Exchange) { e.Send(1, 0, []byte("x")) }); err == nil ||
+		!strings.Contains(err.Error(), "--interface") {
 		t.Errorf("got %v", err)
 	}
 }

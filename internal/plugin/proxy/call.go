@@ -12,8 +12,8 @@ import (
 // cancelInterval is how often a sleeping call looks at its cancel channel, which no futex can wait on.
 const cancelInterval = 10 * time.Millisecond
 
-// lane is the rank's end of a lane.
-type lane struct {
+// callRing is the rank's end of a call ring.
+type callRing struct {
 	index          int
 	calls, replies *pipe
 	message        writer
@@ -22,25 +22,26 @@ type lane struct {
 	epoch uint64
 }
 
-// lanes hands out the lane that was used last, whose goroutine may still be awake.
-type lanes struct {
+// callRings hands out the call ring that was used last, whose goroutine may still be awake.
+type callRings struct {
 	mu   sync.Mutex
-	idle []*lane
+	idle []*callRing
 }
 
-// begin takes a lane and starts its message.
-func (s *session) begin(v verb) (*lane, error) {
-	s.lanes.mu.Lock()
-	defer s.lanes.mu.Unlock()
-	var l *lane
-	if last := len(s.lanes.idle) - 1; last >= 0 {
-		l, s.lanes.idle = s.lanes.idle[last], s.lanes.idle[:last]
-	} else if index := int(s.channel.lanesUsed.Load()); index < maxLanes {
-		s.channel.lanesUsed.Add(1)
-		memory := &s.channel.lanes[index]
-		l = &lane{index: index, calls: newPipe(memory.calls[:]), replies: newPipe(memory.replies[:])}
+// begin takes a call ring and starts its message.
+func (s *session) begin(v verb) (*callRing, error) {
+	s.callRings.mu.Lock()
+	defer s.callRings.mu.Unlock()
+	var l *callRing
+	if last := len(s.callRings.idle) - 1; last >= 0 {
+		l, s.callRings.idle = s.callRings.idle[last], s.callRings.idle[:last]
+	} else if index := int(s.channel.callRingsUsed.Load()); index < maxCallRings {
+		s.channel.callRingsUsed.Add(1)
+		memory := &s.channel.callRings[index]
+		l = &callRing{index: index, calls: newPipe(memory.calls[:]), replies: newPipe(memory.replies[:])}
 	} else {
-		return nil, fmt.Errorf("%w: a plugin takes at most %d calls at once: use fewer streams, or --placement rank", backend.ErrRefused, maxLanes)
+		return nil, fmt.Errorf("%w: a plugin takes at most %d calls at once: use fewer streams, or --placement rank",
+			backend.ErrRefused, maxCallRings)
 	}
 	l.message = l.message[:0]
 	l.message.uint(uint64(v))
@@ -64,14 +65,14 @@ func (s *session) call(v verb, cancel <-chan struct{}, arguments func(*writer), 
 		return s.err()
 	}
 	if l.reply.data, err = s.await(l, cancel); err != nil {
-		return err // the lane is still busy, and is never used again
+		return err // the call ring is still busy, and is never used again
 	}
 	if err = l.reply.error(); err == nil && results != nil {
 		results(&l.reply)
 	}
-	s.lanes.mu.Lock()
-	defer s.lanes.mu.Unlock()
-	s.lanes.idle = append(s.lanes.idle, l)
+	s.callRings.mu.Lock()
+	defer s.callRings.mu.Unlock()
+	s.callRings.idle = append(s.callRings.idle, l)
 	return err
 }
 
@@ -81,7 +82,7 @@ func (s *session) create(v verb, cancel <-chan struct{}, arguments func(*writer)
 	return handle, err
 }
 
-func (s *session) await(l *lane, cancel <-chan struct{}) ([]byte, error) {
+func (s *session) await(l *callRing, cancel <-chan struct{}) ([]byte, error) {
 	for patience := s.patience; ; patience = (ipc.Patience{}) {
 		var timeout time.Duration
 		if cancel != nil {
