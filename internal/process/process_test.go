@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,10 +44,13 @@ func TestEveryExitReachesItsOwner(t *testing.T) {
 			script := "exit " + strconv.Itoa(code)
 			if code%2 == 0 { // os/exec keeps its own children
 				cmd := exec.Command("/bin/sh", "-c", script)
-				if _ = cmd.Run(); cmd.ProcessState.ExitCode() != code {
+				_ = cmd.Run()
+				if cmd.ProcessState.ExitCode() != code {
 					t.Errorf("os/exec: %v, want status %d", cmd.ProcessState, code)
 				}
-			} else if p, err := Start(shell(script)); err != nil || p.Wait().Code() != code || p.Signal(syscall.SIGKILL) {
+				return
+			}
+			if p, err := Start(shell(script)); err != nil || p.Wait().Code() != code || p.Signal(syscall.SIGKILL) {
 				t.Errorf("%s: wrong code, or error %v", script, err)
 			}
 		})
@@ -54,9 +58,30 @@ func TestEveryExitReachesItsOwner(t *testing.T) {
 	running.Wait()
 }
 
-func TestStartError(t *testing.T) {
-	if _, err := Start(Command{Path: "/no/such/program"}); !errors.Is(err, syscall.ENOENT) {
-		t.Errorf("got %v", err)
+func TestStartErrors(t *testing.T) {
+	noProgram := filepath.Join(t.TempDir(), "text")
+	if err := os.WriteFile(noProgram, []byte("text"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for want, c := range map[syscall.Errno]Command{
+		syscall.ENOENT:  {Path: "/no/such/program"},
+		syscall.ENOTDIR: {Path: "/bin/sh", Dir: noProgram},
+		syscall.EACCES:  {Path: "/etc/passwd"},
+		syscall.ENOEXEC: {Path: noProgram},
+		syscall.EINVAL:  {Path: "/bin/sh", Args: []string{"a\x00b"}},
+	} {
+		if _, err := Start(c); !errors.Is(err, want) {
+			t.Errorf("%+v: got %v, want %v", c, err, want)
+		}
+	}
+}
+
+func TestAChildGetsWhatItsCommandSays(t *testing.T) {
+	c := shell(`pwd; echo "$X"; readlink /proc/$$/fd/0; [ "$(cut -d' ' -f6 /proc/$$/stat)" = $$ ] && echo leader`)
+	c.Dir, c.Env = "/usr", []string{"X=a b", "PATH=" + os.Getenv("PATH")}
+	_, out := startWithOutput(t, c)
+	if text, _ := io.ReadAll(out); string(text) != "/usr\na b\n/dev/null\nleader\n" {
+		t.Errorf("got %q", text)
 	}
 }
 
@@ -92,7 +117,8 @@ func TestSweepFindsDaemonsAndSpares(t *testing.T) {
 		if !slices.ContainsFunc(all, func(i Info) bool { return strconv.Itoa(i.PID)+"\n" == line }) {
 			t.Errorf("listed %v: process %q is not among %v", listed, line, all)
 		}
-		if Sweep(time.Minute, spared.PID); len(Descendants()) != 1 || !spared.SignalGroup(syscall.SIGTERM) {
+		Sweep(time.Minute, spared.PID)
+		if len(Descendants()) != 1 || !spared.SignalGroup(syscall.SIGTERM) {
 			t.Errorf("listed %v: the sweep left %v", listed, Descendants())
 		}
 		if how := spared.Wait().String(); how != "was killed by SIGTERM" {
@@ -102,7 +128,8 @@ func TestSweepFindsDaemonsAndSpares(t *testing.T) {
 }
 
 func TestParseStatWithAwkwardName(t *testing.T) {
-	info, ok := parseStat(9, []byte("9 (a) R (b) S 4 5 5 0 -1 4 0 0 0 0 0 0 0 0 20 0 1 0 100 0 0 0 0 0 0 0 0 0 0 2 512 0"))
+	const stat = "9 (a) R (b) S 4 5 5 0 -1 4 0 0 0 0 0 0 0 0 20 0 1 0 100 0 0 0 0 0 0 0 0 0 0 2 512 0"
+	info, ok := parseStat(9, []byte(stat))
 	if !ok || info.Name != "a) R (b" || info.Parent != 4 || info.Group != 5 || !info.Dying ||
 		!info.Ignores(syscall.SIGINT) || !info.Handles(syscall.SIGUSR1) || info.Handles(syscall.SIGTERM) {
 		t.Errorf("got %+v", info)
