@@ -93,7 +93,7 @@ func (c *Client) Call(ctx context.Context, request wire.Frame, payload []byte, r
 	c.mu.Unlock()
 	defer c.forget(id)
 
-	if err := c.conn.Send(request.With(id, payload), nil); err != nil {
+	if err := c.conn.Send(request.With(id, payload)); err != nil {
 		return wire.Frame{}, fmt.Errorf("send to gorun's agent: %w", err)
 	}
 	var f wire.Frame
@@ -122,7 +122,7 @@ func (c *Client) Call(ctx context.Context, request wire.Frame, payload []byte, r
 
 // Tell sends a request that has no reply. A lost connection shows in Done.
 func (c *Client) Tell(request wire.Frame) {
-	_ = c.conn.Send(request, nil)
+	_ = c.conn.Send(request)
 }
 
 // Done is closed when the connection has ended.

@@ -52,10 +52,9 @@ func Start(t testing.TB, options Options) *Job {
 	}
 	j.nodes = make([]*nodeserver.Server, len(description.Hosts))
 	jobServer := jobserver.New(jobserver.Config{
-		Job:   description,
-		Send:  func(node int, f wire.Frame) { j.nodes[node].Deliver(f) },
-		Fail:  func(failure service.Failure) { t.Log("gorun would end the job:", failure.Message) },
-		Blame: func(int, int) {},
+		Job:  description,
+		Send: func(node int, f wire.Frame) { j.nodes[node].Deliver(f) },
+		Fail: func(failure service.Failure) { t.Log("gorun would end the job:", failure.Message) },
 		Warn: func(text string) {
 			j.mu.Lock()
 			defer j.mu.Unlock()
@@ -75,27 +74,19 @@ func Start(t testing.TB, options Options) *Job {
 		}
 		t.Cleanup(j.nodes[node].Close)
 	}
-	j.place(description, options.Configure)
-	return j
-}
-
-func (j *Job) place(description service.Job, configure func(*env.Rank)) {
-	sizes := make([]int, len(j.nodes))
-	for rank, node := range description.Nodes {
+	for rank, node := range options.Nodes {
+		local := description.RanksOn(node)
 		j.places = append(j.places, env.Rank{
-			Rank: rank, Size: len(description.Nodes), LocalRank: sizes[node], NodeRank: node,
-			JobID: description.ID, Socket: j.nodes[node].Socket(), Device: env.NoDevice, Backend: "shm",
+			Rank: rank, Size: description.Size(), LocalRank: slices.Index(local, rank), LocalSize: len(local),
+			NodeRank: node, JobID: description.ID, Socket: j.nodes[node].Socket(), Device: env.NoDevice, Backend: "shm",
 			Placement: env.PlacementAuto, StreamPolicy: env.PolicyAuto, Streams: env.DefaultStreams,
 		})
-		sizes[node]++
+		if options.Configure != nil {
+			options.Configure(&j.places[rank])
+		}
 		j.nodes[node].RankStarted(rank, os.Getpid())
 	}
-	for rank, node := range description.Nodes {
-		j.places[rank].LocalSize = sizes[node]
-		if configure != nil {
-			configure(&j.places[rank])
-		}
-	}
+	return j
 }
 
 // Size returns the number of ranks.

@@ -16,7 +16,7 @@ func FuzzReceive(f *testing.F) {
 	var seed bufferStream
 	join := Frame{Type: "join", ID: 7, Body: []byte(`{"Rank":1}`), Payload: []byte{0, 1}}
 	for _, frame := range []Frame{{}, join, {Payload: make([]byte, limit+1)}} {
-		if err := NewConn(&seed).Send(frame, nil); err != nil {
+		if err := NewConn(&seed).Send(frame); err != nil {
 			f.Fatal(err)
 		}
 		f.Add(bytes.Clone(seed.Bytes()))
@@ -35,7 +35,7 @@ func FuzzReceive(f *testing.F) {
 			if size := len(frame.Body) + len(frame.Payload); size > limit {
 				t.Fatalf("a frame of %d bytes passed the limit", size)
 			}
-			if err := sender.Send(frame, nil); err != nil {
+			if err := sender.Send(frame); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 // The sender calls Stop.Frame(signal). The receiver lists Stop.To(action) in its [Router].
 type Message[Body any] string
 
-// None is the body of a message that has none.
+// None is the body of a message that has none. A nil Body of an interface type is left out too.
 type None struct{}
 
 // Frame returns a frame with body. If that cannot be encoded, sending or decoding the frame fails.

@@ -43,7 +43,7 @@ func TestABodyThatCannotBeEncodedIsAnError(t *testing.T) {
 	near, far := net.Pipe()
 	defer near.Close()
 	go func() { _, _ = io.Copy(io.Discard, far) }()
-	if err := NewConn(near).Send(f, nil); err == nil {
+	if err := NewConn(near).Send(f); err == nil {
 		t.Error("it was sent")
 	}
 }

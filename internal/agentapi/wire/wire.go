@@ -76,11 +76,8 @@ func NewConn(stream io.ReadWriteCloser) *Conn {
 	return &Conn{Limit: MaxFrame, stream: stream, files: files, reader: bufio.NewReader(stream)}
 }
 
-// Send writes f, with body encoded as its Body unless body is nil.
-func (c *Conn) Send(f Frame, body any) error {
-	if body != nil {
-		f.Body, f.err = json.Marshal(body)
-	}
+// Send writes f.
+func (c *Conn) Send(f Frame) error {
 	if f.err != nil {
 		return fmt.Errorf("encode %q message: %w", f.Type, f.err)
 	}

@@ -85,7 +85,7 @@ func (p *Peer) Send(f wire.Frame) { p.outbox.Put(f) }
 
 // SendNow sends a frame ahead of the queue, and keeps nothing of it.
 func (p *Peer) SendNow(f wire.Frame) {
-	_ = p.conn.Send(f, nil) // Serve reports a broken stream, with a better reason
+	_ = p.conn.Send(f) // Serve reports a broken stream, with a better reason
 }
 
 // Flush waits, for a short time at most, until the queue is empty.

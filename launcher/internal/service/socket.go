@@ -45,7 +45,7 @@ func Admit(conn net.Conn) *Conn {
 	}
 	c.frames = wire.NewConn(stream)
 	c.out = queue.New(func(f wire.Frame) {
-		_ = c.frames.Send(f, nil) // Serve notices a client that has gone
+		_ = c.frames.Send(f) // Serve notices a client that has gone
 		wire.CloseFiles(f.Files)
 	})
 	return c
