@@ -29,6 +29,7 @@ bin/gorun: FORCE
 
 bin/gorun-plugin-%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*
+	$(foreach needs,$(wildcard cmd/gorun-plugin-$*/needs),cp $(needs) $@.needs)
 
 bin/examples/%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(CGO_EXAMPLES)),1,0) $(GO_BUILD) -o $@ ./examples/$*

@@ -12,6 +12,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -37,15 +39,15 @@ func preview(ctx context.Context, spec *job.Spec) error {
 		return err
 	}
 	spec = &choice.Spec
-	survey, err := plan.Survey(ctx, spec)
+	found, err := new(survey.Surveyor).Take(ctx, spec, spec.Environ)
 	if err != nil {
 		return err
 	}
 	var nodes []jobplan.Node
 	for _, host := range choice.Hosts {
-		nodes = append(nodes, jobplan.Node{Host: host, Survey: survey})
+		nodes = append(nodes, jobplan.Node{Host: host, Survey: found})
 	}
-	placed, err := plan.Place(spec, nodes)
+	placed, err := place.Ranks(spec, nodes)
 	if err != nil {
 		return err
 	}

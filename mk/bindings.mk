@@ -30,7 +30,7 @@ WHEEL_FILES = bin/gorun bin/gorun-bench $(DIST_PLUGINS)
 .PHONY: wheel wheel-files lint-types
 wheel-files:
 	$(MAKE) $(WHEEL_FILES) $(C_LIBRARY)
-	install -D -t "$$GORUN_WHEEL_DIR/bin" $(WHEEL_FILES)
+	install -D -t "$$GORUN_WHEEL_DIR/bin" $(WHEEL_FILES) bin/*.needs
 	install -D -t "$$GORUN_WHEEL_DIR/lib" lib/libgorun.so
 	install -D -m 644 -t "$$GORUN_WHEEL_DIR/include" include/gorun.h
 

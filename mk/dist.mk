@@ -18,6 +18,7 @@ dist: export DIST_ROOT = build/dist/$(DIST_NAME)
 define INSTALL_TREE
 install -D -t "$$DIST_ROOT/bin" bin/gorun
 install -D -t "$$DIST_ROOT/libexec/gorun" $(DIST_PLUGINS) bin/gorun-bench
+install -m 644 -t "$$DIST_ROOT/libexec/gorun" bin/*.needs
 install -D -t "$$DIST_ROOT/libexec/gorun/examples" $(addprefix bin/examples/,$(EXAMPLES))
 install -d "$$DIST_ROOT/libexec/gorun/compat"
 for name in torchrun mpirun mpiexec; do ln -sf ../../../bin/gorun "$$DIST_ROOT/libexec/gorun/compat/$$name" || exit; done

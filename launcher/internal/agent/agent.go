@@ -30,7 +30,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -48,6 +48,7 @@ type agent struct {
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
+	surveyor  survey.Surveyor
 	spec      *job.Spec
 	found     jobplan.Survey
 }
@@ -146,7 +147,7 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	if request.Version != nodeproto.Version || request.Spec == nil {
 		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: "+
 			"install the same version on all nodes", nodeproto.Version, request.Version)
-	} else if a.found, err = plan.Survey(ctx, request.Spec); err == nil {
+	} else if a.found, err = a.surveyor.Take(ctx, request.Spec, os.Environ()); err == nil {
 		a.spec = request.Spec
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others
 			unix.Umask(*mask)

@@ -17,7 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/nodeserver"
@@ -101,8 +101,8 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 	if err != nil {
 		return err
 	}
-	site := plan.Site{Node: start.Node, Survey: survey, Socket: t.services.Socket()}
-	launches, err := plan.Launches(t.spec, &start.Plan, start.Attempt, site)
+	site := rankenv.Site{Node: start.Node, Survey: survey, Socket: t.services.Socket(), Environ: os.Environ()}
+	launches, err := rankenv.Launches(t.spec, &start.Plan, start.Attempt, site)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -15,7 +15,7 @@ func (t *attempt) openStore() error {
 		return nil
 	}
 	first := t.ranks[0].launch
-	if t.spec.Style == job.StyleMpirun || first.Getenv(plan.VarAgentStore) != "True" {
+	if t.spec.Style == job.StyleMpirun || first.Getenv(rankenv.VarAgentStore) != "True" {
 		return nil
 	}
 	port, err := strconv.Atoi(first.Getenv("MASTER_PORT"))
@@ -33,7 +33,7 @@ func (t *attempt) openStore() error {
 
 func (t *attempt) noteRefusal(caller net.Addr) {
 	t.agent.note("torch's store refused a caller at %v, which is another user's or not on the job's nodes; "+
-		"if it is a rank, add -x %s=False", caller, plan.VarAgentStore)
+		"if it is a rank, add -x %s=False", caller, rankenv.VarAgentStore)
 }
 
 // closeStore frees the port for the next attempt, or for the nodes to meet on.

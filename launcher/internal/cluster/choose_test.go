@@ -12,7 +12,8 @@ import (
 
 const (
 	allocation = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-2] "
-	stepTask   = allocation + "SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=1(x2) SLURM_NODEID=1 "
+	stepTask   = allocation + "SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=1(x2) " +
+		"SLURM_NODEID=1 "
 	insideRank = "GORUN_JOB_ID=x "
 )
 
@@ -27,7 +28,8 @@ func TestChoose(t *testing.T) {
 	torchrun := func(nodes, rank int, backend, endpoint string) func(*job.Spec) {
 		return func(s *job.Spec) {
 			s.Style = job.StyleTorchrun
-			s.Rendezvous = job.Rendezvous{MinNodes: nodes, MaxNodes: nodes, NodeRank: rank, Backend: backend, Endpoint: endpoint}
+			s.Rendezvous = job.Rendezvous{MinNodes: nodes, MaxNodes: nodes, NodeRank: rank, Backend: backend,
+				Endpoint: endpoint}
 		}
 	}
 	for _, c := range []struct {
@@ -40,7 +42,8 @@ func TestChoose(t *testing.T) {
 		{"", listed("a:2,b"), "ssh, by -H [a:2 b:1]"},
 		{"", listed("kim@localhost"), "ssh, by -H"},
 		{"", func(s *job.Spec) { s.Nodes.Hosts, s.Nodes.HostFile = []string{"b"}, file }, "ssh, by -H [b:3]"},
-		{"", func(s *job.Spec) { s.Nodes.Hosts, s.Nodes.HostFile = []string{"c"}, file }, "-H names c, which is not in"},
+		{"", func(s *job.Spec) { s.Nodes.Hosts, s.Nodes.HostFile = []string{"c"}, file },
+			"-H names c, which is not in"},
 		{"HYDRA_HOST_FILE=" + file, mpirun, "ssh, by HYDRA_HOST_FILE [a:2 b:3]"},
 		{"HYDRA_HOST_FILE=" + file + " " + insideRank, mpirun, "local"},
 		{"OMPI_MCA_orte_set_default_slots=4", listed("a,b"), "ssh, by -H [a:4 b:4]"},

@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 )
@@ -161,7 +161,7 @@ func (c *coordinator) survey(t *attempt) []jobplan.Node {
 }
 
 func (c *coordinator) place(t *attempt, offered []jobplan.Node) (err error) {
-	if t.plan, err = plan.Place(c.Spec, offered); err != nil {
+	if t.plan, err = place.Ranks(c.Spec, offered); err != nil {
 		return err
 	}
 	for _, note := range t.plan.Notes {

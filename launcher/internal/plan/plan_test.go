@@ -3,6 +3,7 @@ package plan_test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +15,9 @@ import (
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/cmdline"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -26,7 +29,8 @@ func specOf(t *testing.T, m *fakesysfs.Machine, line string) *job.Spec {
 		t.Fatal(err)
 	}
 	start := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") })
-	spec, err := cmdline.Parse(cmdline.Invocation{Args: words[start:], Environ: append(words[:start:start], m.Variable()), Dir: "/"})
+	spec, err := cmdline.Parse(cmdline.Invocation{Args: words[start:],
+		Environ: append(words[:start:start], m.Variable()), Dir: "/"})
 	if err != nil {
 		t.Fatalf("%s: %v", line, err)
 	}
@@ -36,25 +40,26 @@ func specOf(t *testing.T, m *fakesysfs.Machine, line string) *job.Spec {
 // launchesOf plans a job on hosts that are all like m, and returns its ranks in order.
 func launchesOf(t *testing.T, spec *job.Spec, hosts ...job.Host) ([]jobplan.Launch, jobplan.Plan, error) {
 	t.Helper()
-	survey, err := plan.Survey(t.Context(), spec)
+	found, err := new(survey.Surveyor).Take(t.Context(), spec, os.Environ())
 	if err != nil {
 		return nil, jobplan.Plan{}, err
 	}
-	nodes := []jobplan.Node{{Survey: survey}}
+	nodes := []jobplan.Node{{Survey: found}}
 	if len(hosts) > 0 {
 		nodes = nil
 	}
 	for _, host := range hosts {
-		nodes = append(nodes, jobplan.Node{Host: host, Survey: survey})
+		nodes = append(nodes, jobplan.Node{Host: host, Survey: found})
 	}
-	p, err := plan.Place(spec, nodes)
+	p, err := place.Ranks(spec, nodes)
 	if err != nil {
 		return nil, p, err
 	}
 	all := make([]jobplan.Launch, p.Size)
 	for node := range nodes {
 		attempt := jobplan.Attempt{JobID: "id", Number: 2, Restarts: 1, MasterAddr: "addr", MasterPort: 7}
-		launches, err := plan.Launches(spec, &p, attempt, plan.Site{Node: node, Survey: survey, Socket: "@socket"})
+		launches, err := rankenv.Launches(spec, &p, attempt,
+			rankenv.Site{Node: node, Survey: found, Socket: "@socket", Environ: os.Environ()})
 		if err != nil {
 			return nil, p, err
 		}
@@ -125,7 +130,8 @@ func TestPlacement(t *testing.T) {
 		{gpus, bare, "gorun -np 2", "0 1"},
 	} {
 		launches, _, err := launchesOf(t, specOf(t, c.machine, c.line+" true"), c.hosts...)
-		if got := outcome(launches, err, func(l *jobplan.Launch) string { return l.Getenv("GORUN_NODE_RANK") }); !matches(got, c.want) {
+		if got := outcome(launches, err,
+			func(l *jobplan.Launch) string { return l.Getenv("GORUN_NODE_RANK") }); !matches(got, c.want) {
 			t.Errorf("%s on %v: got %q, want %q", c.line, c.hosts, got, c.want)
 		}
 	}
@@ -168,7 +174,8 @@ func TestBinding(t *testing.T) {
 		}
 		for machine, want := range map[*fakesysfs.Machine]string{plain: c.plain, gpus: c.gpus} {
 			launches, _, err := launchesOf(t, specOf(t, machine, c.line+" true"))
-			if got := outcome(launches, err, func(l *jobplan.Launch) string { return textio.Ranges(l.CPUs) }); !matches(got, want) {
+			if got := outcome(launches, err,
+				func(l *jobplan.Launch) string { return textio.Ranges(l.CPUs) }); !matches(got, want) {
 				t.Errorf("%s (GPUs: %t): got %q, want %q", c.line, machine == gpus, got, want)
 			}
 		}
@@ -177,13 +184,17 @@ func TestBinding(t *testing.T) {
 
 func TestVariables(t *testing.T) {
 	m := fakesysfs.New(t).Add(discover.NVIDIA, 4)
-	const outer = "RANK=9 MASTER_PORT=9 TORCHELASTIC_RUN_ID=x TORCHELASTIC_USE_AGENT_STORE=True PMI_FD=9 OMPI_COMM_WORLD_RANK=9 OMPI_MCA_pml=gorun.. "
+	const outer = "RANK=9 MASTER_PORT=9 TORCHELASTIC_RUN_ID=x TORCHELASTIC_USE_AGENT_STORE=True PMI_FD=9 " +
+		"OMPI_COMM_WORLD_RANK=9 OMPI_MCA_pml=gorun.. "
 	// Each case gives variables of the last of four ranks on two nodes; NAME alone must be unset.
 	for line, want := range map[string]string{
-		"gorun": "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 GROUP_RANK=1 MASTER_ADDR=addr MASTER_PORT=7 TORCHELASTIC_RESTART_COUNT=1 " +
-			"TORCHELASTIC_RUN_ID=id OMPI_COMM_WORLD_RANK=3 MPI_LOCALRANKID=1 PMI_SIZE=4 GORUN_DEVICE=1 GORUN_SOCKET=@socket " +
+		"gorun": "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 GROUP_RANK=1 MASTER_ADDR=addr MASTER_PORT=7 " +
+			"TORCHELASTIC_RESTART_COUNT=1 " +
+			"TORCHELASTIC_RUN_ID=id OMPI_COMM_WORLD_RANK=3 MPI_LOCALRANKID=1 PMI_SIZE=4 GORUN_DEVICE=1 " +
+			"GORUN_SOCKET=@socket " +
 			"OMP_NUM_THREADS TORCH_NCCL_ASYNC_ERROR_HANDLING CUDA_VISIBLE_DEVICES SLURM_PROCID",
-		"torchrun":                     "RANK=3 OMP_NUM_THREADS=1 TORCH_NCCL_ASYNC_ERROR_HANDLING=1 TORCHELASTIC_RUN_ID=none OMPI_COMM_WORLD_RANK PMI_SIZE",
+		"torchrun": "RANK=3 OMP_NUM_THREADS=1 TORCH_NCCL_ASYNC_ERROR_HANDLING=1 " +
+			"TORCHELASTIC_RUN_ID=none OMPI_COMM_WORLD_RANK PMI_SIZE",
 		"OMP_NUM_THREADS=5 torchrun":   "OMP_NUM_THREADS=5",
 		"MASTER_PORT=5 mpirun":         "OMPI_COMM_WORLD_LOCAL_RANK=1 GORUN_RANK=3 MASTER_PORT=5 RANK LOCAL_RANK MASTER_ADDR TORCHELASTIC_RUN_ID",
 		"gorun --mpi none":             "RANK=3 OMPI_COMM_WORLD_RANK PMI_SIZE",
@@ -215,11 +226,13 @@ func TestHostKeepsItsOwnVariables(t *testing.T) {
 	t.Setenv("SSH_CONNECTION", "here")
 	t.Setenv("HIP_VISIBLE_DEVICES", "1")
 	t.Setenv("ONLY_HERE", "1")
-	spec := specOf(t, fakesysfs.New(t), "SSH_CONNECTION=there SLURMD_NODENAME=there HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2 gorun true")
+	spec := specOf(t, fakesysfs.New(t),
+		"SSH_CONNECTION=there SLURMD_NODENAME=there HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2 gorun true")
 	spec.Origin = "another host"
 	launches, _, err := launchesOf(t, spec)
 	got := outcome(launches, err, func(l *jobplan.Launch) string {
-		return strings.Join([]string{l.Getenv("SSH_CONNECTION"), l.Getenv("HIP_VISIBLE_DEVICES"), l.Getenv("ROCR_VISIBLE_DEVICES"), l.Getenv("ONLY_HERE")}, ",")
+		return strings.Join([]string{l.Getenv("SSH_CONNECTION"), l.Getenv("HIP_VISIBLE_DEVICES"),
+			l.Getenv("ROCR_VISIBLE_DEVICES"), l.Getenv("ONLY_HERE")}, ",")
 	})
 	if got != "here,1,2," || launches[0].Getenv("SLURMD_NODENAME") == "there" {
 		t.Errorf("got %q in %v", got, launches)
@@ -241,8 +254,10 @@ func TestRoutes(t *testing.T) {
 		"torchrun --local-ranks-filter 0":               {"|||", "|||"},
 		"mpirun --output-filename o":                    {"console||/o/1/rank.3/stdout|", "console||/o/1/rank.3/stderr|"},
 		"mpiexec -outfile-pattern '/o/${rank}%%.%r' -l": {"|[3] |/o/${rank}%.3|", "console|[3] ||"},
-		"torchrun --log-dir l --rdzv-id ../x -t 1 --role r --log-line-prefix-template '$role_name/${rank} ' --duplicate-stdout-filters a": {
-			"console|r/3 |/l/.._x_id-1/attempt_2/1/stdout.log|/l/.._x_id-1/attempt_2/filtered_stdout.log", "console|||"},
+		"torchrun --log-dir l --rdzv-id ../x -t 1 --role r --log-line-prefix-template '$role_name/${rank} ' " +
+			"--duplicate-stdout-filters a": {
+			"console|r/3 |/l/.._x_id-1/attempt_2/1/stdout.log|/l/.._x_id-1/attempt_2/filtered_stdout.log",
+			"console|||"},
 	} {
 		launches, _, err := launchesOf(t, specOf(t, m, line+" -np 4 true"), job.Host{Name: "a"}, job.Host{Name: "b"})
 		if err != nil {
@@ -258,7 +273,8 @@ func TestBackendChoice(t *testing.T) {
 	two := jobplan.Devices{Vendor: "v", List: make([]jobplan.Device, 2)}
 	best := jobplan.Backend{Name: "best", Priority: 50, Devices: two}
 	local := jobplan.Backend{Name: "local", Priority: 20, Devices: two, SingleNode: true, SharesDevices: true}
-	both, none := jobplan.Node{Survey: jobplan.Survey{Hostname: "a", Devices: two, Backends: []jobplan.Backend{best, local}}}, jobplan.Node{Survey: jobplan.Survey{Hostname: "b"}}
+	both, none := jobplan.Node{Survey: jobplan.Survey{Hostname: "a", Devices: two,
+		Backends: []jobplan.Backend{best, local}}}, jobplan.Node{Survey: jobplan.Survey{Hostname: "b"}}
 	for _, c := range []struct {
 		flags string
 		nodes []jobplan.Node
@@ -268,14 +284,15 @@ func TestBackendChoice(t *testing.T) {
 		{"", []jobplan.Node{both}, "best [local shm] "},
 		{"", []jobplan.Node{both, both}, "best [shm] "},
 		{"-np 3 --share-devices", []jobplan.Node{both}, "local [shm] "},
-		{"-np 3", []jobplan.Node{both}, "shm [] best needs a device for each of the 3 ranks on a, which shows 2: run fewer ranks"},
+		{"-np 3", []jobplan.Node{both},
+			"shm [] best needs a device for each of the 3 ranks on a, which shows 2: run fewer ranks"},
 		{"", []jobplan.Node{none, both}, "shm [] best has no plugin or no device on b"},
 		{"--backend shm", []jobplan.Node{none}, "shm [] "},
 		{"--backend local", []jobplan.Node{both}, "local [] "},
 		{"--backend local -np 3", []jobplan.Node{both}, "backend local needs ...or add --share-devices"},
 		{"--backend local", []jobplan.Node{both, both}, "backend local works within one node..."},
 	} {
-		p, err := plan.Place(specOf(t, fakesysfs.New(t), "gorun "+c.flags+" true"), c.nodes)
+		p, err := place.Ranks(specOf(t, fakesysfs.New(t), "gorun "+c.flags+" true"), c.nodes)
 		got := fmt.Sprint(p.Backend, " ", p.Fallbacks, " ", p.Unused)
 		if err != nil {
 			got = err.Error()
@@ -288,12 +305,13 @@ func TestBackendChoice(t *testing.T) {
 
 func TestEachSurveyHasANewPort(t *testing.T) {
 	spec, last := specOf(t, fakesysfs.New(t), "gorun true"), 0
+	var surveyor survey.Surveyor
 	for range 20 {
-		survey, err := plan.Survey(t.Context(), spec)
-		if err != nil || survey.PortError != "" || survey.Port == last || survey.Port < 1024 {
-			t.Fatalf("after port %d: %+v, %v", last, survey, err)
+		found, err := surveyor.Take(t.Context(), spec, os.Environ())
+		if err != nil || found.PortError != "" || found.Port == last || found.Port < 1024 {
+			t.Fatalf("after port %d: %+v, %v", last, found, err)
 		}
-		last = survey.Port
+		last = found.Port
 	}
 }
 
@@ -307,7 +325,8 @@ func TestAnyBytesReachTheRank(t *testing.T) {
 		t.Fatalf("%s, %v", sent, err)
 	}
 	launches, _, err := launchesOf(t, &received)
-	if err != nil || !slices.Equal(launches[0].Args, spec.Programs[0].Args) || launches[0].Getenv("LATIN1") != "caf\xe9" {
+	if err != nil || !slices.Equal(launches[0].Args, spec.Programs[0].Args) ||
+		launches[0].Getenv("LATIN1") != "caf\xe9" {
 		t.Errorf("got %+v, %v", launches, err)
 	}
 }

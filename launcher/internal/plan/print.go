@@ -1,3 +1,6 @@
+// Package plan turns a [job.Spec] into the commands that start its ranks. Each agent surveys its node
+// (package survey), the coordinator spreads the ranks over the nodes (package place), and each agent works
+// out how to start its own (packages rankenv and program). This package shows the outcome, for --dry-run.
 package plan
 
 import (
@@ -14,6 +17,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -24,7 +29,7 @@ const shownRanks = 8
 type preview struct {
 	rows []string
 	// samples holds the variables that gorun sets for the first ranks and the last.
-	samples map[int]variables
+	samples map[int]map[string]string
 	// differs has an entry for each variable that gorun sets: whether ranks get different values.
 	differs map[string]bool
 }
@@ -61,57 +66,47 @@ func Print(w io.Writer, spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) e
 }
 
 func previewRanks(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) (*preview, error) {
-	attempt := jobplan.Attempt{JobID: "JOB-ID", MasterAddr: cmp.Or(spec.Rendezvous.MasterAddr, p.Nodes[0].Name), MasterPort: nodes[0].Survey.Port}
+	attempt := jobplan.Attempt{JobID: "JOB-ID", MasterAddr: cmp.Or(spec.Rendezvous.MasterAddr, p.Nodes[0].Name),
+		MasterPort: nodes[0].Survey.Port}
 	if len(p.Nodes) == 1 {
 		attempt.MasterAddr = cmp.Or(spec.Rendezvous.MasterAddr, "127.0.0.1")
 	}
-	before := parseVariables(spec.Environ)
-	environs, commands := make([]variables, len(spec.Programs)), make([]command, len(spec.Programs))
-	for i := range spec.Programs {
-		program := &spec.Programs[i]
-		environs[i] = programEnviron(spec, program, spec.Origin)
-		var err error
-		if commands[i], err = resolve(spec, program, environs[i]); err != nil { // it may be on other nodes only
-			commands[i] = command{head: program.Args[:1], rest: program.Args[1:]}
-		}
+	v := &preview{rows: make([]string, p.Size), samples: map[int]map[string]string{}, differs: map[string]bool{}}
+	before := map[string]bool{}
+	for _, pair := range spec.Environ {
+		before[pair] = true
 	}
-	v := &preview{rows: make([]string, p.Size), samples: map[int]variables{}, differs: map[string]bool{}}
-	for node := range p.Nodes {
-		site := Site{Node: node, Survey: nodes[node].Survey, Socket: "SOCKET"}
-		ranks := ranksOf(spec, p, &attempt, &site)
-		masks, err := bind(&spec.Layout, &site.Survey, ranks[0].devices(), len(ranks))
+	for node, placed := range p.Nodes {
+		site := rankenv.Site{Node: node, Survey: nodes[node].Survey, Socket: "SOCKET", Environ: spec.Environ,
+			DryRun: true}
+		launches, err := rankenv.Launches(spec, p, attempt, site)
 		if err != nil {
 			return nil, err
 		}
-		var shared variables
-		for i, r := range ranks {
-			if i == 0 || r.program != ranks[i-1].program {
-				shared = maps.Clone(environs[r.program])
-				r.setSlurmJob(shared)
+		for _, l := range launches {
+			set := map[string]string{}
+			for _, pair := range l.Env {
+				name, value, _ := strings.Cut(pair, "=")
+				if _, asked := spec.Programs[l.Program].Env.LookupEnv(name); asked || !before[pair] {
+					set[name] = value
+				}
 			}
-			set := maps.Clone(shared)
-			if err := r.setVariables(set, shared); err != nil {
-				return nil, err
-			}
-			maps.DeleteFunc(set, func(name, value string) bool {
-				_, asked := spec.Programs[r.program].Env.LookupEnv(name)
-				return !asked && before[name] == value
-			})
-			v.addVariables(r.rank, set)
-			v.rows[r.rank] = fmt.Sprintf("%d\t%s\t%d\t%s\t%s\t%s", r.rank, r.host(), r.local, r.describeDevice(),
-				cmp.Or(textio.Ranges(masks[r.local]), "any"), quoteAll(r.arguments(&commands[r.program])))
+			v.addVariables(l.Rank, set)
+			v.rows[l.Rank] = fmt.Sprintf("%d\t%s\t%d\t%s\t%s\t%s", l.Rank, placed.Name, l.LocalRank,
+				describeDevice(place.Devices(p.Backend, &site.Survey), l.Device),
+				cmp.Or(textio.Ranges(l.CPUs), "any"), quoteAll(l.Args))
 		}
 	}
 	return v, nil
 }
 
 // addVariables is called for rank 0 first.
-func (v *preview) addVariables(rank int, set variables) {
+func (v *preview) addVariables(rank int, set map[string]string) {
 	if rank < shownRanks || rank == len(v.rows)-1 {
 		v.samples[rank] = set
 	}
 	first := v.samples[0]
-	for _, some := range []variables{first, set} {
+	for _, some := range []map[string]string{first, set} {
 		for name := range some {
 			v.differs[name] = v.differs[name] || set[name] != first[name]
 		}
@@ -137,12 +132,11 @@ func (v *preview) describeValues(name string) string {
 	return strings.Join(values, " ")
 }
 
-func (r *rank) describeDevice() string {
-	if r.device() < 0 {
+func describeDevice(found jobplan.Devices, index int) string {
+	if index < 0 {
 		return "none"
 	}
-	found := r.devices()
-	device := found.List[r.device()]
+	device := found.List[index]
 	return fmt.Sprintf("%s (%s)", device.ID, cmp.Or(device.Model, found.Vendor))
 }
 

@@ -146,7 +146,8 @@ func fluxInstance(environ job.Strings) ([]Host, error) {
 func fluxAttribute(environ job.Strings, name string) (string, error) {
 	value, err := tool.Output(environ, "flux", "getattr", name)
 	if err != nil {
-		err = fmt.Errorf("flux getattr %s: %w: name the hosts with -H, or stay on this node with -H localhost", name, err)
+		err = fmt.Errorf("flux getattr %s: %w: name the hosts with -H, or stay on this node with -H localhost", name,
+			err)
 	}
 	return value, err
 }

@@ -70,7 +70,8 @@ func apply(h *Host, settings []string) error {
 		key, value, found := strings.Cut(setting, "=")
 		if !found {
 			if strings.Trim(setting, digits) != "" {
-				return fmt.Errorf("unexpected %s: write one host a line, as in \"node1 slots=4\" or \"node1:4\"", quote(setting))
+				return fmt.Errorf("unexpected %s: write one host a line, as in \"node1 slots=4\" or \"node1:4\"",
+					quote(setting))
 			}
 			key, value = "slots", setting
 		}

@@ -101,8 +101,10 @@ func (s *set) add(h Host) error {
 		return nil
 	}
 	first := &s.hosts[i]
-	if h.User != "" && first.User != "" && h.User != first.User || h.Port != 0 && first.Port != 0 && h.Port != first.Port {
-		return fmt.Errorf("host %s is repeated with another user or port: give each login its own name in ssh's configuration", h.Name)
+	if h.User != "" && first.User != "" && h.User != first.User ||
+		h.Port != 0 && first.Port != 0 && h.Port != first.Port {
+		return fmt.Errorf("host %s is repeated with another user or port: "+
+			"give each login its own name in ssh's configuration", h.Name)
 	}
 	if latest := &first.Mentions[len(first.Mentions)-1]; i == s.last {
 		latest.Slots = max(latest.Slots, 1) + max(h.Slots, 1)
@@ -164,7 +166,8 @@ func parseCount(what, text string, limit int) (int, error) {
 // checkName keeps out whatever ssh could take for an option or a shell for syntax.
 func checkName(name string) error {
 	if name == "" || len(name) > maxNameLength || name[0] == '-' || !isWord(name, "") && !isIPv6(name) {
-		return fmt.Errorf("%s is not a host name: want letters, digits, dots, hyphens and underscores, or an IP address", quote(name))
+		return fmt.Errorf("%s is not a host name: want letters, digits, dots, hyphens and underscores, "+
+			"or an IP address", quote(name))
 	}
 	return nil
 }

@@ -15,7 +15,8 @@ import (
 //  5. the first that it prefers.
 func Choose(nodes []Node) []string {
 	chosen := joinedBy(nodes)
-	if shared := fastestShared(nodes); shared != nil && (slices.Contains(chosen, Address{}) || slowest(shared) > slowest(chosen)) {
+	if shared := fastestShared(nodes); shared != nil &&
+		(slices.Contains(chosen, Address{}) || slowest(shared) > slowest(chosen)) {
 		chosen = shared
 	}
 	oneStack := !slices.ContainsFunc(nodes, func(n Node) bool { return n.Stack == "" || n.Stack != nodes[0].Stack })
@@ -69,7 +70,8 @@ func fastestShared(nodes []Node) []Address {
 	}
 	var best []Address
 	for _, candidate := range nodes[0].Addresses {
-		if found := within(nodes, candidate.Prefix.Masked()); found != nil && (best == nil || slowest(found) > slowest(best)) {
+		if found := within(nodes, candidate.Prefix.Masked()); found != nil &&
+			(best == nil || slowest(found) > slowest(best)) {
 			best = found
 		}
 	}
@@ -82,7 +84,9 @@ func within(nodes []Node, subnet netip.Prefix) []Address {
 	var found []Address
 	owners := map[netip.Addr]string{}
 	for _, node := range nodes {
-		i := slices.IndexFunc(node.Addresses, func(a Address) bool { return a.Prefix.Masked() == subnet && !a.hostOnly() })
+		i := slices.IndexFunc(node.Addresses, func(a Address) bool {
+			return a.Prefix.Masked() == subnet && !a.hostOnly()
+		})
 		if i < 0 {
 			return nil
 		}

@@ -60,7 +60,8 @@ func Describe(filter string) (Node, error) {
 		}
 		addrs, _ := ifc.Addrs() // an interface that has just gone has none
 		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil &&
+				(prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
 				node.Addresses = append(node.Addresses, Address{ifc.Name, prefix, speed(ifc.Name), ifc.Name == routed})
 			}
 		}
@@ -99,7 +100,8 @@ func (a Address) hostOnly() bool {
 	if addr := a.Prefix.Addr(); addr.IsLoopback() || addr.IsLinkLocalUnicast() {
 		return true
 	}
-	return slices.ContainsFunc([]string{"docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni", "kube-", "nodelocaldns"},
+	return slices.ContainsFunc([]string{"docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni", "kube-",
+		"nodelocaldns"},
 		func(prefix string) bool { return strings.HasPrefix(a.Interface, prefix) })
 }
 
@@ -119,7 +121,8 @@ func match(addresses []Address, filter string) (string, error) {
 	for _, a := range addresses {
 		have = append(have, a.Interface+" "+a.Prefix.String())
 	}
-	return "", fmt.Errorf("--interface %q matches no interface that is up: this node has %s", filter, strings.Join(have, ", "))
+	return "",
+		fmt.Errorf("--interface %q matches no interface that is up: this node has %s", filter, strings.Join(have, ", "))
 }
 
 func speed(name string) int {

@@ -28,7 +28,8 @@ func TestChoose(t *testing.T) {
 		name, want string
 		nodes      []Node
 	}{
-		{"one machine", "127.0.0.1 127.0.0.1", []Node{node("a", "", "eth0 10.0.0.1/24 0"), node("a", "", "eth0 10.0.0.1/24 0")}},
+		{"one machine", "127.0.0.1 127.0.0.1",
+			[]Node{node("a", "", "eth0 10.0.0.1/24 0"), node("a", "", "eth0 10.0.0.1/24 0")}},
 		{"pinned", "10.0.0.1 b.example", []Node{node("a", "", "eth0 10.0.0.1/24 0"), pinned}},
 		{"a faster network", "10.9.0.1 10.9.0.2", []Node{
 			node("a", "", "eth0 10.0.0.1/24 1000", "ib0 10.9.0.1/16 200000"),
@@ -46,7 +47,8 @@ func TestChoose(t *testing.T) {
 			node("a", "", "net1 192.168.1.1/24 0", "eth0 10.244.1.5/32 0"),
 			node("b", "10.244.2.7>10.244.1.5", "net1 192.168.2.1/24 0", "eth0 10.244.2.7/32 0"),
 		}},
-		{"nothing known", "10.1.0.1 fd00::2", []Node{node("a", "", "eth0 10.1.0.1/24 0"), node("b", "", "eth0 fd00::2/64 0")}},
+		{"nothing known", "10.1.0.1 fd00::2",
+			[]Node{node("a", "", "eth0 10.1.0.1/24 0"), node("b", "", "eth0 fd00::2/64 0")}},
 	} {
 		if got := strings.Join(Choose(c.nodes), " "); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)

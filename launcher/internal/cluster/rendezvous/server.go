@@ -114,7 +114,8 @@ func (s *server) receive(conn net.Conn) {
 	if seen, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil { // behind NAT, it is a further one
 		node.Sources = append(node.Sources, seen.Addr())
 	}
-	newcomer := &client{Member: nodeset.NewMember(node, g.Greeting), rank: g.Ticket.NodeRank, conn: lines, since: time.Now()}
+	newcomer := &client{Member: nodeset.NewMember(node, g.Greeting), rank: g.Ticket.NodeRank, conn: lines,
+		since: time.Now()}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
-	"github.com/gorun-hpc/gorun/launcher/internal/plan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 )
 
 // setup is the first line that an agent gets.
@@ -58,7 +58,7 @@ func (o *setup) shapeLogin() error {
 			return fmt.Errorf("set resource limit %d to %d: %w", l.Resource, l.Soft, err)
 		}
 	}
-	return os.Setenv(plan.VarLogin, o.User)
+	return os.Setenv(rankenv.VarLogin, o.User)
 }
 
 // takeDescriptor moves a standard descriptor to one that closes on exec and

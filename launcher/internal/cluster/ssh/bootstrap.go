@@ -19,6 +19,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -75,10 +76,13 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 		entries, _ := os.ReadDir(dir) // a folder on the search path need not exist
 		for _, entry := range entries {
 			name := entry.Name()
-			if !strings.HasPrefix(name, "gorun-plugin-") || strings.ContainsAny(name, " \t\n*?[") || b.paths[name] != "" {
+			if !strings.HasPrefix(name, "gorun-plugin-") || strings.ContainsAny(name, " \t\n*?[") ||
+				b.paths[name] != "" {
 				continue
 			}
-			if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			info, err := os.Stat(filepath.Join(dir, name))
+			if err == nil && info.Mode().IsRegular() &&
+				(info.Mode()&0o111 != 0 || filepath.Ext(name) == survey.NeedsSuffix) {
 				b.paths[name], plugins = filepath.Join(dir, name), append(plugins, name)
 				fmt.Fprintln(contents, name, info.Size(), info.ModTime().UnixNano())
 			}
@@ -86,7 +90,8 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 	}
 	b.paths["gorun"] = ownExecutable
 	// gorun goes last: a copy that has it is whole.
-	arguments := shellquote.Join(append(append([]string{self, id, fmt.Sprintf("%s-%x", id, contents.Sum(nil)[:4])}, plugins...), "gorun")...)
+	arguments := shellquote.Join(append(append([]string{self, id, fmt.Sprintf("%s-%x", id, contents.Sum(nil)[:4])},
+		plugins...), "gorun")...)
 	// The braces make the shell read all of the script before it runs any.
 	b.script = "{ set -- " + arguments + "\n" + bootstrapScript + "}\n"
 	return b, nil

@@ -1,4 +1,4 @@
-package plan
+package rankenv
 
 import (
 	"cmp"
@@ -28,7 +28,8 @@ var (
 	}
 	// slurmShares differ between the components of a heterogeneous job.
 	slurmShares = slices.Concat(slurmDensities, names{
-		"SLURM_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_NODE", "SLURM_TRES_PER_TASK",
+		"SLURM_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_NODE",
+		"SLURM_TRES_PER_TASK",
 		"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", "SLURM_MEM_PER_NODE",
 	})
 )

@@ -1,4 +1,4 @@
-package plan
+package place
 
 import (
 	"cmp"
@@ -35,17 +35,17 @@ func turnsOf(spec *job.Spec, nodes []jobplan.Node) []turn {
 }
 
 // dealTurns gives out ranks entry by entry, and round again. It leaves out the nodes at the end that get none.
-func dealTurns(turns []turn, rooms []room, size int) ([][]int, error) {
-	if err := checkSize(rooms, size); err != nil {
+func dealTurns(turns []turn, capacities []capacity, size int) ([][]int, error) {
+	if err := checkSize(capacities, size); err != nil {
 		return nil, err
 	}
-	ranks := make([][]int, len(rooms))
+	ranks := make([][]int, len(capacities))
 	for rank, i := 0, 0; rank < size; i++ {
 		t := turns[i%len(turns)]
 		for end := min(rank+t.Slots, size); rank < end; rank++ {
 			ranks[t.node] = append(ranks[t.node], rank)
 		}
-		if r := rooms[t.node]; len(ranks[t.node]) > r.limit {
+		if r := capacities[t.node]; len(ranks[t.node]) > r.limit {
 			return nil, job.Usagef("%d ranks are too many for this order of hosts: the limit on %s is %d (%s)",
 				size, r.name, r.limit, r.reason)
 		}

@@ -1,4 +1,4 @@
-package plan
+package place
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// hostBackend is built into every program, and needs no device.
-const hostBackend = "shm"
+// HostBackend is built into every program, and needs no device.
+const HostBackend = "shm"
 
 // chooseBackend checks the backend that was asked for. Under auto it ranks those that fit.
 func chooseBackend(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
@@ -37,10 +37,10 @@ func chooseBackend(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error 
 		}
 	}
 	if len(fitting) > 0 {
-		p.Backend, p.Fallbacks, p.Unused = fitting[0], append(fitting[1:], hostBackend), ""
+		p.Backend, p.Fallbacks, p.Unused = fitting[0], append(fitting[1:], HostBackend), ""
 		return nil
 	}
-	p.Backend = hostBackend
+	p.Backend = HostBackend
 	if found := nodes[0].Survey.Devices; p.Unused == "" && len(found.List) > 0 {
 		p.Unused = fmt.Sprintf("no plugin for %s devices is installed (see gorun doctor)", found.Vendor)
 	}
@@ -55,7 +55,8 @@ func misfit(name string, share bool, nodes []jobplan.Node, p *jobplan.Plan) stri
 		case b == nil:
 			return fmt.Sprintf("%s has no plugin or no device on %s", name, placed.Name)
 		case b.SingleNode && len(p.Nodes) > 1:
-			return fmt.Sprintf("%s works within one node, and this job has %d: choose another --backend", name, len(p.Nodes))
+			return fmt.Sprintf("%s works within one node, and this job has %d: choose another --backend", name,
+				len(p.Nodes))
 		case len(b.Devices.List) == 0 || len(placed.Ranks) <= len(b.Devices.List) || share && b.SharesDevices:
 			continue
 		}
@@ -63,7 +64,8 @@ func misfit(name string, share bool, nodes []jobplan.Node, p *jobplan.Plan) stri
 		if b.SharesDevices {
 			remedy += ", or add --share-devices"
 		}
-		return fmt.Sprintf("%s needs a device for each of the %d ranks on %s, which shows %d: %s", name, len(placed.Ranks), placed.Name, len(b.Devices.List), remedy)
+		return fmt.Sprintf("%s needs a device for each of the %d ranks on %s, which shows %d: %s", name,
+			len(placed.Ranks), placed.Name, len(b.Devices.List), remedy)
 	}
 	return ""
 }
@@ -75,8 +77,8 @@ func backendNamed(name string, s *jobplan.Survey) *jobplan.Backend {
 	return nil
 }
 
-// devicesFor returns the devices that a node's ranks are spread over.
-func devicesFor(backend string, s *jobplan.Survey) jobplan.Devices {
+// Devices returns the devices that a node's ranks are spread over.
+func Devices(backend string, s *jobplan.Survey) jobplan.Devices {
 	if b := backendNamed(backend, s); b != nil && len(b.Devices.List) > 0 {
 		return b.Devices
 	}

@@ -1,4 +1,5 @@
-package plan
+// Package program finds a job's programs on this node, as a shell would, with the interpreters that they need.
+package program
 
 import (
 	"bytes"
@@ -19,10 +20,10 @@ import (
 // defaultPath is searched if PATH is not set, as by execvp.
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
-// command is a program as found on this node. Its argument vector is head and then rest.
-type command struct {
-	path, dir  string
-	head, rest []string
+// Command is a program as found on this node. Its argument vector is Head and then Rest.
+type Command struct {
+	Path, Dir  string
+	Head, Rest []string
 }
 
 // finder looks for files as a rank would: from its directory, with its PATH.
@@ -31,14 +32,15 @@ type finder struct {
 	folders []string
 }
 
-// resolve finds a program, and the interpreter that it needs, if any.
-func resolve(spec *job.Spec, program *job.Program, environ variables) (command, error) {
+// Find finds a program, and the interpreter that it needs, if any. lookup reads the rank's variables.
+func Find(spec *job.Spec, program *job.Program, lookup func(string) (string, bool)) (Command, error) {
 	f := finder{dir: cmp.Or(string(spec.Dir), ".")}
 	f.dir = f.abs(string(program.Dir))
 	if info, err := os.Stat(f.dir); err != nil || !info.IsDir() {
-		return command{}, job.Usagef("the working directory %s: %w: create it, or choose another with --wdir", f.dir, reason(err, unix.ENOTDIR))
+		return Command{}, job.Usagef("the working directory %s: %w: create it, or choose another with --wdir", f.dir,
+			cmp.Or[error](errors.Unwrap(err), unix.ENOTDIR))
 	}
-	path, ok := environ.lookup("PATH")
+	path, ok := lookup("PATH")
 	if !ok {
 		path = cmp.Or(spec.Environ.Getenv("PATH"), defaultPath)
 	}
@@ -46,23 +48,24 @@ func resolve(spec *job.Spec, program *job.Program, environ variables) (command, 
 	f.folders = slices.Concat(filepath.SplitList(string(program.Path)), filepath.SplitList(path), []string{"."})
 
 	name := program.Args[0]
-	c := command{dir: f.dir, rest: program.Args[1:]}
+	c := Command{Dir: f.dir, Rest: program.Args[1:]}
 	var err error
 	switch kind := cmp.Or(program.Kind, f.guessKind(spec, name)); kind {
 	case job.KindModule:
-		c.path, err = f.python(spec.Torch.Interpreter)
-		c.head = []string{c.path, "-u", "-m", name}
+		c.Path, err = f.python(spec.Torch.Interpreter)
+		c.Head = []string{c.Path, "-u", "-m", name}
 	case job.KindScript:
 		if name, err = f.script(name); err == nil {
-			c.path, err = f.python(spec.Torch.Interpreter)
+			c.Path, err = f.python(spec.Torch.Interpreter)
 		}
-		c.head = []string{c.path, "-u", name}
+		c.Head = []string{c.Path, "-u", name}
 	default:
-		if c.path, err = f.executable(name); err == nil {
-			c.head = []string{name}
+		if c.Path, err = f.executable(name); err == nil {
+			c.Head = []string{name}
 			err = c.checkFormat(f)
 		}
-		if err == nil && spec.Style == job.StyleGorun && program.Kind == job.KindAuto && strings.HasSuffix(name, ".py") {
+		if err == nil && spec.Style == job.StyleGorun && program.Kind == job.KindAuto &&
+			strings.HasSuffix(name, ".py") {
 			c.unbuffer()
 		}
 	}
@@ -76,13 +79,15 @@ func (f finder) guessKind(spec *job.Spec, name string) job.Kind {
 	line, hasShebang := shebang(firstBytes(path))
 	switch {
 	case strings.HasSuffix(name, ".py"):
-		if style == job.StyleTorchrun || style == job.StyleGorun && spec.Torch.Interpreter != "" || !f.runsByItself(name) {
+		if style == job.StyleTorchrun || style == job.StyleGorun && spec.Torch.Interpreter != "" ||
+			!f.runsByItself(name) {
 			return job.KindScript
 		}
 	case style != job.StyleTorchrun:
 	case hasShebang && strings.Contains(line, "python"), exists(filepath.Join(path, "__main__.py")):
 		return job.KindScript
-	case !hasShebang && strings.Contains(name, "/") && errors.Is(checkExecutable(path), unix.EACCES) && !bytes.HasPrefix(firstBytes(path), []byte(elf.ELFMAG)):
+	case !hasShebang && strings.Contains(name, "/") && errors.Is(checkExecutable(path), unix.EACCES) &&
+		!bytes.HasPrefix(firstBytes(path), []byte(elf.ELFMAG)):
 		return job.KindScript
 	}
 	return job.KindDirect
@@ -96,26 +101,16 @@ func (f finder) runsByItself(name string) bool {
 }
 
 // unbuffer runs a script as python -u, if its #! line names a Python and no more, by itself or through env.
-func (c *command) unbuffer() {
-	line, _ := shebang(firstBytes(c.path))
+func (c *Command) unbuffer() {
+	line, _ := shebang(firstBytes(c.Path))
 	words := strings.Fields(line)
 	plain := len(words) == 1 || len(words) == 2 && filepath.Base(words[0]) == "env"
 	if plain && filepath.IsAbs(words[0]) && strings.HasPrefix(filepath.Base(words[len(words)-1]), "python") {
-		c.path, c.head = words[0], append(words, "-u", c.path)
+		c.Path, c.Head = words[0], append(words, "-u", c.Path)
 	}
 }
 
-// abs does not clean the path, which would change the meaning of link/..
-func (f finder) abs(path string) string {
-	path = strings.TrimPrefix(path, "./")
-	switch {
-	case filepath.IsAbs(path):
-		return path
-	case path == "" || path == ".":
-		return f.dir
-	}
-	return strings.TrimSuffix(f.dir, "/") + "/" + path
-}
+func (f finder) abs(path string) string { return Abs(f.dir, path) }
 
 func (f finder) candidates(name string) []string {
 	if strings.Contains(name, "/") {
@@ -137,7 +132,8 @@ func (f finder) executable(name string) (string, error) {
 			return path, nil
 		case refused != nil || name == "" || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR):
 		case errors.Is(err, unix.EACCES) && exists(path):
-			refused = job.Errorf(job.ExitNotExecutable, "%s is not executable: run chmod +x on it, or name its interpreter first", path)
+			refused = job.Errorf(job.ExitNotExecutable,
+				"%s is not executable: run chmod +x on it, or name its interpreter first", path)
 		case strings.Contains(name, "/"):
 			refused = job.Errorf(job.ExitNotExecutable, "%s is not executable: %w", path, err)
 		}
@@ -146,7 +142,8 @@ func (f finder) executable(name string) (string, error) {
 	case refused != nil:
 		return "", refused
 	case strings.Contains(name, " "):
-		return "", job.Errorf(job.ExitNotFound, "%q: not found: give the program and its arguments as separate words, or after sh -c", name)
+		return "", job.Errorf(job.ExitNotFound,
+			"%q: not found: give the program and its arguments as separate words, or after sh -c", name)
 	case name == "help" || name == "version":
 		return "", job.Errorf(job.ExitNotFound, "%s: not found: did you mean --%[1]s?", name)
 	case strings.Contains(name, "/"):
@@ -154,7 +151,8 @@ func (f finder) executable(name string) (string, error) {
 	case strings.Contains(name, "="):
 		return "", job.Errorf(job.ExitNotFound, "%s: not found: to set a variable, write -x %[1]s", name)
 	}
-	return "", job.Errorf(job.ExitNotFound, "%s: not found on PATH or in %s: check the name, or give its path", cmp.Or(name, `""`), f.dir)
+	return "", job.Errorf(job.ExitNotFound, "%s: not found on PATH or in %s: check the name, or give its path",
+		cmp.Or(name, `""`), f.dir)
 }
 
 func (f finder) script(name string) (string, error) {
@@ -185,17 +183,18 @@ func (f finder) python(chosen string) (string, error) {
 			}
 		}
 	}
-	return "", job.Errorf(job.ExitNotFound, "python3: not found on PATH: activate an environment, or name the interpreter in PYTHON_EXEC")
+	return "", job.Errorf(job.ExitNotFound,
+		"python3: not found on PATH: activate an environment, or name the interpreter in PYTHON_EXEC")
 }
 
 // checkFormat finds now what execve would report as a puzzling "no such file",
 // and gives a text file without #! to the shell, as execvp does.
-func (c *command) checkFormat(f finder) error {
-	start := firstBytes(c.path)
+func (c *Command) checkFormat(f finder) error {
+	start := firstBytes(c.Path)
 	line, hasShebang := shebang(start)
 	if !hasShebang {
 		if start != nil && !bytes.ContainsRune(start, 0) {
-			c.path, c.head = "/bin/sh", []string{"sh", c.path}
+			c.Path, c.Head = "/bin/sh", []string{"sh", c.Path}
 		}
 		return nil
 	}
@@ -204,35 +203,31 @@ func (c *command) checkFormat(f finder) error {
 	case interpreter == "" || exists(f.abs(interpreter)):
 		return nil
 	case strings.HasSuffix(interpreter, "\r"):
-		return job.Errorf(job.ExitNotExecutable, "%s has Windows line endings: convert it with dos2unix", c.path)
+		return job.Errorf(job.ExitNotExecutable, "%s has Windows line endings: convert it with dos2unix", c.Path)
 	}
-	return job.Errorf(job.ExitNotExecutable, "%s needs the interpreter %s, which is not there: correct its first line", c.path, interpreter)
+	return job.Errorf(job.ExitNotExecutable, "%s needs the interpreter %s, which is not there: correct its first line",
+		c.Path, interpreter)
 }
 
-// mpiVersion returns the highest version in the names of the MPI libraries that a program links, or "".
-func mpiVersion(path string) (highest string) {
-	file, err := elf.Open(path)
+// LinksMPI reports whether the program links an MPI library.
+func (c *Command) LinksMPI() bool {
+	file, err := elf.Open(c.Path)
 	if err != nil {
-		return ""
+		return false
 	}
 	defer file.Close()
 	libraries, _ := file.ImportedLibraries() // none, for a static program
-	for _, library := range libraries {
-		name, version, _ := strings.Cut(library, ".so.")
-		if name == "libmpi" || name == "libmpich" || strings.HasPrefix(name, "libmpi_") || name == "liboshmem" {
-			if len(version) > len(highest) || len(version) == len(highest) && version > highest {
-				highest = version
-			}
-		}
-	}
-	return highest
+	return slices.ContainsFunc(libraries, func(library string) bool {
+		name, _, _ := strings.Cut(library, ".so.")
+		return name == "libmpi" || name == "libmpich" || strings.HasPrefix(name, "libmpi_") || name == "liboshmem"
+	})
 }
 
 func checkExecutable(path string) error {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
-		return reason(err, nil)
+		return errors.Unwrap(err) // without the operation and the path
 	case info.IsDir():
 		return unix.EISDIR
 	case !info.Mode().IsRegular():
@@ -267,7 +262,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// reason strips the operation and the path from an error of package os.
-func reason(err, otherwise error) error {
-	return cmp.Or(errors.Unwrap(err), err, otherwise)
+// Abs returns a path as seen from dir. It does not clean the path, which would change the meaning of link/..
+func Abs(dir, path string) string {
+	path = strings.TrimPrefix(path, "./")
+	switch {
+	case filepath.IsAbs(path):
+		return path
+	case path == "" || path == ".":
+		return dir
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + path
 }

@@ -1,4 +1,4 @@
-package plan
+package place
 
 import (
 	"slices"
@@ -7,32 +7,33 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// Binding takes two steps. Each rank gets a home: the part of the node that
+// Binding takes two steps. Each rank gets a domain: the part of the node that
 // --map-by deals it, else the NUMA node of its device, else the whole node.
-// The ranks of one home then take turns at its cores, caches or sockets.
+// The ranks of one domain then take turns at its cores, caches or sockets.
 
-// home is a set of CPUs and the local ranks that live there.
-type home struct {
+// domain is a set of CPUs and the local ranks that live there.
+type domain struct {
 	cpus  []int
 	ranks []int
 }
 
-func binds(layout *job.Layout) bool { return layout.BindTo != "" || layout.CPUsPerRank > 0 }
+// Binds reports whether ranks are confined to parts of their nodes.
+func Binds(layout *job.Layout) bool { return layout.BindTo != "" || layout.CPUsPerRank > 0 }
 
-// bind returns each local rank's CPUs, which are nil for a rank that is not bound.
-func bind(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) ([][]int, error) {
+// Bind returns each local rank's CPUs, which are nil for a rank that is not bound.
+func Bind(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) ([][]int, error) {
 	masks := make([][]int, count)
-	if !binds(layout) {
+	if !Binds(layout) {
 		for i := 0; i < count && layout.CPUSet != nil; i++ {
 			masks[i] = s.CPUs
 		}
 		return masks, nil
 	}
-	homes := homesOf(layout, s, found, count)
+	domains := domainsOf(layout, s, found, count)
 	if layout.CPUsPerRank > 0 {
-		return masks, bindSeveral(layout, s, homes, masks)
+		return masks, bindSeveral(layout, s, domains, masks)
 	}
-	for _, h := range homes {
+	for _, h := range domains {
 		for turn, rank := range h.ranks {
 			masks[rank] = bindOne(layout, s, h, turn)
 		}
@@ -40,7 +41,7 @@ func bind(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count in
 	return masks, nil
 }
 
-func homesOf(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) []home {
+func domainsOf(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) []domain {
 	whole := jobplan.Part{ID: -1, CPUs: s.CPUs}
 	partOf := func(int) jobplan.Part { return whole }
 	parts := s.Parts[layout.MapBy]
@@ -60,36 +61,38 @@ func homesOf(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count
 		near := func(d jobplan.Device) int {
 			return slices.IndexFunc(numa, func(p jobplan.Part) bool { return p.ID == d.NUMANode })
 		}
-		// Homes must not overlap, so one device without CPUs nearby decides for all.
-		if !slices.ContainsFunc(found.List[:min(count, len(found.List))], func(d jobplan.Device) bool { return near(d) < 0 }) {
+		// Domains must not overlap, so one device without CPUs nearby decides for all.
+		if !slices.ContainsFunc(found.List[:min(count, len(found.List))], func(d jobplan.Device) bool {
+			return near(d) < 0
+		}) {
 			partOf = func(rank int) jobplan.Part { return numa[near(found.List[rank%len(found.List)])] }
 		}
 	}
-	var homes []home
+	var domains []domain
 	index := map[int]int{}
 	for rank := range count {
 		part := partOf(rank)
 		if _, known := index[part.ID]; !known {
-			index[part.ID] = len(homes)
-			homes = append(homes, home{cpus: part.CPUs})
+			index[part.ID] = len(domains)
+			domains = append(domains, domain{cpus: part.CPUs})
 		}
-		h := &homes[index[part.ID]]
+		h := &domains[index[part.ID]]
 		h.ranks = append(h.ranks, rank)
 	}
-	return homes
+	return domains
 }
 
 func withinCore(unit job.Unit) bool {
 	return unit == job.UnitCore || unit == job.UnitThread || unit == job.UnitL1
 }
 
-// bindOne returns the CPUs of the rank that has the given turn in its home.
-func bindOne(layout *job.Layout, s *jobplan.Survey, h home, turn int) []int {
+// bindOne returns the CPUs of the rank that has the given turn in its domain.
+func bindOne(layout *job.Layout, s *jobplan.Survey, h domain, turn int) []int {
 	cores := partsIn(s.Parts[job.UnitCore], h.cpus)
 	switch unit := layout.BindTo; {
 	case unit == job.UnitShare:
 		first, end := turn*len(cores)/len(h.ranks), (turn+1)*len(cores)/len(h.ranks)
-		return union(cores[first:max(end, first+1)])
+		return Union(cores[first:max(end, first+1)])
 	case unit == job.UnitThread && layout.MapBy == job.UnitThread:
 		threads := slices.Concat(cores...)
 		return []int{threads[turn%len(threads)]}
@@ -108,26 +111,27 @@ func bindOne(layout *job.Layout, s *jobplan.Survey, h home, turn int) []int {
 }
 
 // bindSeveral gives each rank CPUsPerRank cores, or threads, of its own.
-func bindSeveral(layout *job.Layout, s *jobplan.Survey, homes []home, masks [][]int) error {
+func bindSeveral(layout *job.Layout, s *jobplan.Survey, domains []domain, masks [][]int) error {
 	each, name := layout.CPUsPerRank, "cores"
-	unitsOf := func(h home) [][]int { return partsIn(s.Parts[job.UnitCore], h.cpus) }
+	unitsOf := func(h domain) [][]int { return partsIn(s.Parts[job.UnitCore], h.cpus) }
 	if coresOf := unitsOf; layout.HardwareThreads || layout.BindTo == job.UnitThread {
 		name = "hardware threads"
-		unitsOf = func(h home) [][]int {
-			return slices.Collect(slices.Chunk(intersect(slices.Concat(coresOf(h)...), h.cpus), 1))
+		unitsOf = func(h domain) [][]int {
+			return slices.Collect(slices.Chunk(Intersect(slices.Concat(coresOf(h)...), h.cpus), 1))
 		}
 	}
-	if slices.ContainsFunc(homes, func(h home) bool { return len(unitsOf(h)) < each*len(h.ranks) }) {
-		homes = homesOf(&job.Layout{}, s, jobplan.Devices{}, len(masks))
+	if slices.ContainsFunc(domains, func(h domain) bool { return len(unitsOf(h)) < each*len(h.ranks) }) {
+		domains = domainsOf(&job.Layout{}, s, jobplan.Devices{}, len(masks))
 	}
-	for _, h := range homes {
+	for _, h := range domains {
 		units := unitsOf(h)
 		if len(units) < each*len(h.ranks) {
-			return job.Usagef("%d ranks of %d %s each need more than the %d that the job may use: ask for fewer, or leave the binding out",
+			return job.Usagef("%d ranks of %d %s each need more than the %d that the job may use: ask for fewer, "+
+				"or leave the binding out",
 				len(masks), each, name, len(units))
 		}
 		for turn, rank := range h.ranks {
-			masks[rank] = union(units[turn*each : (turn+1)*each])
+			masks[rank] = Union(units[turn*each : (turn+1)*each])
 		}
 	}
 	return nil
@@ -137,21 +141,22 @@ func bindSeveral(layout *job.Layout, s *jobplan.Survey, homes []home, masks [][]
 func partsIn(parts []jobplan.Part, within []int) [][]int {
 	var found [][]int
 	for _, part := range parts {
-		if len(intersect(part.CPUs, within)) > 0 {
+		if len(Intersect(part.CPUs, within)) > 0 {
 			found = append(found, part.CPUs)
 		}
 	}
 	return found
 }
 
-// intersect returns the CPUs that are in the sorted list within.
-func intersect(cpus, within []int) []int {
+// Intersect returns the CPUs that are in the sorted list within.
+func Intersect(cpus, within []int) []int {
 	return slices.DeleteFunc(slices.Clone(cpus), func(cpu int) bool {
 		_, found := slices.BinarySearch(within, cpu)
 		return !found
 	})
 }
 
-func union(sets [][]int) []int {
+// Union returns the CPUs of sets that do not overlap, sorted.
+func Union(sets [][]int) []int {
 	return slices.Sorted(slices.Values(slices.Concat(sets...)))
 }

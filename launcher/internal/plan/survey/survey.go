@@ -1,7 +1,5 @@
-// Package plan turns a [job.Spec] into the commands that start its ranks. Each
-// agent takes a [Survey] of its node, the coordinator has [Place] spread the
-// ranks over the nodes, and each agent asks [Launches] how to start its own.
-package plan
+// Package survey finds out what a node offers to a job: CPUs, devices, backends and a free port.
+package survey
 
 import (
 	"context"
@@ -14,23 +12,28 @@ import (
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/program"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// Survey looks at this node, once for each attempt. Errors carry an exit code.
-func Survey(ctx context.Context, spec *job.Spec) (jobplan.Survey, error) {
+// Surveyor looks at this node. It reserves the port of its latest survey.
+type Surveyor struct{ reserved *os.File }
+
+// Take surveys the node, once for each attempt. own is the node's environment. Errors carry an exit code.
+func (v *Surveyor) Take(ctx context.Context, spec *job.Spec, own job.Strings) (jobplan.Survey, error) {
 	s := jobplan.Survey{Role: spec.Torch.Role}
 	var err error
 	if s.Hostname, err = os.Hostname(); err != nil {
 		return s, fmt.Errorf("read the host's name: %w", err)
 	}
-	if err := surveyPrograms(spec, &s); err != nil {
+	if err := surveyPrograms(spec, own, &s); err != nil {
 		return s, err
 	}
 	// The first program's variables decide which devices and plugins the node has.
-	environ := inherited(spec, s.Hostname, false)
-	environ.setPairs(spec.Programs[0].Env)
-	if err := surveyCPUs(spec, discover.SysrootOf(environ.lookup), &s); err != nil {
+	environ := rankenv.Base(spec, &job.Program{Env: spec.Programs[0].Env}, &rankenv.Site{Survey: s, Environ: own})
+	if err := surveyCPUs(spec, discover.SysrootOf(environ.LookupEnv), &s); err != nil {
 		return s, err
 	}
 	if err := surveyBackends(ctx, spec, environ, &s); err != nil {
@@ -41,7 +44,7 @@ func Survey(ctx context.Context, spec *job.Spec) (jobplan.Survey, error) {
 	}
 	s.MaxRanks, s.Limit = rankLimit()
 	if spec.Style != job.StyleMpirun {
-		if s.Port, err = masterPort(&spec.Rendezvous); err != nil {
+		if s.Port, err = v.masterPort(&spec.Rendezvous); err != nil {
 			s.PortError = err.Error()
 		}
 	}
@@ -49,19 +52,19 @@ func Survey(ctx context.Context, spec *job.Spec) (jobplan.Survey, error) {
 }
 
 // surveyPrograms fails if no program can run here. One of several may be meant
-// for other nodes, so that is left to [Launches].
-func surveyPrograms(spec *job.Spec, s *jobplan.Survey) error {
+// for other nodes, so that is left to [rankenv.Launches].
+func surveyPrograms(spec *job.Spec, own job.Strings, s *jobplan.Survey) error {
 	if len(spec.Programs) == 0 {
 		return job.Usagef("no program to run")
 	}
 	var failures []error
 	for i := range spec.Programs {
-		program := &spec.Programs[i]
-		found, err := resolve(spec, program, programEnviron(spec, program, s.Hostname))
+		environ := rankenv.Base(spec, &spec.Programs[i], &rankenv.Site{Survey: *s, Environ: own})
+		found, err := program.Find(spec, &spec.Programs[i], environ.LookupEnv)
 		if err != nil {
 			failures = append(failures, err)
 		} else if spec.Style == job.StyleTorchrun && spec.Collectives.MPI == job.MPIAuto {
-			s.UnwiredMPI = s.UnwiredMPI || mpiVersion(found.path) != ""
+			s.UnwiredMPI = s.UnwiredMPI || found.LinksMPI()
 		}
 	}
 	if len(failures) == len(spec.Programs) {
@@ -83,15 +86,15 @@ func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *jobplan.Survey) error 
 			return job.Usagef("on %s, %w", s.Hostname, err)
 		}
 	} else if layout.CPUSet != nil {
-		if s.CPUs = intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
+		if s.CPUs = place.Intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
 			return job.Usagef("--cpu-set %s has none of the CPUs that this job may use on %s (%s)",
 				textio.Ranges(layout.CPUSet), s.Hostname, textio.Ranges(allowed))
 		}
 	}
 	units := []job.Unit{layout.PerUnit}
-	if binds(layout) {
+	if place.Binds(layout) {
 		units = append(units, layout.MapBy, layout.BindTo, job.UnitNUMA, job.UnitCore)
-	} else if layout.NoOversubscribe || slotsAreCores(spec) {
+	} else if layout.NoOversubscribe || place.SlotsAreCores(spec) {
 		units = append(units, job.UnitCore)
 	}
 	for _, unit := range units {
@@ -128,12 +131,13 @@ func logicalCPUs(layout *job.Layout, root discover.Sysroot, allowed []int) ([]in
 		}
 		chosen = append(chosen, units[i])
 	}
-	return union(chosen), nil
+	return place.Union(chosen), nil
 }
 
 // isPart reports whether a unit divides a node's CPUs.
 func isPart(unit job.Unit) bool {
-	return slices.Contains([]job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitL2, job.UnitL1, job.UnitCore, job.UnitThread}, unit)
+	return slices.Contains([]job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitL2, job.UnitL1, job.UnitCore,
+		job.UnitThread}, unit)
 }
 
 func ranksPerNode(layout *job.Layout, s *jobplan.Survey) (int, error) {
@@ -145,7 +149,8 @@ func ranksPerNode(layout *job.Layout, s *jobplan.Survey) (int, error) {
 		units = len(s.CPUs)
 	case unit == job.UnitAuto || unit == job.UnitDevice:
 		if units = len(s.Devices.List); units == 0 {
-			return 0, job.Usagef("one rank a device was asked for, but %s shows none (see gorun doctor): give a number", s.Hostname)
+			return 0, job.Usagef("one rank a device was asked for, but %s shows none (see gorun doctor): give a number",
+				s.Hostname)
 		}
 	}
 	return layout.PerNode * units, nil

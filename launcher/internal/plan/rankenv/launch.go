@@ -1,4 +1,6 @@
-package plan
+// Package rankenv works out how each of a node's ranks starts: its command, its variables, its CPUs,
+// and where its output goes.
+package rankenv
 
 import (
 	"fmt"
@@ -9,6 +11,8 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/program"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -19,6 +23,10 @@ type Site struct {
 	Survey jobplan.Survey
 	// Socket names the agent's socket.
 	Socket string
+	// Environ is the node's own environment, as its agent was given it.
+	Environ job.Strings
+	// DryRun takes a program that is missing here as typed, since it may be on other nodes only.
+	DryRun bool
 }
 
 // rank is all that decides how one rank starts.
@@ -30,21 +38,10 @@ type rank struct {
 	rank, local, program int
 }
 
-// ranksOf returns a node's ranks by local rank.
-func ranksOf(spec *job.Spec, p *jobplan.Plan, attempt *jobplan.Attempt, site *Site) []rank {
-	ranks := make([]rank, len(p.Nodes[site.Node].Ranks))
-	for local, number := range p.Nodes[site.Node].Ranks {
-		// A node with a command line of its own may have fewer programs than the coordinator.
-		program := min(p.Program(number), len(spec.Programs)-1)
-		ranks[local] = rank{spec: spec, plan: p, attempt: attempt, site: site, rank: number, local: local, program: program}
-	}
-	return ranks
-}
-
 func (r *rank) host() string   { return r.plan.Nodes[r.site.Node].Name }
 func (r *rank) localSize() int { return len(r.plan.Nodes[r.site.Node].Ranks) }
 
-func (r *rank) devices() jobplan.Devices { return devicesFor(r.plan.Backend, &r.site.Survey) }
+func (r *rank) devices() jobplan.Devices { return place.Devices(r.plan.Backend, &r.site.Survey) }
 
 func (r *rank) device() int {
 	if count := len(r.devices().List); count > 0 {
@@ -58,23 +55,28 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 	if site.Node >= len(p.Nodes) {
 		return nil, nil
 	}
-	ranks := ranksOf(spec, p, &attempt, &site)
-	masks, err := bind(&spec.Layout, &site.Survey, devicesFor(p.Backend, &site.Survey), len(ranks))
+	ranks := p.Nodes[site.Node].Ranks
+	masks, err := place.Bind(&spec.Layout, &site.Survey, place.Devices(p.Backend, &site.Survey), len(ranks))
 	if err != nil {
 		return nil, err
 	}
 	launches := make([]jobplan.Launch, len(ranks))
-	var found command
+	var found program.Command
 	var shared, environ variables
 	var pairs []string
-	for i, r := range ranks {
-		if program := &spec.Programs[r.program]; i == 0 || r.program != ranks[i-1].program {
-			shared = programEnviron(spec, program, site.Survey.Hostname)
-			if found, err = resolve(spec, program, shared); err != nil {
+	for i, number := range ranks {
+		// A node with a command line of its own may have fewer programs than the coordinator.
+		r := rank{spec, p, &attempt, &site, number, i, min(p.Program(number), len(spec.Programs)-1)}
+		if i == 0 || r.program != launches[i-1].Program {
+			asked := &spec.Programs[r.program]
+			shared = programEnviron(spec, asked, &site)
+			switch found, err = program.Find(spec, asked, shared.lookup); {
+			case err != nil && site.DryRun:
+				found = program.Command{Head: asked.Args[:1], Rest: asked.Args[1:]}
+			case err != nil:
 				return nil, err
-			}
-			if program.Dir != "" {
-				shared["PWD"] = found.dir
+			case asked.Dir != "":
+				shared["PWD"] = found.Dir
 			}
 			r.setSlurmJob(shared)
 			environ, pairs = maps.Clone(shared), nil
@@ -85,7 +87,7 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 		pairs = environ.pairsLike(pairs)
 		launches[i] = jobplan.Launch{
 			Rank: r.rank, LocalRank: r.local, Program: r.program,
-			Path: found.path, Args: r.arguments(&found), Env: pairs, Dir: found.dir, CPUs: masks[i], Device: r.device(),
+			Path: found.Path, Args: r.arguments(&found), Env: pairs, Dir: found.Dir, CPUs: masks[i], Device: r.device(),
 			Stdout: r.route(job.Stdout), Stderr: r.route(job.Stderr), ErrorFile: r.errorFile(),
 		}
 		if spec.Layout.ReportBindings {
@@ -95,12 +97,12 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 	return launches, nil
 }
 
-func (r *rank) arguments(c *command) []string {
+func (r *rank) arguments(c *program.Command) []string {
 	var extra []string
 	if r.spec.Torch.LocalRankArg {
 		extra = []string{"--local-rank=" + strconv.Itoa(r.deviceRank())}
 	}
-	return slices.Concat(c.head, extra, c.rest)
+	return slices.Concat(c.Head, extra, c.Rest)
 }
 
 func (r *rank) describeBinding(cpus []int) string {

@@ -1,4 +1,4 @@
-package plan
+package survey
 
 import (
 	"cmp"
@@ -6,29 +6,40 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
 	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// shippedVendors says whose devices gorun's own plugins drive, so that none is
-// started in vain. Any other plugin has to be asked.
-var shippedVendors = map[string][]string{
-	hostBackend: nil,
-	"nccl":      {discover.NVIDIA, discover.AMD},
-	"sdma":      {discover.NVIDIA, discover.AMD},
-	"hccl":      {discover.Ascend},
+// NeedsSuffix ends the name of the file in which a plugin may list, beside itself, what it needs.
+const NeedsSuffix = ".needs"
+
+// mayServe reports whether a plugin is worth starting: it lists no needs, or one of them is met.
+// Each is the vendor of a visible device, or a pattern such as /dev/acme* that matches a file.
+func mayServe(plugin loader.Plugin, visible []discover.Set) bool {
+	lines, err := textio.Lines(plugin.Path+NeedsSuffix, 1<<20)
+	return err != nil || slices.ContainsFunc(strings.Fields(strings.Join(lines, " ")), func(need string) bool {
+		if files, _ := filepath.Glob(need); filepath.IsAbs(need) { // a bad pattern matches nothing
+			return files != nil
+		}
+		return slices.ContainsFunc(visible, func(set discover.Set) bool { return strings.EqualFold(set.Vendor, need) })
+	})
 }
 
 // surveyBackends finds the node's devices, and the backends that could drive them.
-func surveyBackends(ctx context.Context, spec *job.Spec, environ variables, s *jobplan.Survey) error {
-	visible := slices.DeleteFunc(discover.All(environ.lookup), func(set discover.Set) bool { return len(set.List) == 0 })
+func surveyBackends(ctx context.Context, spec *job.Spec, environ job.Strings, s *jobplan.Survey) error {
+	visible := slices.DeleteFunc(discover.All(environ.LookupEnv), func(set discover.Set) bool {
+		return len(set.List) == 0
+	})
 	if len(visible) > 0 {
 		s.Devices = devicesOf(visible[0].Vendor, visible[0].Variable, visible[0].List)
 	}
@@ -54,15 +65,11 @@ func uncertain(visible []discover.Set) bool {
 
 // describePlugins lists the backends with devices, best first.
 // It has them load the vendor's libraries only where the node's files leave the devices uncertain.
-func describePlugins(ctx context.Context, visible []discover.Set, environ variables, s *jobplan.Survey) {
-	plugins := slices.DeleteFunc(loader.List(environ.get), func(p loader.Plugin) bool {
-		vendors, shipped := shippedVendors[p.Name]
-		return shipped && !slices.ContainsFunc(visible, func(set discover.Set) bool { return slices.Contains(vendors, set.Vendor) })
+func describePlugins(ctx context.Context, visible []discover.Set, environ job.Strings, s *jobplan.Survey) {
+	plugins := slices.DeleteFunc(loader.List(environ.Getenv), func(p loader.Plugin) bool {
+		return !mayServe(p, visible)
 	})
-	if len(plugins) == 0 {
-		return
-	}
-	query := loader.Query{Environ: environ.pairs(), Probe: uncertain(visible)}
+	query := loader.Query{Environ: environ, Probe: uncertain(visible)}
 	for _, report := range loader.InspectAll(ctx, plugins, query) {
 		if report.Err != nil {
 			s.Notes = append(s.Notes, fmt.Sprintf("--backend auto leaves out %s: %v", report.Name, report.Err))
@@ -74,11 +81,11 @@ func describePlugins(ctx context.Context, visible []discover.Set, environ variab
 }
 
 // probePlugin has the backend that --backend names load its libraries.
-func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *jobplan.Survey) error {
-	if c.Backend == hostBackend && c.Placement != env.PlacementPlugin {
+func probePlugin(ctx context.Context, c *job.Collectives, environ job.Strings, s *jobplan.Survey) error {
+	if c.Backend == place.HostBackend && c.Placement != env.PlacementPlugin {
 		return checkOptions(c, nil)
 	}
-	path, err := loader.Find(c.Backend, environ.get)
+	path, err := loader.Find(c.Backend, environ.Getenv)
 	switch {
 	case errors.Is(err, loader.ErrNotFound) && c.Placement == env.PlacementRank:
 		return nil
@@ -87,7 +94,7 @@ func probePlugin(ctx context.Context, c *job.Collectives, environ variables, s *
 	case err != nil:
 		return job.Usagef("--backend: %w", err)
 	}
-	report, _ := loader.Inspect(ctx, path, loader.Query{Environ: environ.pairs(), Probe: true, Options: c.Options})
+	report, _ := loader.Inspect(ctx, path, loader.Query{Environ: environ, Probe: true, Options: c.Options})
 	if err := report.Unusable(); err != nil {
 		return err
 	}
@@ -103,8 +110,10 @@ func checkOptions(c *job.Collectives, declared []backend.Option) error {
 		names = append(names, option.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Options)) {
-		if owner, _, prefixed := strings.Cut(name, "."); !slices.Contains(names, name) && (!prefixed || owner == c.Backend) {
-			return job.Usagef("--backend-opt %s: backend %s has no such option; it takes %s", name, c.Backend, cmp.Or(strings.Join(names, ", "), "none"))
+		if owner, _, prefixed := strings.Cut(name, "."); !slices.Contains(names, name) &&
+			(!prefixed || owner == c.Backend) {
+			return job.Usagef("--backend-opt %s: backend %s has no such option; it takes %s", name, c.Backend,
+				cmp.Or(strings.Join(names, ", "), "none"))
 		}
 	}
 	return nil

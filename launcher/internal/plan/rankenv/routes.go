@@ -1,4 +1,4 @@
-package plan
+package rankenv
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
+	"github.com/gorun-hpc/gorun/launcher/internal/plan/program"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -25,7 +26,8 @@ func (r *rank) route(stream job.Streams) jobplan.Route {
 	}
 	if pattern != "" {
 		file := r.fromDir(r.expand(pattern, name))
-		return jobplan.Route{File: file, Fresh: r.empties(pattern, file), Console: o.PatternsCopy, Tag: r.expand(o.Tag, name)}
+		return jobplan.Route{File: file, Fresh: r.empties(pattern, file), Console: o.PatternsCopy,
+			Tag: r.expand(o.Tag, name)}
 	}
 	teed, redirected := o.Tee.Of(r.local)&stream != 0, o.Redirects.Of(r.local)&stream != 0
 	route := jobplan.Route{
@@ -50,13 +52,15 @@ func (r *rank) route(stream job.Streams) jobplan.Route {
 // empties reports whether a file that the user has named starts empty. One that
 // other nodes may have begun to write cannot, and a restart keeps the earlier output.
 func (r *rank) empties(pattern, file string) bool {
-	if r.attempt.Number > 0 || strings.HasPrefix(file, "/dev/std") || strings.HasPrefix(file, "/dev/fd/") || strings.HasPrefix(file, "/proc/") {
+	if r.attempt.Number > 0 || strings.HasPrefix(file, "/dev/std") || strings.HasPrefix(file, "/dev/fd/") ||
+		strings.HasPrefix(file, "/proc/") {
 		return false
 	}
 	pattern = strings.ReplaceAll(pattern, "$$", "")
-	return len(r.plan.Nodes) == 1 || slices.ContainsFunc([]string{"${rank}", "${padded_rank}", "${node_rank}"}, func(field string) bool {
-		return strings.Contains(pattern, field)
-	})
+	return len(r.plan.Nodes) == 1 ||
+		slices.ContainsFunc([]string{"${rank}", "${padded_rank}", "${node_rank}"}, func(field string) bool {
+			return strings.Contains(pattern, field)
+		})
 }
 
 func selects(s job.Selection) bool { return s.All != 0 || len(s.ByLocal) > 0 }
@@ -67,12 +71,14 @@ func (r *rank) expand(template, stream string) string {
 		return template
 	}
 	return strings.NewReplacer("$$", "$", "${rank}", strconv.Itoa(r.rank), "${local_rank}", strconv.Itoa(r.local),
-		"${node_rank}", strconv.Itoa(r.site.Node), "${role_name}", r.spec.Torch.Role, "${hostname}", r.site.Survey.Hostname,
-		"${stream}", stream, "${padded_rank}", fmt.Sprintf("%0*d", len(strconv.Itoa(r.plan.Size)), r.rank)).Replace(template)
+		"${node_rank}", strconv.Itoa(r.site.Node), "${role_name}", r.spec.Torch.Role, "${hostname}",
+		r.site.Survey.Hostname,
+		"${stream}", stream, "${padded_rank}",
+		fmt.Sprintf("%0*d", len(strconv.Itoa(r.plan.Size)), r.rank)).Replace(template)
 }
 
 func (r *rank) fromDir(path string) string {
-	return finder{dir: cmp.Or(string(r.spec.Dir), ".")}.abs(path)
+	return program.Abs(cmp.Or(string(r.spec.Dir), "."), path)
 }
 
 // attemptDir holds an attempt's logs. In torchrun's layout each node has its own.
@@ -95,7 +101,8 @@ func (r *rank) rankDir() string {
 
 // errorFile is empty unless the job keeps logs.
 func (r *rank) errorFile() string {
-	if o := &r.spec.Output; r.spec.Style == job.StyleMpirun || o.LogDir == "" && !selects(o.Tee) && !selects(o.Redirects) {
+	if o := &r.spec.Output; r.spec.Style == job.StyleMpirun ||
+		o.LogDir == "" && !selects(o.Tee) && !selects(o.Redirects) {
 		return ""
 	}
 	return filepath.Join(r.rankDir(), "error.json")

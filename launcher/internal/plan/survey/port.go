@@ -1,11 +1,11 @@
-package plan
+package survey
 
 import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strconv"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -21,32 +21,34 @@ const (
 )
 
 // masterPort returns the port on which rank 0 hosts torch's store.
-func masterPort(r *job.Rendezvous) (int, error) {
+func (v *Surveyor) masterPort(r *job.Rendezvous) (int, error) {
 	port := r.MasterPort
 	if _, text, err := net.SplitHostPort(r.Endpoint); err == nil && r.MaxNodes <= 1 {
 		port, _ = strconv.Atoi(text) // the command line has checked it
 	}
 	// Between nodes, the rendezvous has set MasterPort, or cleared it to keep the port for itself.
 	if port == 0 || r.Backend == "c10d" {
-		return freePort()
+		return v.freePort()
 	}
 	if err := tryPort(port, true); err != nil {
-		return 0, fmt.Errorf("port %d cannot be the MASTER_PORT: %w: give another --master-port, or none to get a free one", port, err)
+		return 0, fmt.Errorf("port %d cannot be the MASTER_PORT: %w: give another --master-port, "+
+			"or none to get a free one", port, err)
 	}
 	return port, nil
 }
 
 // freePort returns a port that nothing uses and that no other gorun has chosen.
-func freePort() (int, error) {
+func (v *Surveyor) freePort() (int, error) {
 	var err error
 	start := rand.IntN(portCount)
 	for i := range portCount {
 		port := firstPort + (start+i)%portCount
-		if err = tryPort(port, false); err == nil && claim(port) {
+		if err = tryPort(port, false); err == nil && v.reserve(port) {
 			return port, nil
 		}
 	}
-	return 0, fmt.Errorf("no port from %d to %d is free (%w): give one with --master-port", firstPort, firstPort+portCount-1, err)
+	return 0, fmt.Errorf("no port from %d to %d is free (%w): give one with --master-port", firstPort,
+		firstPort+portCount-1, err)
 }
 
 // tryPort binds a port and lets it go, without ever listening. With reuse, it
@@ -71,15 +73,9 @@ func tryPort(port int, reuse bool) error {
 	return unix.Bind(fd, address)
 }
 
-// claimed is the socket that holds this process's latest claim, or 0.
-var claimed struct {
-	sync.Mutex
-	fd int
-}
-
-// claim tells other goruns that a port is taken, by holding a name in the
-// abstract socket namespace until this process ends or claims another port.
-func claim(port int) bool {
+// reserve tells other goruns that a port is taken, by holding a name in the
+// abstract socket namespace until this process ends or v reserves another port.
+func (v *Surveyor) reserve(port int) bool {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return true
@@ -88,11 +84,7 @@ func claim(port int) bool {
 		_ = unix.Close(fd)
 		return err != unix.EADDRINUSE //nolint:errorlint // a bare errno
 	}
-	claimed.Lock()
-	defer claimed.Unlock()
-	if claimed.fd != 0 {
-		_ = unix.Close(claimed.fd)
-	}
-	claimed.fd = fd
+	_ = v.reserved.Close() // there is none at first
+	v.reserved = os.NewFile(uintptr(fd), "port")
 	return true
 }

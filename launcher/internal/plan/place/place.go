@@ -1,4 +1,6 @@
-package plan
+// Package place spreads a job's ranks over nodes, CPUs and devices, and chooses their backend.
+// It does no I/O: all that it knows of a node is in that node's survey.
+package place
 
 import (
 	"cmp"
@@ -9,35 +11,38 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// Place spreads the job's ranks over nodes, and chooses the backend and the MPI wiring.
-func Place(spec *job.Spec, nodes []jobplan.Node) (jobplan.Plan, error) {
+// Ranks spreads the job's ranks over nodes, and chooses the backend and the MPI wiring.
+func Ranks(spec *job.Spec, nodes []jobplan.Node) (jobplan.Plan, error) {
 	if len(nodes) == 0 {
 		return jobplan.Plan{}, job.Usagef("the job has no node")
 	}
-	rooms := make([]room, len(nodes))
+	capacities := make([]capacity, len(nodes))
 	for i := range nodes {
-		rooms[i] = roomOf(spec, &nodes[i])
+		capacities[i] = capacityOf(spec, &nodes[i])
 	}
 	turns := turnsOf(spec, nodes)
-	slots := countSlots(rooms, turns)
-	p := jobplan.Plan{ProgramSizes: programSizes(spec, slots, turns != nil || anyStated(rooms))}
+	slots := countSlots(capacities, turns)
+	p := jobplan.Plan{ProgramSizes: programSizes(spec, slots, turns != nil || anyStated(capacities))}
 	for _, size := range p.ProgramSizes {
 		p.Size += size
 	}
 	if spec.Layout.PerNodeIsExact && p.Size != slots {
-		return jobplan.Plan{}, job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
-			"drop one of them", p.Size, slots)
+		return jobplan.Plan{},
+			job.Usagef("-np asks for %d ranks, but --nproc-per-node or PET_NPROC_PER_NODE makes %d: "+
+				"drop one of them", p.Size, slots)
 	}
-	byNode, err := spread(spec, rooms, turns, &p)
+	byNode, err := spread(spec, capacities, turns, &p)
 	if err != nil {
 		return jobplan.Plan{}, err
 	}
 	if spec.Rendezvous.MaxNodes > 1 && len(byNode) < len(nodes) {
-		return jobplan.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: use --nproc-per-node", p.Size, len(nodes))
+		return jobplan.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: "+
+			"use --nproc-per-node", p.Size, len(nodes))
 	}
 	nodes = nodes[:len(byNode)]
 	for i, ranks := range byNode {
-		p.Nodes = append(p.Nodes, jobplan.PlacedNode{Name: rooms[i].name, Role: nodes[i].Survey.Role, Ranks: ranks})
+		p.Nodes = append(p.Nodes,
+			jobplan.PlacedNode{Name: capacities[i].name, Role: nodes[i].Survey.Role, Ranks: ranks})
 		for _, note := range nodes[i].Survey.Notes {
 			if !slices.Contains(p.Notes, note) {
 				p.Notes = append(p.Notes, note)
@@ -51,8 +56,8 @@ func Place(spec *job.Spec, nodes []jobplan.Node) (jobplan.Plan, error) {
 	return p, check(spec, nodes, &p)
 }
 
-// room is how many ranks a node takes.
-type room struct {
+// capacity is how many ranks a node takes.
+type capacity struct {
 	name string
 	// slots is its share without -np. stated says that the user or the scheduler gave the number.
 	slots  int
@@ -62,9 +67,10 @@ type room struct {
 	reason string
 }
 
-func roomOf(spec *job.Spec, node *jobplan.Node) room {
+func capacityOf(spec *job.Spec, node *jobplan.Node) capacity {
 	s := &node.Survey
-	r := room{name: cmp.Or(node.Host.Name, s.Hostname), limit: cmp.Or(s.MaxRanks, job.MaxRanksPerNode), reason: cmp.Or(s.Limit, "gorun's limit for one node")}
+	r := capacity{name: cmp.Or(node.Host.Name, s.Hostname), limit: cmp.Or(s.MaxRanks, job.MaxRanksPerNode),
+		reason: cmp.Or(s.Limit, "gorun's limit for one node")}
 	lower := func(limit int, reason string) {
 		if limit > 0 && limit < r.limit {
 			r.limit, r.reason = limit, reason
@@ -76,7 +82,7 @@ func roomOf(spec *job.Spec, node *jobplan.Node) room {
 	}
 	hostSlots := cmp.Or(node.Host.Slots, spec.Nodes.DefaultSlots)
 	mentions := node.Host.Mentions
-	if slotsAreCores(spec) && len(mentions) == 1 && mentions[0].Slots == 0 && len(s.Devices.List) == 0 {
+	if SlotsAreCores(spec) && len(mentions) == 1 && mentions[0].Slots == 0 && len(s.Devices.List) == 0 {
 		hostSlots = cpus
 	}
 	r.slots = cmp.Or(s.PerNode, hostSlots)
@@ -93,23 +99,24 @@ func roomOf(spec *job.Spec, node *jobplan.Node) room {
 	return r
 }
 
-// slotsAreCores reports whether a host file's bare names stand for a slot a core, as they do to Open MPI.
-func slotsAreCores(spec *job.Spec) bool {
+// SlotsAreCores reports whether a host file's bare names stand for a slot a core, as they do to Open MPI.
+func SlotsAreCores(spec *job.Spec) bool {
 	nodes := &spec.Nodes
-	return spec.Style == job.StyleMpirun && nodes.Dialect == job.DialectOpenMPI && nodes.HostFile != "" && nodes.DefaultSlots == 0
+	return spec.Style == job.StyleMpirun && nodes.Dialect == job.DialectOpenMPI && nodes.HostFile != "" &&
+		nodes.DefaultSlots == 0
 }
 
-func anyStated(rooms []room) bool {
-	return slices.ContainsFunc(rooms, func(r room) bool { return r.stated })
+func anyStated(capacities []capacity) bool {
+	return slices.ContainsFunc(capacities, func(r capacity) bool { return r.stated })
 }
 
-// countSlots counts those of Hydra's turns, if there are any, else those of the rooms.
-func countSlots(rooms []room, turns []turn) (slots int) {
+// countSlots counts those of Hydra's turns, if there are any, else those of the nodes.
+func countSlots(capacities []capacity, turns []turn) (slots int) {
 	for _, t := range turns {
 		slots += t.Slots
 	}
-	for i := 0; turns == nil && i < len(rooms); i++ {
-		slots += rooms[i].slots
+	for i := 0; turns == nil && i < len(capacities); i++ {
+		slots += capacities[i].slots
 	}
 	return slots
 }
@@ -128,11 +135,11 @@ func programSizes(spec *job.Spec, slots int, stated bool) []int {
 }
 
 // spread returns each node's ranks, without the nodes at the end that run none.
-func spread(spec *job.Spec, rooms []room, turns []turn, p *jobplan.Plan) ([][]int, error) {
+func spread(spec *job.Spec, capacities []capacity, turns []turn, p *jobplan.Plan) ([][]int, error) {
 	if turns != nil {
-		return dealTurns(turns, rooms, p.Size)
+		return dealTurns(turns, capacities, p.Size)
 	}
-	counts, err := share(spec, rooms, p.Size)
+	counts, err := share(spec, capacities, p.Size)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +151,7 @@ func spread(spec *job.Spec, rooms []room, turns []turn, p *jobplan.Plan) ([][]in
 	// Open MPI places one program after another, so each has a share of the ranks beyond the slots.
 	ranks, next := make([][]int, len(counts)), 0
 	for _, size := range p.ProgramSizes {
-		counts, _ = share(spec, rooms, next+size) // no more than the whole, which fits
+		counts, _ = share(spec, capacities, next+size) // no more than the whole, which fits
 		for i, count := range counts {
 			for ; len(ranks[i]) < count; next++ {
 				ranks[i] = append(ranks[i], next)
@@ -157,56 +164,58 @@ func spread(spec *job.Spec, rooms []room, turns []turn, p *jobplan.Plan) ([][]in
 // share returns how many ranks each node runs, without the nodes at the end that run none.
 // Stated slots are filled in order. Other ranks are dealt to the nodes in turn: first as far
 // as each node's slots, then beyond.
-func share(spec *job.Spec, rooms []room, size int) ([]int, error) {
-	if err := checkSize(rooms, size); err != nil {
+func share(spec *job.Spec, capacities []capacity, size int) ([]int, error) {
+	if err := checkSize(capacities, size); err != nil {
 		return nil, err
 	}
-	counts := make([]int, len(rooms))
-	deal := func(bound func(room) int) {
+	counts := make([]int, len(capacities))
+	deal := func(bound func(capacity) int) {
 		for dealt := true; dealt && size > 0; {
 			dealt = false
-			for i := 0; i < len(rooms) && size > 0; i++ {
-				if counts[i] < bound(rooms[i]) {
+			for i := 0; i < len(capacities) && size > 0; i++ {
+				if counts[i] < bound(capacities[i]) {
 					counts[i], size, dealt = counts[i]+1, size-1, true
 				}
 			}
 		}
 	}
-	slots := func(r room) int { return min(r.slots, r.limit) }
+	slots := func(r capacity) int { return min(r.slots, r.limit) }
 	byNode := spec.Layout.MapBy == job.UnitNode
-	if !byNode && anyStated(rooms) {
-		for i, r := range rooms {
+	if !byNode && anyStated(capacities) {
+		for i, r := range capacities {
 			counts[i] = min(slots(r), size)
 			size -= counts[i]
 		}
 	}
-	if !byNode || size <= countSlots(rooms, nil) { // as in Open MPI, slots that are too few do not steer --map-by node
+	// as in Open MPI, slots that are too few do not steer --map-by node
+	if !byNode || size <= countSlots(capacities, nil) {
 		deal(slots)
 	}
-	deal(func(r room) int { return r.limit })
+	deal(func(r capacity) int { return r.limit })
 	if end := slices.Index(counts, 0); end >= 0 {
 		counts = counts[:end]
 	}
 	return counts, nil
 }
 
-func checkSize(rooms []room, size int) error {
+func checkSize(capacities []capacity, size int) error {
 	if size > job.MaxRanks {
 		return job.Usagef("%d ranks are too many: the limit is %d", size, job.MaxRanks)
 	}
 	total := 0
-	for _, r := range rooms {
+	for _, r := range capacities {
 		total += r.limit
 	}
-	first := rooms[0]
+	first := capacities[0]
 	switch {
 	case size <= total:
 		return nil
-	case len(rooms) == 1:
-		return job.Usagef("%d ranks are too many: the limit on %s is %d (%s)", size, first.name, first.limit, first.reason)
+	case len(capacities) == 1:
+		return job.Usagef("%d ranks are too many: the limit on %s is %d (%s)", size, first.name, first.limit,
+			first.reason)
 	}
 	return job.Usagef("%d ranks are too many: the limit on these %d nodes is %d, of which %s takes %d (%s)",
-		size, len(rooms), total, first.name, first.limit, first.reason)
+		size, len(capacities), total, first.name, first.limit, first.reason)
 }
 
 // number gives out ranks, node after node or to the nodes in turn.
@@ -233,8 +242,9 @@ func chooseMPI(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) {
 		p.PMI, p.PMIx = true, true
 	}
 	if p.Size > 1 && slices.ContainsFunc(nodes, func(n jobplan.Node) bool { return n.Survey.UnwiredMPI }) {
-		p.Notes = append(p.Notes, "the program links MPI, but in torchrun's style each rank is an MPI world of its own: "+
-			"use -np, or add --mpi pmix for Open MPI, --mpi pmi for MPICH, or --mpi none if that is meant")
+		p.Notes = append(p.Notes,
+			"the program links MPI, but in torchrun's style each rank is an MPI world of its own: "+
+				"use -np, or add --mpi pmix for Open MPI, --mpi pmi for MPICH, or --mpi none if that is meant")
 	}
 }
 
@@ -248,7 +258,7 @@ func check(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
 	}
 	for i, placed := range p.Nodes {
 		s := &nodes[i].Survey
-		if _, err := bind(&spec.Layout, s, devicesFor(p.Backend, s), len(placed.Ranks)); err != nil {
+		if _, err := Bind(&spec.Layout, s, Devices(p.Backend, s), len(placed.Ranks)); err != nil {
 			return fmt.Errorf("on %s, %w", placed.Name, err)
 		}
 	}

@@ -1,13 +1,13 @@
-package plan
+package rankenv
 
 import (
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -90,8 +90,10 @@ func (n names) has(name string) bool {
 var (
 	// perHost describe one machine or one login. They never travel to another.
 	perHost = names{
-		"HOSTNAME", "HOST", "DISPLAY", "XAUTHORITY", "SSH_*", "XDG_RUNTIME_DIR", "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS", "KRB5CCNAME",
-		"SLURMD_NODENAME", "SLURM_NODEID", "SLURM_TASK_PID", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_TOPOLOGY_*",
+		"HOSTNAME", "HOST", "DISPLAY", "XAUTHORITY", "SSH_*", "XDG_RUNTIME_DIR", "XDG_SESSION_*",
+		"DBUS_SESSION_BUS_ADDRESS", "KRB5CCNAME",
+		"SLURMD_NODENAME", "SLURM_NODEID", "SLURM_TASK_PID", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE",
+		"SLURM_TOPOLOGY_*",
 		"POD_NAME", "POD_IP", "NVIDIA_VISIBLE_DEVICES",
 	}
 	// hostFirst travel only to a node that does not set them itself.
@@ -99,19 +101,23 @@ var (
 
 	// outerMPI would connect a rank to the launcher of an outer job.
 	outerMPI = names{
-		"PMI_*", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_ID", "PMIX_SERVER_*", "PMIX_DSTORE_*", "PMIX_GDS_MODULE", "PMIX_SECURITY_MODE",
+		"PMI_*", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_ID", "PMIX_SERVER_*", "PMIX_DSTORE_*", "PMIX_GDS_MODULE",
+		"PMIX_SECURITY_MODE",
 		"PMIX_BFROP_BUFFER_TYPE", "PMIX_PTL_MODULE", "PMIX_HOSTNAME", "PMIX_VERSION", "PMIX_SYSTEM_TMPDIR",
 		"OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_*",
 	}
 	// outerOpenMPI are set for a rank by Open MPI's mpirun or gorun, and otherwise by the user.
 	outerOpenMPI = names{
-		"OMPI_MCA_ess*", "OMPI_MCA_orte_*", "OMPI_MCA_pmix", "OMPI_APP_CTX_NUM_PROCS", "OMPI_NUM_APP_CTX", "OMPI_FIRST_RANKS",
+		"OMPI_MCA_ess*", "OMPI_MCA_orte_*", "OMPI_MCA_pmix", "OMPI_APP_CTX_NUM_PROCS", "OMPI_NUM_APP_CTX",
+		"OMPI_FIRST_RANKS",
 		"OMPI_WORLD_*", "OMPI_COMMAND", "OMPI_ARGV", "PRTE_LAUNCHED",
-		"OMPI_MCA_schizo", "OMPI_MCA_mpi_oversubscribe", "OMPI_MCA_pmix_base_async_modex", "OMPI_MCA_pmix_base_collect_data",
+		"OMPI_MCA_schizo", "OMPI_MCA_mpi_oversubscribe", "OMPI_MCA_pmix_base_async_modex",
+		"OMPI_MCA_pmix_base_collect_data",
 	}
 	// outerTorch are set for a rank by torchrun or gorun, and otherwise by the user.
 	outerTorch = names{
-		"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_NAME", "ROLE_RANK", "ROLE_WORLD_SIZE",
+		"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_NAME",
+		"ROLE_RANK", "ROLE_WORLD_SIZE",
 		"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS",
 		"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_SIGNALS_TO_HANDLE",
 	}
@@ -122,9 +128,9 @@ const varToken = "GORUN_TOKEN"
 
 // inherited returns what ranks on this host take over from the user's
 // environment. If bare, nothing travels: as under Hydra, they get the node's own.
-func inherited(spec *job.Spec, hostname string, bare bool) variables {
-	v, own := parseVariables(spec.Environ), parseVariables(os.Environ())
-	if spec.Origin != "" && spec.Origin != hostname {
+func inherited(spec *job.Spec, site *Site, bare bool) variables {
+	v, own := parseVariables(spec.Environ), parseVariables(site.Environ)
+	if spec.Origin != "" && spec.Origin != site.Survey.Hostname {
 		v.drop(perHost)
 	}
 	v.addLogin(own)
@@ -149,7 +155,8 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 	if strings.HasPrefix(v["OMPI_MCA_pml"], "gorun") { // an outer gorun's guard against worlds of one
 		delete(v, "OMPI_MCA_pml")
 	}
-	if dir := own["GORUN_COPY_DIR"]; dir != "" && v["PATH"] != "" { // this node has no gorun but the copy that ssh brought
+	// this node has no gorun but the copy that ssh brought
+	if dir := own["GORUN_COPY_DIR"]; dir != "" && v["PATH"] != "" {
 		v["PATH"] += ":" + dir
 	}
 	delete(v, varToken)
@@ -159,9 +166,34 @@ func inherited(spec *job.Spec, hostname string, bare bool) variables {
 }
 
 // programEnviron is the environment that all ranks of a program on this host start from.
-func programEnviron(spec *job.Spec, program *job.Program, hostname string) variables {
-	v := inherited(spec, hostname, program.Bare)
+func programEnviron(spec *job.Spec, program *job.Program, site *Site) variables {
+	v := inherited(spec, site, program.Bare)
 	v.setPairs(program.Env)
 	steerLibraries(v, spec.Nodes.Interface)
 	return v
+}
+
+// Base returns the variables of a program's ranks, without those that depend on the plan.
+func Base(spec *job.Spec, program *job.Program, site *Site) job.Strings {
+	return programEnviron(spec, program, site).pairs()
+}
+
+// steerLibraries passes --interface on to the libraries that open sockets of
+// their own, unless the user has told them otherwise. gorun's automatic choice
+// is not passed on, since it would override a site's configuration files.
+func steerLibraries(v variables, filter string) {
+	if filter == "" {
+		return
+	}
+	node, err := netif.Describe(filter)
+	if err != nil { // a job on several nodes has been refused already, and one on this node needs no network
+		return
+	}
+	name := node.PinnedInterface()
+	v.setDefault("GLOO_SOCKET_IFNAME", name)
+	v.setDefault("HCCL_SOCKET_IFNAME", "="+name)
+	v.setDefault("NCCL_SOCKET_IFNAME", "="+name) // without the sign, both take a prefix
+	if v["OMPI_MCA_btl_tcp_if_exclude"] == "" {  // Open MPI refuses to have both
+		v.setDefault("OMPI_MCA_btl_tcp_if_include", name)
+	}
 }

@@ -1,4 +1,4 @@
-package plan
+package rankenv
 
 import (
 	"cmp"
@@ -144,9 +144,27 @@ func (r *rank) showOwnDevice(v, program variables) error {
 		entries = slices.DeleteFunc(strings.Split(list, ","), func(entry string) bool { return entry == "" })
 	}
 	if len(entries) == 0 || r.localSize() > len(entries) && !r.spec.Collectives.ShareDevices {
-		return job.Usagef("--virtual-local-rank needs a device for each of the %d ranks on %s, which shows %d: run fewer ranks, or add --share-devices",
+		return job.Usagef("--virtual-local-rank needs a device for each of the %d ranks on %s, which shows %d: "+
+			"run fewer ranks, or add --share-devices",
 			r.localSize(), r.host(), len(entries))
 	}
 	v[name] = strings.TrimSpace(entries[r.local%len(entries)])
 	return nil
+}
+
+// VarAgentStore is "True" if the agent of rank 0 serves torch's store, and "False" if rank 0 does.
+const VarAgentStore = "TORCHELASTIC_USE_AGENT_STORE"
+
+// agentStore returns the value of [VarAgentStore]. Programs that were written for
+// torchrun expect its store. Others may bind MASTER_PORT, or meet on a port of
+// their own, where torch would wait in vain for an agent.
+func (r *rank) agentStore(v variables) string {
+	served := r.spec.Style == job.StyleTorchrun && v["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] != "1"
+	if asked, err := strconv.ParseBool(r.spec.Programs[r.program].Env.Getenv(VarAgentStore)); err == nil {
+		served = asked
+	}
+	if served {
+		return "True"
+	}
+	return "False"
 }
