@@ -114,6 +114,9 @@ func ownFlags() []flag {
 		{topic: topicFailure, names: "--collective-timeout", args: "DURATION",
 			help: "end the job if one operation takes this long, and say who waited for whom",
 			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.CollectiveTimeout })},
+		{names: "--node-timeout", args: "DURATION", // for tests, and so under no topic
+			help: "take a node for lost after this much silence (default 10s)",
+			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.NodeTimeout })},
 		{topic: topicFailure, names: "--grace", args: "DURATION",
 			help: "time between SIGTERM and SIGKILL (default 30s)",
 			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.Grace })},

@@ -43,7 +43,7 @@ test_preempted_node_leaves() {
 }
 
 test_spare_replaces_a_cut_off_node() {
-	join a n1 2:2 --max-restarts 1
+	join a n1 2:2 --max-restarts 1 --node-timeout 3
 	join b n6 2:2 --max-restarts 1
 	formed 4 0
 	join c n2 2:2 --max-restarts 1

@@ -94,12 +94,12 @@ gone() {
 	done
 }
 
-# cut_off NODE FILE cuts a node's cable, and checks that gorun names it in the file within 15 s.
+# cut_off NODE FILE cuts a node's cable, and checks that gorun names it in the file within 8 s, given --node-timeout 3.
 cut_off() {
 	cable "$1" cut
 	local began=$SECONDS
 	await grep -q "^gorun.*$1" "$2"
-	((SECONDS - began <= 15)) || fail "$1 was named after $((SECONDS - began)) s"
+	((SECONDS - began <= 8)) || fail "$1 was named after $((SECONDS - began)) s"
 }
 
 parent_of() { awk '/^PPid:/ { print $2 }' "/proc/$1/status"; }

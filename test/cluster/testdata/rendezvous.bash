@@ -185,7 +185,7 @@ test_replaced_node_resumes_the_job() {
 }
 
 test_link_cut() {
-	start a on n1 "${C10D[@]}" sh -c "$PARK"
+	start a on n1 "${C10D[@]}" --node-timeout 3 sh -c "$PARK"
 	start b on n5 "${C10D[@]}" sh -c "$PARK"
 	await written pid.0 pid.1
 	cut_off n5 err.a

@@ -224,7 +224,7 @@ test_node_killed_and_restarted() {
 }
 
 test_link_cut() {
-	start job salloc --quiet --nodelist n1,n7 --nodes 2 gorun -np 2 sh -c "$PARK"
+	start job salloc --quiet --nodelist n1,n7 --nodes 2 gorun --node-timeout 3 -np 2 sh -c "$PARK"
 	await written pid.0 pid.1
 	cut_off n7 err.job
 	await gone pid.* agent.*

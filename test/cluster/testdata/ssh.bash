@@ -91,7 +91,7 @@ test_node_killed() {
 }
 
 test_link_cut() {
-	start job gorun -H n1,n4 sh -c "$PARK"
+	start job gorun --node-timeout 3 -H n1,n4 sh -c "$PARK"
 	await written pid.0 pid.1
 	cut_off n4 err.job
 	ends job 125
