@@ -93,6 +93,8 @@ func (l launcher) run(j job) (outcome, error) {
 		return outcome{}, err
 	}
 	defer os.RemoveAll(dir)
+	reaper := process.NewReaper(1)
+	defer reaper.Close()
 	defer process.Sweep(10 * time.Second)
 
 	// The buffers are touched now, so that the reader costs little while the clock runs.
@@ -111,7 +113,8 @@ func (l launcher) run(j job) (outcome, error) {
 		}
 		defer reader.Close()
 		process, err := process.Start(process.Command{
-			Path: args[0], Args: args, Dir: dir, Env: append(os.Environ(), "TMPDIR="+dir), Files: []*os.File{1: writer},
+			Path: args[0], Args: args, Dir: dir, Env: append(os.Environ(), "TMPDIR="+dir),
+			Files: []*os.File{1: writer}, Reaper: reaper,
 		})
 		_ = writer.Close()
 		if err != nil {

@@ -5,7 +5,6 @@
 package process
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"runtime"
@@ -99,8 +98,8 @@ func Start(c Command) (*Process, error) {
 		return err
 	}
 	start := startAlone
-	if reaper := cmp.Or(c.Reaper, active.Load()); reaper != nil {
-		start = reaper.start
+	if c.Reaper != nil {
+		start = c.Reaper.start
 	}
 	if err := start(p, fork); err != nil {
 		return nil, &os.PathError{Op: "start", Path: c.Path, Err: err}

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -38,19 +37,14 @@ type Reaper struct {
 	early    map[int]Exit
 }
 
-// active is the open Reaper, for the commands that name none.
-var active atomic.Pointer[Reaper]
-
 // NewReaper returns a Reaper that can start the given number of children at once.
 func NewReaper(threads int) *Reaper {
 	r := &Reaper{
 		forks: make(chan func()), closed: make(chan struct{}), running: map[int]*Process{}, early: map[int]Exit{},
 	}
-	active.Store(r)
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
 	r.close = sync.OnceFunc(func() {
-		active.Store(nil)
 		signal.Stop(ended)
 		r.reapAll()
 		close(r.closed)

@@ -18,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -38,6 +39,8 @@ type Attachment struct {
 	Output io.Writer
 	// Suspended, if not nil, reports that the user has stopped the job.
 	Suspended func() bool
+	// Reaper is this process's, if it has one.
+	Reaper *process.Reaper
 }
 
 // Attached is a plugin that serves a rank.
@@ -118,7 +121,7 @@ func (a Attachment) limit(ctx context.Context, limit time.Duration, giveUp func(
 func (a Attachment) command() (subprocess.Command, error) {
 	getenv := lookup(a.Request.Environ)
 	command := subprocess.Command{Environ: a.Request.Environ, CPUs: a.Request.CPUs,
-		Output: a.Output, Wrapper: readWrapper(getenv)}
+		Output: a.Output, Reaper: a.Reaper, Wrapper: readWrapper(getenv)}
 	// The folder of a rank in a container may not exist out here.
 	if info, err := os.Stat(a.Request.Dir); err == nil && info.IsDir() {
 		command.Dir = a.Request.Dir

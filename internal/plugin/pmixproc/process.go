@@ -56,8 +56,8 @@ type Process struct {
 }
 
 // Start starts the server at path, and returns when it listens. The caller must call Stop.
-func Start(ctx context.Context, path string, environ []string, job Job) (*Process, error) {
-	p, err := spawn(path, environ)
+func Start(ctx context.Context, reaper *process.Reaper, path string, environ []string, job Job) (*Process, error) {
+	p, err := spawn(reaper, path, environ)
 	if err != nil {
 		return nil, fmt.Errorf("plugin %s cannot be started: %w", path, err)
 	}
@@ -74,7 +74,7 @@ func Start(ctx context.Context, path string, environ []string, job Job) (*Proces
 	return nil, fmt.Errorf("plugin %s %w", path, errors.Join(err, p.Wait()))
 }
 
-func spawn(path string, environ []string) (*Process, error) {
+func spawn(reaper *process.Reaper, path string, environ []string) (*Process, error) {
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -87,7 +87,9 @@ func spawn(path string, environ []string) (*Process, error) {
 	}
 	defer stdout.Close()
 	files := []*os.File{1: stdout, 2: stdout, controlFD: theirs}
-	child, err := process.Start(process.Command{Path: path, Args: []string{path}, Env: environ, Files: files})
+	child, err := process.Start(process.Command{
+		Path: path, Args: []string{path}, Env: environ, Files: files, Reaper: reaper,
+	})
 	if err != nil {
 		return nil, errors.Join(err, control.Close(), output.Close())
 	}

@@ -64,6 +64,7 @@ func (c *child) spawn(variables []string) error {
 	process, err := process.Start(process.Command{
 		Path: args[0], Args: args, Env: append(withoutHandshake(c.command.Environ), variables...),
 		Dir: c.command.Dir, CPUs: c.command.CPUs, Files: []*os.File{1: stdout, 2: stdout, lifelineFD: lifeline},
+		Reaper: c.command.Reaper,
 	})
 	if err != nil {
 		return errors.Join(explainExec(err), printed.Close(), held.Close())

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
+	"github.com/gorun-hpc/gorun/internal/process"
 )
 
 const (
@@ -44,6 +45,8 @@ type Command struct {
 	Output io.Writer
 	// Timeout is how long the process may take to start or to answer.
 	Timeout time.Duration
+	// Reaper is this process's, if it has one.
+	Reaper *process.Reaper
 }
 
 // Process is a running plugin.

@@ -97,6 +97,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
 		Send:         t.agent.peer.Send,
 		PluginOutput: t.pluginOutput,
+		Reaper:       t.reaper,
 	})
 	if err != nil {
 		return err

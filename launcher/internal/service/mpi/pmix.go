@@ -129,7 +129,7 @@ func (s *pmixServer) start() error {
 	if err != nil {
 		return fmt.Errorf("it needs a folder in TMPDIR: %w", err)
 	}
-	if s.process, err = pmixproc.Start(s.node.Context, path, s.environ(), s.job); err != nil {
+	if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, s.environ(), s.job); err != nil {
 		return err
 	}
 	s.node.Tasks.Go(func() {

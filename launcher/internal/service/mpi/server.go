@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -27,6 +28,8 @@ type Config struct {
 	Environ []string
 	// Secret is what the job's nodes share. It is empty on one node.
 	Secret []byte
+	// Reaper is the agent's, for the PMIx server.
+	Reaper *process.Reaper
 }
 
 // Server is a node's part of MPI's start-up. It opens nothing before the first Prepare.

@@ -32,7 +32,9 @@ func (p plugins) start(request agentapi.StartPlugin, f wire.Frame) error {
 		return errors.New("the agent starts no plugin for this connection")
 	}
 	rank, world := c.rank, c.world.number
-	attachment := loader.Attachment{Request: request, Socket: c.node.Socket(), World: world, Suspended: p.suspended}
+	attachment := loader.Attachment{
+		Request: request, Socket: c.node.Socket(), World: world, Suspended: p.suspended, Reaper: p.server.config.Reaper,
+	}
 	c.node.Tasks.Go(func() {
 		if output := p.server.config.PluginOutput; output != nil {
 			attachment.Output = output(rank.Number)

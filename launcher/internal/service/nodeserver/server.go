@@ -29,6 +29,8 @@ type Config struct {
 	// These are as in mpi.Config.
 	PMI, PMIx, PMIPort bool
 	Environ            []string
+	// Reaper is the agent's, for plugins.
+	Reaper *process.Reaper
 	// PluginOutput, if not nil, returns where a rank's plugin prints, in whole lines.
 	PluginOutput func(rank int) io.Writer
 	// Send takes a frame to the job server's Deliver. It may block. Frames come in order, one at a time.
@@ -73,6 +75,7 @@ func New(config Config) (*Server, error) {
 	s := &Server{config: config, node: node, cancel: cancel, listener: listener, clock: service.NewClock()}
 	s.mpi = mpi.NewServer(node, mpi.Config{
 		PMI: config.PMI, PMIx: config.PMIx, PMIPort: config.PMIPort, Environ: config.Environ, Secret: config.Secret,
+		Reaper: config.Reaper,
 	})
 	worlds := newWorlds(s)
 	s.features = []feature{
