@@ -82,30 +82,33 @@ func (t *attempt) signalSparingFilters(leader process.Info, members []process.In
 	}
 	// The end of another pipeline may be the real program. It is spared unless it expects the signal.
 	written, doubtful := outputs(members...), map[process.Pipe]reading{}
-	targets := map[int]process.Info{leader.PID: leader}
+	targets := map[int]bool{leader.PID: true}
 	for _, info := range members {
 		r, reads := readers[info.PID]
-		_, parentTold := targets[info.Parent]
-		helper := parentTold && readers[info.Parent].pipe == r.pipe // of a program that expects the signal
+		helper := targets[info.Parent] && readers[info.Parent].pipe == r.pipe // of a program that expects the signal
 		switch {
 		case reads && certain[r.pipe]:
 		case reads && !expects(info, signal) && !helper && (written[r.pipe] || r.unread() > 0):
 			doubtful[r.pipe] = r
 		default:
-			targets[info.PID] = info
+			targets[info.PID] = true
 		}
 	}
 	for _, info := range members {
-		if _, told := targets[info.PID]; !told {
+		if !targets[info.PID] {
 			t.spared.Store(info.PID, true)
 		} else if r, reads := readers[info.PID]; reads && doubtful[r.pipe].pipe != r.pipe {
 			t.plainPipes.Store(r.pipe, true)
 		}
 	}
-	for _, info := range targets {
-		info.Signal(signal)
+	// Parents go first: a shell that saw its child die before its own signal came would exit without running its trap.
+	group := append([]process.Info{leader}, members...)
+	for _, info := range group {
+		if targets[info.PID] {
+			info.Signal(signal)
+		}
 	}
-	for _, info := range append(members, leader) {
+	for _, info := range group {
 		info.Signal(syscall.SIGCONT)
 	}
 	for _, r := range doubtful {
