@@ -1,129 +1,148 @@
-// Package launcher starts a job's ranks on one machine or on many, watches them
-// and leaves nothing behind.
+// Package launcher runs a job's ranks on one machine or on many, and leaves nothing behind. It is shaped like
+// os/exec: [Command] returns a [Job], whose fields may be set before it is run.
 //
-// Its functions take over the process: its signals, its standard streams and
-// its orphaned descendants. They start the agent by running the same executable
-// with [KeeperCommand] and [NodeAgentCommand], which must lead to [RunKeeper] and [RunNodeAgent].
+// The calling program coordinates the job, and a gorun executable runs the ranks on each node. The program keeps
+// its signals, its children, its standard streams and its umask, and may run several jobs at once.
 package launcher
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/agent"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
-	"github.com/gorun-hpc/gorun/launcher/internal/coordinator"
-	"github.com/gorun-hpc/gorun/launcher/internal/output"
-	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// NodeAgentCommand is the first argument of the process that runs a node's ranks.
-const NodeAgentCommand = spawn.Command
+// Job is a job that is being prepared. Only Spec.Programs needs a value. Running a Job does not change it.
+type Job struct {
+	// Spec holds all that gorun's flags can say. Package cmdline reads one from a command line.
+	Spec job.Spec
 
-// KeeperCommand is the first argument of that process's parent, which cleans up after it.
-const KeeperCommand = spawn.KeeperCommand
+	// Env and Dir are the ranks' environment and working directory, and Timeout limits the job. One that is not set
+	// leaves the choice to Spec, and then to the calling program's environment and directory, and no limit.
+	Env     []string
+	Dir     string
+	Timeout time.Duration
 
-// readerPatience is how long a job that is wanted gone waits for the reader of its output.
-const readerPatience = time.Second
+	// Stdin is read by rank 0, or as Spec.Output.Stdin says. Stdout and Stderr get the ranks' merged output, and
+	// Stderr also the launcher's warnings. Nil is empty, or discards. An *os.File is used as it is; anything else is
+	// served by a goroutine. If Stdout and Stderr are the same writer, one goroutine at a time calls it.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
 
-// Run runs a job to its end, and prints the summary if it fails. The error then
-// has the exit code and no message. Cancelling ctx stops the job as SIGTERM would.
-func Run(ctx context.Context, spec job.Spec) error {
-	if spec.DryRun {
-		return preview(ctx, &spec)
+	// Gorun is the gorun executable that runs the agents. Empty means the one on PATH.
+	Gorun string
+	// Subreaper is for a program that does nothing but run one job. It then adopts its orphaned descendants,
+	// and kills them if the processes that should have done so are killed themselves.
+	Subreaper bool
+}
+
+// Command returns the Job of "gorun -np ranks program args...". With 0 ranks, the job has one for each host slot,
+// else one for each device, else one.
+func Command(ranks int, program string, args ...string) *Job {
+	spec := job.Defaults()
+	spec.Programs = []job.Program{{Ranks: ranks, Args: append([]string{program}, args...)}}
+	return &Job{Spec: spec}
+}
+
+// Run starts the job and waits for its end. See [Job.Start] and [Running.Wait].
+func (j *Job) Run(ctx context.Context) (*Result, error) {
+	running, err := j.Start(ctx)
+	if err != nil {
+		return nil, err
 	}
-	watcher := signals.Watch(spec.Failure.StopSignals)
-	console := output.NewConsole()
-	restoreTerminal := console.SaveTerminal()
-	log := newLogger(console, spec.Output)
+	return running.Wait()
+}
 
-	var nodes nodeset.Fleet
-	var upstream io.ReadWriteCloser
-	opening, cancel := context.WithCancel(ctx)
-	defer cancel()
-	result := watcher.Interruptible(cancel, func() error {
-		opened, stream, err := open(opening, &spec, log)
-		if err == nil {
-			nodes, upstream = opened, stream
-		}
-		return err
-	})
-	var patience time.Duration // with the output's reader; 0 is without limit
-	switch {
-	case result == nil && nodes != nil:
-		var hurried bool
-		hurried, result = coordinator.Run(ctx, coordinator.Config{Spec: &spec, Fleet: nodes, Console: console, Signals: watcher, Log: log})
-		if hurried {
-			patience = readerPatience
-		}
-	case result == nil && upstream != nil:
-		result = agent.Guard(ctx, upstream, watcher, &agent.Own{Spec: &spec, Console: console, Log: log})
-		if watcher.Stopping() {
-			patience = max(spec.Failure.Grace, readerPatience)
-		}
-	case nodes != nil: // a signal came as it was opened
-		_ = nodes.Close()
+// prepare returns the whole Spec, and how to start agents for it.
+func (j *Job) prepare() (*job.Spec, spawn.Options, error) {
+	spec := j.Spec
+	fillDefaults(&spec)
+	spec.Failure.Timeout = cmp.Or(j.Timeout, spec.Failure.Timeout)
+	if j.Env != nil {
+		spec.Environ = j.Env
+	} else if spec.Environ == nil {
+		spec.Environ = os.Environ()
 	}
+	spec.Environ, spec.Programs = slices.Clone(spec.Environ), slices.Clone(spec.Programs)
+	if spec.Umask == nil {
+		spec.Umask = readUmask()
+	}
+	if err := cmp.Or(checkPrograms(spec.Programs), j.locate(&spec)); err != nil {
+		return nil, spawn.Options{}, err
+	}
+	gorun, err := exec.LookPath(cmp.Or(j.Gorun, "gorun"))
+	if err != nil {
+		remedy := "put gorun on PATH, or give its path as Job.Gorun"
+		if j.Gorun == spawn.Self {
+			remedy = "is /proc mounted?"
+		}
+		return nil, spawn.Options{}, fmt.Errorf("start the agent: %w (%s)", err, remedy)
+	}
+	return &spec, spawn.Options{Gorun: gorun, Env: spec.Environ, Subreaper: j.Subreaper}, nil
+}
 
-	if err := flush(console, watcher, patience); result == nil {
-		result = err
+// fillDefaults sets the fields whose zero value has no meaning of its own.
+func fillDefaults(spec *job.Spec) {
+	defaults := job.Defaults()
+	spec.Style = cmp.Or(spec.Style, defaults.Style)
+	spec.Torch.Role = cmp.Or(spec.Torch.Role, defaults.Torch.Role)
+	c, d := &spec.Collectives, defaults.Collectives
+	c.Backend, c.Placement = cmp.Or(c.Backend, d.Backend), cmp.Or(c.Placement, d.Placement)
+	c.StreamPolicy, c.Streams = cmp.Or(c.StreamPolicy, d.StreamPolicy), cmp.Or(c.Streams, d.Streams)
+	c.MPI = cmp.Or(c.MPI, d.MPI)
+}
+
+func checkPrograms(programs []job.Program) error {
+	if len(programs) == 0 {
+		return job.Usagef("the job has no program: make it with launcher.Command, or set Spec.Programs")
 	}
-	if result == nil {
+	for _, program := range programs {
+		if len(program.Args) == 0 {
+			return job.Usagef("a program of the job has no Args")
+		}
+		if program.Ranks < 0 || program.Ranks > job.MaxRanks {
+			return job.Usagef("%s cannot have %d ranks: want 0 to %d", program.Args[0], program.Ranks, job.MaxRanks)
+		}
+	}
+	return nil
+}
+
+// locate says in spec where the job is started from.
+func (j *Job) locate(spec *job.Spec) error {
+	dir, err := filepath.Abs(cmp.Or(j.Dir, string(spec.Dir)))
+	if err != nil {
+		return job.Usagef("the working directory is gone (%w): change to another", err)
+	}
+	spec.Dir = job.Text(dir)
+	if here, _ := os.Getwd(); here != dir { // this process opens these files
+		for _, path := range []*string{&spec.Nodes.HostFile, &spec.Output.Report, &spec.Output.Trace} {
+			if *path != "" && *path != "-" && !filepath.IsAbs(*path) {
+				*path = filepath.Join(dir, *path)
+			}
+		}
+	}
+	if spec.Origin == "" {
+		spec.Origin, err = os.Hostname()
+	}
+	return err
+}
+
+// readUmask returns nil if the kernel does not show it. umask(2) would change it for the program's other threads.
+func readUmask() *int {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, text, _ := strings.Cut(string(status), "\nUmask:")
+	var mask int
+	if _, err := fmt.Sscanf(text, "%o", &mask); err != nil {
 		return nil
 	}
-	restoreTerminal()
-	if result.Error() != "" {
-		log.Error().Msg(result.Error())
-		if patience > 0 || watcher.Stopping() {
-			patience = readerPatience
-		}
-		_ = flush(console, watcher, patience) // there is nowhere left to report to
-	}
-	if job.ExitCode(result) == 0 {
-		return nil
-	}
-	return job.Exit(job.ExitCode(result))
+	return &mask
 }
-
-// flush waits for the reader of gorun's output, and returns an error if some of it is lost.
-func flush(console *output.Console, watcher *signals.Watcher, patience time.Duration) error {
-	var overdue <-chan time.Time
-	if patience > 0 {
-		overdue = time.After(patience)
-	}
-	for flushed := console.Flushed(); ; {
-		select {
-		case <-flushed:
-			select {
-			case err := <-console.Failed():
-				return err
-			default:
-				return nil
-			}
-		case <-overdue:
-			return job.Errorf(job.ExitInternal, "the output's reader has stalled")
-		case received := <-watcher.C:
-			switch action, number := watcher.Classify(received); action {
-			case signals.Stop, signals.Kill:
-				return signals.Error(number)
-			case signals.Suspend:
-				signals.Sleep()
-			}
-		}
-	}
-}
-
-// RunAgent serves the coordinator at the other end of stream, which has started
-// this process on another node. It returns when nothing of the job is left here.
-func RunAgent(ctx context.Context, stream io.ReadWriteCloser) error {
-	return agent.Guard(ctx, stream, signals.Watch(nil), nil)
-}
-
-// RunKeeper is the main function of a process started with [KeeperCommand] and one more argument.
-func RunKeeper(argument string) error { return agent.Keep(argument) }
-
-// RunNodeAgent is the main function of a process started with [NodeAgentCommand] and one more argument.
-func RunNodeAgent(ctx context.Context, argument string) error { return agent.Serve(ctx, argument) }

@@ -24,11 +24,35 @@ func launch(args []string) error {
 	case errors.Is(err, cmdline.ErrHelp):
 		return show(cmdline.Help(describeSubcommands()))
 	case errors.Is(err, cmdline.ErrVersion):
-		return show(fmt.Sprintf("gorun %s (%s, %s/%s)\n", version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH))
+		return show(fmt.Sprintf("gorun %s (%s, %s/%s)\n",
+			version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH))
 	case err != nil:
 		return err
 	}
-	return launcher.Run(context.Background(), spec)
+	j := &launcher.Job{
+		Spec: spec, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Subreaper: true,
+		Gorun: "/proc/self/exe", // this very program, even if another has been installed since
+	}
+	if spec.DryRun {
+		return showPlan(j)
+	}
+	supervisor := newSupervisor(spec.Failure.StopSignals)
+	running, err := j.Start(context.Background())
+	if err != nil {
+		return err
+	}
+	return supervisor.wait(running)
+}
+
+func showPlan(j *launcher.Job) error {
+	plan, err := j.Plan(context.Background())
+	if err != nil {
+		return err
+	}
+	for _, note := range plan.Notes {
+		fmt.Fprintln(os.Stderr, "gorun:", note)
+	}
+	return show(plan.String())
 }
 
 func parseJob(args []string) (job.Spec, error) {
@@ -41,7 +65,7 @@ func parseJob(args []string) (job.Spec, error) {
 		return job.Spec{}, fmt.Errorf("read the host's name: %w", err)
 	}
 	spec, err := cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
-	umask := syscall.Umask(0o077) // only setting it reads it
+	umask := syscall.Umask(0o077) // only setting it reads it on every kernel
 	syscall.Umask(umask)
 	spec.Umask = &umask
 	return spec, err

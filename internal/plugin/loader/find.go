@@ -31,6 +31,12 @@ type Plugin struct {
 // Dirs returns the folders that hold plugins, in the order of the search. An
 // empty entry or a dot in the variable does not bring in the working directory.
 func Dirs(getenv func(string) string) []string {
+	self, _ := os.Executable() // without it, the variable remains
+	return DirsOf(self, getenv)
+}
+
+// DirsOf is [Dirs] for another executable.
+func DirsOf(self string, getenv func(string) string) []string {
 	var dirs []string
 	add := func(dir string) {
 		if dir, err := filepath.Abs(dir); err == nil && !slices.Contains(dirs, dir) {
@@ -42,7 +48,7 @@ func Dirs(getenv func(string) string) []string {
 			add(dir)
 		}
 	}
-	if self, err := os.Executable(); err == nil {
+	if self != "" {
 		add(filepath.Dir(self))
 		add(filepath.Join(filepath.Dir(self), "..", "libexec", "gorun"))
 	}

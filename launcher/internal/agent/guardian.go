@@ -12,11 +12,11 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -33,6 +33,8 @@ type guardian struct {
 	own                *Own // nil if the coordinator has started this gorun
 	coordinator, agent *nodeproto.Peer
 	feed               *output.Feed
+	watcher            *signals.Watcher
+	stdin              *os.File
 
 	grace time.Duration
 	// surveyed says that the coordinator has begun an attempt with this node.
@@ -52,14 +54,19 @@ type guardian struct {
 // With own, the node runs that Spec whatever the coordinator sends, prints its
 // ranks' output, and returns the job's result. Without, it returns only an
 // error that the coordinator could not be told.
-func Guard(ctx context.Context, stream io.ReadWriteCloser, watcher *signals.Watcher, own *Own) error {
-	g := &guardian{own: own, coordinator: nodeproto.NewPeer(stream), grace: job.Defaults().Failure.Grace}
+func Guard(
+	ctx context.Context, parent spawn.Options, stream io.ReadWriteCloser, watcher *signals.Watcher, own *Own,
+) error {
+	g := &guardian{
+		own: own, coordinator: nodeproto.NewPeer(stream), watcher: watcher, stdin: parent.Stdin,
+		grace: job.Defaults().Failure.Grace,
+	}
 	defer g.coordinator.Close()
-	node, err := nodeset.StartLocal(job.Host{})
+	agent, err := spawn.Start(parent)
 	if err != nil {
 		return err
 	}
-	g.agent = nodeproto.NewPeer(node.Stream)
+	g.agent = nodeproto.NewPeer(agent)
 	var consoleFailed <-chan error
 	if own != nil {
 		g.feed, consoleFailed, g.grace = g.agent.Feed(own.Console), own.Console.Failed(), own.Spec.Failure.Grace
@@ -158,7 +165,7 @@ func (g *guardian) finish(result job.Error) {
 func (g *guardian) start(start nodeproto.Start) {
 	if g.own != nil {
 		start.Display, start.Input = g.own.Console.Display(), nodeproto.InputNone
-		if output.StdinUsable() {
+		if output.StdinUsable(g.stdin) {
 			start.Input = nodeproto.InputInherited
 		}
 	}
@@ -205,7 +212,7 @@ func (g *guardian) signalled(action signals.Action, number syscall.Signal) {
 		}
 	case signals.Suspend:
 		g.setSuspended(true)
-		signals.Sleep()
+		g.watcher.Sleep()
 		g.setSuspended(false)
 	}
 }

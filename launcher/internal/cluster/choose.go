@@ -18,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/rendezvous"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/slurm"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/ssh"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -95,18 +96,20 @@ func (c Choice) String() string {
 // Open starts the fleet that this gorun coordinates. If another gorun
 // coordinates, it waits to be let into the job and returns the stream that
 // leads there.
-func (c Choice) Open(ctx context.Context, log zerolog.Logger) (nodeset.Fleet, io.ReadWriteCloser, error) {
+func (c Choice) Open(
+	ctx context.Context, parent spawn.Options, log zerolog.Logger,
+) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	switch c.Mode {
 	case ModeSSH:
-		starter, err := ssh.New(&c.Spec)
+		starter, err := ssh.New(&c.Spec, parent)
 		return nodeset.Started(starter, c.Hosts, log), nil, err
 	case ModeSrun:
-		starter, err := slurm.New(&c.Spec)
+		starter, err := slurm.New(&c.Spec, parent)
 		return nodeset.Started(starter, c.Hosts, log), nil, err
 	case ModeRendezvous:
-		return c.meeting.Attend(ctx, &c.Spec, log)
+		return c.meeting.Attend(ctx, &c.Spec, parent, log)
 	}
-	nodes, err := nodeset.Single(c.Hosts[0])
+	nodes, err := nodeset.Single(parent, c.Hosts[0])
 	return nodes, nil, err
 }
 

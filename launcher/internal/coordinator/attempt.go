@@ -14,16 +14,17 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 )
 
 const (
-	// killPatience is how long ranks get to vanish after SIGKILL.
-	killPatience = 10 * time.Second
-	// hurriedPatience takes its place after a signal or a time-out.
-	hurriedPatience = time.Second
+	// killTimeout is how long ranks get to vanish after SIGKILL.
+	killTimeout = 10 * time.Second
+	// hurriedTimeout takes its place after a signal or a time-out.
+	hurriedTimeout = time.Second
 )
 
 // attempt is one start of the ranks.
@@ -41,8 +42,8 @@ type attempt struct {
 	running int
 	// failures lists the ranks that failed of their own accord, in order.
 	failures []int
-	// patient is the alarm that ends the wait for a rank that has been blamed.
-	patient *alarm
+	// blameWait is the alarm that ends the wait for a rank that has been blamed.
+	blameWait *alarm
 
 	cause *cause
 	// grace is the alarm that ends the grace period, and then the wait for killed processes.
@@ -230,12 +231,31 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 		n.peer.Send(nodeproto.TypeStart.Frame(start))
 		start.Sources = nil
 		if start.Input == nodeproto.InputRelayed {
-			t.input = c.relayInput(n)
+			t.input = input.NewSender(c.input, n.peer, func(err error) {
+				c.post(func() { c.abort(syscall.SIGTERM, err) })
+			})
 		}
 	}
 	c.Log.Debug().Str("job", t.JobID).Int("attempt", t.Number).Int("ranks", t.plan.Size).Int("nodes", len(t.nodes)).
 		Str("backend", t.plan.Backend).Msg("starting")
 	return center
+}
+
+// inputFor says how the node that runs ranks gets the job's input.
+func (c *coordinator) inputFor(n *node, ranks []int) nodeproto.Input {
+	switch {
+	case n.Independent || !slices.ContainsFunc(ranks, c.Spec.Output.Reads) || !output.StdinUsable(c.Stdin):
+		return nodeproto.InputNone
+	case n.Local:
+		return nodeproto.InputInherited
+	}
+	return nodeproto.InputRelayed
+}
+
+func (t *attempt) inputTaken(size int) {
+	if t.input != nil {
+		t.input.Taken(size)
+	}
 }
 
 // broadcast sends a frame to the nodes that are still at work on the attempt.
@@ -301,11 +321,11 @@ func (c *coordinator) kill() {
 	t.broadcast(nodeproto.TypeKill.Frame(c.hurried))
 	t.grace.cancel()
 	if c.hurried {
-		t.grace = c.alarms.set(hurriedPatience, func() { t.gaveUp = true })
+		t.grace = c.alarms.set(hurriedTimeout, func() { t.gaveUp = true })
 		return
 	}
 	// Once the ranks have ended, only their filters and a slow reader of their output are awaited.
-	t.grace = c.alarms.set(killPatience, func() {
+	t.grace = c.alarms.set(killTimeout, func() {
 		if t.gaveUp = t.running > 0; t.gaveUp && c.final == nil {
 			c.final = errors.New("ranks that cannot be killed stand in the way of a restart")
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// blamePatience is how long a rank that has been blamed gets to fail by itself.
-const blamePatience = time.Second
+// blameTimeout is how long a rank that has been blamed gets to fail by itself.
+const blameTimeout = time.Second
 
 // cause is why an attempt was stopped.
 type cause struct {
@@ -54,10 +54,10 @@ func (c *coordinator) judge(final bool) {
 	}
 	root, pending := t.traceBlame()
 	if final || !pending {
-		t.patient.cancel()
+		t.blameWait.cancel()
 		c.stop(syscall.SIGTERM, &cause{ofRank: true, rank: root})
-	} else if t.patient == nil {
-		t.patient = c.alarms.set(blamePatience, func() {
+	} else if t.blameWait == nil {
+		t.blameWait = c.alarms.set(blameTimeout, func() {
 			if t.active {
 				c.judge(true)
 			}

@@ -6,8 +6,8 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
@@ -29,6 +30,7 @@ import (
 type Config struct {
 	Spec    *job.Spec
 	Fleet   nodeset.Fleet
+	Stdin   *os.File
 	Console *output.Console
 	Signals *signals.Watcher
 	Log     zerolog.Logger
@@ -40,12 +42,11 @@ type coordinator struct {
 	jobID string
 	trace *jobserver.Trace
 	noted map[string]bool
+	input *input.Source
 
 	events  chan func()
 	mailbox *queue.Queue[func()]
 	alarms  alarms
-	// cancelled is the caller's context, until it has been acted on.
-	cancelled <-chan struct{}
 	// forming is the context of the fleet's Form. What that starts may live on it.
 	forming     context.Context
 	stopForming context.CancelFunc
@@ -65,36 +66,47 @@ type coordinator struct {
 	lastForward forwarded
 }
 
-// Run runs the job and closes the fleet. The error is a [job.Error] whose
-// message is the summary. hurried says that somebody wants the job gone, and
-// that the reader of its output has had its time.
-func Run(ctx context.Context, config Config) (hurried bool, result error) {
+// Run runs the job and closes the fleet. The error has the exit code, and its text is the summary. hurried says
+// that somebody wants the job gone, and that the reader of its output has had its time.
+func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, err error) {
 	id := make([]byte, 6)
 	_, _ = rand.Read(id) // never fails
 	c := &coordinator{
-		Config: config, jobID: hex.EncodeToString(id), cancelled: ctx.Done(),
-		events: make(chan func(), 64), nodes: map[*nodeset.Node]*node{}, noted: map[string]bool{}, attempt: &attempt{},
+		Config: config, jobID: hex.EncodeToString(id), input: input.NewSource(config.Stdin), attempt: &attempt{},
+		events: make(chan func(), 64), nodes: map[*nodeset.Node]*node{}, noted: map[string]bool{},
 	}
-	c.mailbox = queue.New(func(event func()) { c.events <- event })
+	defer c.input.Close()
+	over := make(chan struct{})
+	defer close(over)
+	c.mailbox = queue.New(func(event func()) {
+		select {
+		case c.events <- event:
+		case <-over:
+		}
+	})
 	c.forming, c.stopForming = context.WithCancel(context.WithoutCancel(ctx))
 	defer c.stopForming()
+	defer context.AfterFunc(ctx, func() {
+		c.post(func() { c.hurry(syscall.SIGTERM, fmt.Errorf("the job was cancelled: %w", context.Cause(ctx))) })
+	})()
 	began := time.Now()
 
-	report, result := c.openFiles()
-	if result == nil {
-		result = c.runAttempts()
+	report, err := c.openFiles()
+	if err == nil {
+		err = c.runAttempts()
 	}
 	if c.trace != nil {
-		result = addError(result, c.trace.Close())
+		err = addError(err, c.trace.Close())
 	}
+	result = c.describe(began, err)
 	if report != nil {
-		result = addError(result, c.writeReport(report, began, result))
+		err = addError(err, writeReport(report, result))
 	}
-	c.dismissNodes(result)
+	c.dismissNodes(err)
 	if err := c.Fleet.Close(); err != nil {
 		c.Log.Debug().Err(err).Msg("closing the fleet")
 	}
-	return c.hurried, result
+	return result, c.hurried, err
 }
 
 // addError appends extra to result, whose exit code it sets only if the job has succeeded.
@@ -112,7 +124,8 @@ func (c *coordinator) runAttempts() error {
 	failure := c.Spec.Failure
 	if failure.Timeout > 0 {
 		c.alarms.set(failure.Timeout, func() {
-			c.hurry(syscall.SIGTERM, job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout))
+			reason := job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout)
+			c.hurry(syscall.SIGTERM, reason)
 		})
 	}
 	for number, restarts := 0, 0; c.final == nil; number++ {
@@ -170,9 +183,6 @@ func (c *coordinator) await(done func() bool) {
 			}
 		case err := <-c.Console.Failed():
 			c.abort(syscall.SIGTERM, err)
-		case <-c.cancelled:
-			c.cancelled = nil
-			c.hurry(syscall.SIGTERM, errors.New("the job was cancelled"))
 		}
 	}
 }

@@ -5,66 +5,92 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// report is the file of --report. It only ever gains fields.
-type report struct {
-	JobID    string    `json:"job_id"`
-	Started  time.Time `json:"started"`
-	Seconds  float64   `json:"seconds"`
-	ExitCode int       `json:"exit_code"`
-	Restarts int       `json:"restarts"`
-	// The embedded attempt is the last.
-	attemptReport
-	Earlier []attemptReport `json:"earlier_attempts,omitempty"`
-}
-
-type attemptReport struct {
-	Cause      string       `json:"cause,omitempty"`
-	FailedRank *int         `json:"failed_rank,omitempty"`
-	Ranks      []rankReport `json:"ranks"`
-}
-
-type rankReport struct {
-	Rank       int      `json:"rank"`
-	Host       string   `json:"host"`
-	Outcome    outcome  `json:"outcome"`
-	PID        int      `json:"pid,omitempty"`
-	ExitCode   *int     `json:"exit_code,omitempty"`
-	Signal     string   `json:"signal,omitempty"`
-	Seconds    float64  `json:"seconds"`
-	CPUSeconds float64  `json:"cpu_seconds"`
-	PeakMemory int64    `json:"peak_memory_bytes"`
-	Error      string   `json:"error,omitempty"`
-	LastLines  []string `json:"last_lines,omitempty"`
-}
-
-func (c *coordinator) writeReport(file *os.File, began time.Time, result error) error {
-	r := report{
-		JobID: c.jobID, Started: began, Seconds: time.Since(began).Seconds(), ExitCode: job.ExitCode(result),
-		Restarts: c.attempt.Restarts, attemptReport: c.attempt.report(),
+// openFiles creates the job's own files now, so that a wrong path does not show only after a week.
+func (c *coordinator) openFiles() (report *os.File, err error) {
+	settings := c.Spec.Output
+	if settings.Trace != "" {
+		file, err := c.createFile(settings.Trace)
+		if err != nil {
+			return nil, job.Usagef("--trace: %w", err)
+		}
+		c.trace = jobserver.NewTrace(file)
 	}
-	for _, t := range c.history {
-		if t != c.attempt {
-			r.Earlier = append(r.Earlier, t.report())
+	if settings.Report != "" {
+		if report, err = c.createFile(settings.Report); err != nil {
+			return nil, job.Usagef("--report: %w", err)
 		}
 	}
+	return report, nil
+}
+
+// createFile creates or empties a file. One that is the job's own stdout or stderr,
+// under any name, keeps its contents and shares the stream's position. The file
+// may lie in the log folder, which the agents have yet to make.
+func (c *coordinator) createFile(path string) (*os.File, error) {
+	named, _ := os.Stat(path) // nil is no file's
+	for _, channel := range []output.Channel{output.Stdout, output.Stderr} {
+		stream := c.Console.File(channel)
+		open, _ := stream.Stat()
+		flags, err := unix.FcntlInt(stream.Fd(), unix.F_GETFL, 0)
+		if path == "-" || os.SameFile(named, open) && err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY {
+			fd, err := unix.FcntlInt(stream.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+			return os.NewFile(uintptr(fd), path), err
+		}
+	}
+	folder := filepath.Dir(path)
+	if folder == "/dev/fd" || folder == "/proc/self/fd" { // the shell has chosen between > and >>
+		return os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	}
+	if logs := c.Spec.Output.LogDir; logs != "" && c.absolute(logs) == c.absolute(folder) {
+		_ = os.MkdirAll(folder, 0o777) // the open tells what is wrong
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+}
+
+func (c *coordinator) absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(string(c.Spec.Dir), path)
+}
+
+func writeReport(file *os.File, result *job.Result) error {
 	encoder := json.NewEncoder(file)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	if err := errors.Join(encoder.Encode(r), file.Close()); err != nil {
+	if err := errors.Join(encoder.Encode(result), file.Close()); err != nil {
 		return fmt.Errorf("--report: %w", err)
 	}
 	return nil
 }
 
-func (t *attempt) report() attemptReport {
-	described := attemptReport{Ranks: make([]rankReport, len(t.ranks))}
+func (c *coordinator) describe(began time.Time, err error) *job.Result {
+	result := &job.Result{
+		JobID: c.jobID, Started: began, Seconds: time.Since(began).Seconds(), ExitCode: job.ExitCode(err),
+		Restarts: c.attempt.Restarts, AttemptResult: c.attempt.describe(),
+	}
+	for _, t := range c.history {
+		if t != c.attempt {
+			result.Earlier = append(result.Earlier, t.describe())
+		}
+	}
+	return result
+}
+
+func (t *attempt) describe() job.AttemptResult {
+	described := job.AttemptResult{Ranks: make([]job.RankResult, len(t.ranks))}
 	if result := t.result(); result != nil {
 		described.Cause, _, _ = strings.Cut(result.Error(), "\n")
 	}
@@ -73,7 +99,7 @@ func (t *attempt) report() attemptReport {
 	}
 	for number, r := range t.ranks {
 		entry := &described.Ranks[number]
-		*entry = rankReport{Rank: number, Host: r.node.name, Outcome: t.outcome(number), Error: r.remains.Error}
+		*entry = job.RankResult{Rank: number, Host: r.node.name, Outcome: t.outcome(number), Error: r.remains.Error}
 		if r.exit == nil || r.exit.Exit.PID == 0 {
 			continue
 		}

@@ -27,11 +27,13 @@ func (c *coordinator) signalled(action signals.Action, signal syscall.Signal) {
 		if signal == syscall.SIGINT {
 			c.alarms.set(time.Second, func() {
 				if !t.killed {
-					c.Log.Warn().Msgf("waiting up to %v for the job to end (--grace); interrupt again to kill it", c.Spec.Failure.Grace)
+					c.Log.Warn().Msgf("waiting up to %v for the job to end (--grace); interrupt again to kill it",
+						c.Spec.Failure.Grace)
 				}
 			})
 		}
 	case signals.Kill:
+		c.hurry(signal, signals.Error(signal))
 		c.kill()
 	case signals.Forward:
 		c.forward(nil, signal)
@@ -40,7 +42,7 @@ func (c *coordinator) signalled(action signals.Action, signal syscall.Signal) {
 	case signals.Suspend:
 		c.setSuspended(true)
 		began := time.Now()
-		signals.Sleep()
+		c.Signals.Sleep()
 		c.alarms.postpone(time.Since(began))
 		c.setSuspended(false)
 	}

@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 	"unicode"
@@ -19,31 +18,23 @@ func (t *attempt) result() error {
 	if t.cause == nil {
 		return nil
 	}
-	var s summary
-	code, named := job.ExitCode(t.cause.err), t.failedRank()
-	if t.cause.err != nil {
-		s.line("%v", t.cause.err)
-	} else {
+	err, named := t.cause.err, t.failedRank()
+	if err == nil {
 		exit := t.ranks[named].exit
-		code = exit.Exit.Code()
-		s.line("%s %v after %v", t.nameRank(named), exit.Exit, rounded(exit.Elapsed))
+		err = job.Errorf(exit.Exit.Code(), "%s %v after %v", t.nameRank(named), exit.Exit, rounded(exit.Elapsed))
 	}
+	var s summary
 	if named != noRank {
 		t.explain(&s, named)
 	}
 	t.listOthers(&s, named)
-	return &job.Error{Code: code, Message: s.String()}
+	return fmt.Errorf("%w%s", err, &s)
 }
 
-// summary is a first line, and indented ones below it.
+// summary holds the indented lines below an error.
 type summary struct{ strings.Builder }
 
-func (s *summary) line(format string, args ...any) {
-	if s.Len() > 0 {
-		s.WriteString("\n  ")
-	}
-	fmt.Fprintf(s, format, args...)
-}
+func (s *summary) line(format string, args ...any) { fmt.Fprintf(s, "\n  "+format, args...) }
 
 func (t *attempt) nameRank(number int) string {
 	r := &t.ranks[number]
@@ -73,7 +64,8 @@ func (t *attempt) explain(s *summary, number int) {
 		s.line("it recorded: %s", printable(r.remains.Error))
 		earliest := number
 		for other := range t.ranks {
-			if remains := t.ranks[other].remains; remains.Error != "" && remains.ErrorTime.Before(t.ranks[earliest].remains.ErrorTime) {
+			remains := t.ranks[other].remains
+			if remains.Error != "" && remains.ErrorTime.Before(t.ranks[earliest].remains.ErrorTime) {
 				earliest = other
 			}
 		}
@@ -102,7 +94,8 @@ func hint(r *rank) string {
 		return fmt.Sprintf("gorun did not send this SIGKILL; the kernel does when a node or cgroup is out of memory "+
 			"(see dmesg; the rank's peak was %d MiB)", r.exit.Exit.PeakMemory>>20)
 	case syscall.SIGBUS:
-		return "a bus error usually means that /dev/shm is full (in Docker, raise --shm-size), or that a mapped file was truncated"
+		return "a bus error usually means that /dev/shm is full (in Docker, raise --shm-size), " +
+			"or that a mapped file was truncated"
 	case syscall.SIGILL:
 		return "the program, or one of its libraries, may be built for a newer CPU than this node's"
 	case syscall.SIGXCPU:
@@ -132,7 +125,7 @@ func hint(r *rank) string {
 
 // listOthers says how the other ranks ended.
 func (t *attempt) listOthers(s *summary, named int) {
-	byOutcome := map[outcome][]int{}
+	byOutcome := map[job.Outcome][]int{}
 	for number := range t.ranks {
 		if number != named {
 			outcome := t.outcome(number)
@@ -143,58 +136,41 @@ func (t *attempt) listOthers(s *summary, named int) {
 	if t.graceWasTooShort {
 		killed += " when the grace period (--grace) ended"
 	}
-	for _, group := range []struct {
-		outcome outcome
-		text    string
-	}{
-		{outcomeFailed, "also failed"},
-		{outcomeLost, "lost with their host"},
-		{outcomeStopped, "stopped by gorun"},
-		{outcomeKilled, killed},
-		{outcomeUnkillable, "still there after SIGKILL, waiting in a driver or a file system"},
-		{outcomeNotStarted, "not started"},
-	} {
-		if ranks := byOutcome[group.outcome]; len(ranks) > 0 && len(byOutcome[outcomeNotStarted]) < len(t.ranks) {
-			s.line("%s: %s", group.text, textio.NameRanks(ranks))
+	list := func(outcome job.Outcome, text string) {
+		if ranks := byOutcome[outcome]; len(ranks) > 0 && len(byOutcome[job.RankNotStarted]) < len(t.ranks) {
+			s.line("%s: %s", text, textio.NameRanks(ranks))
 		}
 	}
+	list(job.RankFailed, "also failed")
+	list(job.RankLost, "lost with their host")
+	list(job.RankStopped, "stopped by gorun")
+	list(job.RankKilled, killed)
+	list(job.RankUnkillable, "still there after SIGKILL, waiting in a driver or a file system")
+	list(job.RankNotStarted, "not started")
 }
 
-// outcome is how a rank ended, as --report names it.
-type outcome string
-
-const (
-	outcomeSucceeded  outcome = "succeeded"
-	outcomeFailed     outcome = "failed"
-	outcomeStopped    outcome = "stopped"
-	outcomeKilled     outcome = "killed"
-	outcomeLost       outcome = "lost"
-	outcomeUnkillable outcome = "unkillable"
-	outcomeNotStarted outcome = "not-started"
-)
-
-func (t *attempt) outcome(number int) outcome {
+func (t *attempt) outcome(number int) job.Outcome {
 	switch r := &t.ranks[number]; {
 	case r.lost:
-		return outcomeLost
+		return job.RankLost
 	case r.exit == nil:
-		return outcomeUnkillable
+		return job.RankUnkillable
 	case r.exit.Exit.PID == 0:
-		return outcomeNotStarted
+		return job.RankNotStarted
 	case r.exit.Failed():
-		return outcomeFailed
+		return job.RankFailed
 	case !r.exit.Stopped:
-		return outcomeSucceeded
+		return job.RankSucceeded
 	case t.killed && r.exit.Exit.Status.Signal() == syscall.SIGKILL:
-		return outcomeKilled
+		return job.RankKilled
 	}
-	return outcomeStopped
+	return job.RankStopped
 }
 
 // printable keeps a rank's text from moving the cursor or changing the terminal's state.
 func printable(text string) string {
 	const maxLine = 500
-	text = escapeSequence().ReplaceAllString(text, "")
+	text = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`).ReplaceAllString(text, "")
 	if len(text) > maxLine {
 		text = text[:maxLine] + "..."
 	}
@@ -205,8 +181,6 @@ func printable(text string) string {
 		return r
 	}, text)
 }
-
-var escapeSequence = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`) })
 
 func rounded(d time.Duration) time.Duration {
 	if d < 10*time.Second {

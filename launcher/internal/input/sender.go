@@ -10,6 +10,7 @@ package input
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -24,10 +25,33 @@ import (
 // backgroundPause is the time between looks at whether the job has its terminal back.
 const backgroundPause = 200 * time.Millisecond
 
-var stdin = sync.OnceValues(func() (source, error) { return openSource(unix.Stdin) })
+// pollTimeout, in milliseconds, is how long a sender that waits for input may outlast its Stop.
+const pollTimeout = 1000
 
-// Sender relays descriptor 0 during one attempt. It must be stopped before another is made.
+// Source is a job's input. It outlasts attempts, as it may hold what a rank has left unread.
+type Source struct {
+	file *os.File
+	fd   int
+
+	opening sync.Once
+	opened  source
+	err     error
+}
+
+// NewSource leaves file untouched until a [Sender] is made.
+func NewSource(file *os.File) *Source { return &Source{file: file, fd: int(file.Fd())} }
+
+// Close leaves the file open. All senders must have been stopped.
+func (s *Source) Close() {
+	s.opening.Do(func() {}) // too late for a sender that has yet to begin
+	if p, ok := s.opened.(*pipe); ok {
+		_, _ = unix.Close(p.scratch[0]), unix.Close(p.scratch[1])
+	}
+}
+
+// Sender relays a Source during one attempt. It must be stopped before another is made.
 type Sender struct {
+	*Source
 	peer     *nodeproto.Peer
 	answered chan struct{}
 	stopped  chan struct{}
@@ -40,8 +64,8 @@ type Sender struct {
 
 // NewSender begins to relay to the agent behind peer, which has been sent its Start.
 // fail is told if the input cannot be read, since the rank would take a part for the whole.
-func NewSender(peer *nodeproto.Peer, fail func(error)) *Sender {
-	s := &Sender{peer: peer, answered: make(chan struct{}, 1), stopped: make(chan struct{})}
+func NewSender(from *Source, peer *nodeproto.Peer, fail func(error)) *Sender {
+	s := &Sender{Source: from, peer: peer, answered: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go func() {
 		if err := s.run(); err != nil {
 			fail(fmt.Errorf("cannot read stdin: %w", err))
@@ -51,11 +75,12 @@ func NewSender(peer *nodeproto.Peer, fail func(error)) *Sender {
 }
 
 func (s *Sender) run() error {
-	from, err := stdin()
-	if err != nil {
-		return err
+	s.opening.Do(func() { s.opened, s.err = openSource(s.fd) })
+	if s.err != nil {
+		return s.err
 	}
-	_, err = unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	from := s.opened
+	_, err := unix.IoctlGetTermios(s.fd, unix.TCGETS)
 	terminal, buffer := err == nil, make([]byte, chunkSize)
 	for !s.isStopped() {
 		if terminal && !s.awaitDemand(from) {
@@ -63,7 +88,7 @@ func (s *Sender) run() error {
 		}
 		switch size, err := s.send(from, buffer); {
 		case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):
-			readable(unix.Stdin, -1)
+			readable(s.fd, pollTimeout)
 		case size == 0:
 			return err
 		default:
@@ -82,13 +107,12 @@ func (s *Sender) awaitDemand(from source) bool {
 	if held {
 		return true
 	}
-	readable(unix.Stdin, -1)
-	if s.isStopped() {
+	if !readable(s.fd, pollTimeout) || s.isStopped() {
 		return false
 	}
 	s.peer.Send(nodeproto.TypeInputOffered.Frame(wire.None{}))
 	s.awaitAnswer()
-	if !output.StdinUsable() { // after Ctrl-Z and bg, a read would suspend the job
+	if !output.StdinUsable(s.file) { // after Ctrl-Z and bg, a read would suspend the job
 		time.Sleep(backgroundPause)
 		return false
 	}

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -44,6 +45,7 @@ type Chunk struct {
 
 // Console owns gorun's stdout and stderr. None of its methods blocks.
 type Console struct {
+	files    [channels]*os.File
 	joined   bool
 	terminal [channels]bool
 	mergers  [channels]*merger
@@ -54,18 +56,17 @@ type Console struct {
 	feeds []*Feed
 }
 
-// NewConsole takes over descriptors 1 and 2.
-func NewConsole() *Console {
-	c := &Console{failed: make(chan error, channels)}
-	var stats [channels]unix.Stat_t
+// NewConsole writes to two files, which may be one. The caller closes them.
+func NewConsole(stdout, stderr *os.File) *Console {
+	c := &Console{files: [channels]*os.File{stdout, stderr}, failed: make(chan error, channels)}
+	var stats [channels]os.FileInfo
 	for channel := range channels {
-		fd := int(channel) + 1
-		_ = unix.Fstat(fd, &stats[channel]) // Go has opened /dev/null in place of a closed one
-		_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		stats[channel], _ = c.files[channel].Stat() // a write reports a file that is closed
+		_, err := unix.IoctlGetTermios(int(c.files[channel].Fd()), unix.TCGETS)
 		c.terminal[channel] = err == nil
 		c.mergers[channel] = &merger{terminal: err == nil, write: c.writer(channel)}
 	}
-	c.joined = stats[Stdout].Dev == stats[Stderr].Dev && stats[Stdout].Ino == stats[Stderr].Ino
+	c.joined = os.SameFile(stats[Stdout], stats[Stderr])
 	if c.joined {
 		c.mergers[Stderr] = c.mergers[Stdout]
 	}
@@ -73,18 +74,27 @@ func NewConsole() *Console {
 	return c
 }
 
-// writer returns a channel's write function, which drops all after its first failure.
+// File returns the file of a channel.
+func (c *Console) File(channel Channel) *os.File { return c.files[channel] }
+
+// writer returns a channel's write function, which drops all after its first failure. It goes round
+// os.File's Write, which would end the program with SIGPIPE.
 func (c *Console) writer(channel Channel) func([]byte, string) {
 	name, broken, carried := [...]string{"stdout", "stderr"}[channel], false, 0
+	raw, _ := c.files[channel].SyscallConn() // fails only for nil
 	return func(data []byte, _ string) {
 		if broken {
 			return
 		}
-		if carried < busyAfter && carried+len(data) >= busyAfter {
-			process.EnlargePipe(int(channel)+1, largePipe)
-		}
+		var writeErr error
+		err := raw.Control(func(fd uintptr) {
+			if carried < busyAfter && carried+len(data) >= busyAfter {
+				process.EnlargePipe(int(fd), largePipe)
+			}
+			writeErr = writeAll(int(fd), data)
+		})
 		carried += len(data)
-		err := writeAll(int(channel)+1, data)
+		err = cmp.Or(err, writeErr)
 		broken = err != nil
 		switch {
 		case errors.Is(err, unix.EPIPE):
@@ -115,7 +125,7 @@ func writeAll(fd int, data []byte) error {
 func (c *Console) Display() Display {
 	display := Display{Terminal: c.terminal, Joined: c.joined}
 	if channel := slices.Index(c.terminal[:], true); channel >= 0 {
-		if size, err := unix.IoctlGetWinsize(channel+1, unix.TIOCGWINSZ); err == nil {
+		if size, err := unix.IoctlGetWinsize(int(c.files[channel].Fd()), unix.TIOCGWINSZ); err == nil {
 			display.Rows, display.Columns = size.Row, size.Col
 		}
 	}
@@ -130,6 +140,9 @@ func (c *Console) Write(lines []byte) (int, error) {
 	c.messages.Put(slices.Clone(lines))
 	return len(lines), nil
 }
+
+// EndLine ends the line that a rank has left open on stderr, if any.
+func (c *Console) EndLine() { c.messages.Put(nil) }
 
 // Flushed returns a channel that is closed once all that has been queued is written.
 func (c *Console) Flushed() <-chan struct{} {
@@ -203,22 +216,9 @@ func (f *Feed) End() {
 	}
 }
 
-// StdinUsable reports whether a rank may read descriptor 0. It may not if that
+// StdinUsable reports whether a rank may read stdin. It may not if that
 // is this process's terminal and the job runs in the background.
-func StdinUsable() bool {
-	group, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
-	return err != nil || int(int32(group)) == unix.Getpgrp()
-}
-
-// SaveTerminal returns a function that puts back the modes of gorun's terminal,
-// which a rank that was killed at a prompt leaves changed. It does nothing in a
-// pipeline, where a pager may own the modes.
-func (c *Console) SaveTerminal() (restore func()) {
-	modes, err := unix.IoctlGetTermios(0, unix.TCGETS)
-	usable := err == nil && c.terminal[Stdout] && StdinUsable()
-	return func() {
-		if usable && StdinUsable() {
-			_ = unix.IoctlSetTermios(0, unix.TCSETS, modes) // the terminal may have hung up
-		}
-	}
+func StdinUsable(stdin *os.File) bool {
+	group, err := unix.IoctlGetUint32(int(stdin.Fd()), unix.TIOCGPGRP)
+	return err != nil || int(group) == unix.Getpgrp()
 }

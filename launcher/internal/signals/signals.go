@@ -1,15 +1,14 @@
-// Package signals sorts the signals that a gorun receives by what they ask of the job.
+// Package signals carries the signals that are sent to a job, and sorts them by what they ask of it.
+// It catches none: they come from the program that runs the job.
 package signals
 
 import (
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -20,15 +19,15 @@ type Action int
 
 // The actions.
 const (
-	// Ignore is for SIGPIPE, whose cause the failed write reports, and for echoes.
+	// Ignore is for SIGCONT, and for a signal that repeats a Stop.
 	Ignore Action = iota
 	// Stop passes the signal on and ends the job, with the grace period.
 	Stop
-	// Kill, a SIGINT after a Stop, ends the job at once.
+	// Kill, which is SIGKILL or a SIGINT after a Stop, ends the job at once.
 	Kill
 	// Forward passes the signal on, and the job continues.
 	Forward
-	// Suspend is Ctrl-Z.
+	// Suspend is Ctrl-Z. It must be answered by [Watcher.Sleep].
 	Suspend
 	// Resize says that the terminal has a new size.
 	Resize
@@ -38,58 +37,115 @@ const (
 // first: timeout(1), sudo and the like pass on a signal that the terminal also delivers.
 const echo = 50 * time.Millisecond
 
-// Watcher receives this process's signals. It is not for concurrent use.
+// Watcher receives one job's signals. Any goroutine may call Send, and one at a time the other methods.
 type Watcher struct {
 	// C gives signals for Classify.
-	C <-chan os.Signal
+	C chan os.Signal
 
-	stops     []os.Signal
-	firstStop time.Time
+	stops            []syscall.Signal
+	firstStop        time.Time
+	cancelled, ended <-chan struct{}
+	// asleep gives Send the channel whose closing ends a Sleep.
+	asleep chan chan struct{}
+
+	sending sync.Mutex
+	wake    chan struct{} // nil unless the job is suspended
 }
 
-// Stops lists the signals that end a job, with the extra ones given by number.
-// Under nohup, SIGHUP is not among them.
-func Stops(extra ...int) []os.Signal {
-	stops := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP}
-	for _, number := range extra {
-		stops = append(stops, syscall.Signal(number))
-	}
-	if signal.Ignored(syscall.SIGHUP) {
-		stops = slices.DeleteFunc(stops, func(s os.Signal) bool { return s == syscall.SIGHUP })
+// Stops lists the signals that would end this process's job. Under nohup, SIGHUP is not among them.
+func Stops() []os.Signal {
+	stops := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}
+	if !signal.Ignored(syscall.SIGHUP) {
+		stops = append(stops, syscall.SIGHUP)
 	}
 	return stops
 }
 
-// Watch catches signals for the rest of the process's life. extraStops is for [Stops].
-func Watch(extraStops []int) *Watcher {
-	stops := Stops(extraStops...)
-	c := make(chan os.Signal, 16)
-	signal.Notify(c, append(stops, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGWINCH, syscall.SIGPIPE)...)
-	return &Watcher{C: c, stops: stops}
+// NewWatcher returns the watcher of a job that extraStops also end. The channels close when it is cancelled and over.
+func NewWatcher(extraStops []int, cancelled, ended <-chan struct{}) *Watcher {
+	w := &Watcher{
+		C: make(chan os.Signal, 16), asleep: make(chan chan struct{}), cancelled: cancelled, ended: ended,
+		stops: []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP},
+	}
+	for _, number := range extraStops {
+		w.stops = append(w.stops, syscall.Signal(number))
+	}
+	return w
+}
+
+// Send gives the job a signal, and wakes it if it is suspended. For Ctrl-Z, it returns once the job is.
+func (w *Watcher) Send(number syscall.Signal) error {
+	w.sending.Lock()
+	defer w.sending.Unlock()
+	select {
+	case <-w.ended:
+		return os.ErrProcessDone
+	default:
+	}
+	suspends := number == syscall.SIGTSTP && !slices.Contains(w.stops, number)
+	if w.wake != nil {
+		if suspends {
+			return nil
+		}
+		close(w.wake)
+		w.wake = nil
+	}
+	select {
+	case w.C <- number:
+	case <-w.ended:
+	}
+	if suspends {
+		select {
+		case w.wake = <-w.asleep:
+		case <-w.ended:
+		}
+	}
+	return nil
+}
+
+// Sleep says that the job is suspended, and returns when it is to go on.
+func (w *Watcher) Sleep() {
+	wake := make(chan struct{})
+	w.asleep <- wake
+	select {
+	case <-wake:
+	case <-w.cancelled:
+	}
 }
 
 // Classify says what a signal from C asks for, given those before it.
 func (w *Watcher) Classify(received os.Signal) (Action, syscall.Signal) {
 	number := received.(syscall.Signal)
+	stops := slices.Contains(w.stops, number)
 	switch {
-	case !slices.Contains(w.stops, received):
-	case w.firstStop.IsZero():
+	case number == syscall.SIGKILL, number == syscall.SIGINT && w.Stopping() && time.Since(w.firstStop) > echo:
+		w.firstStop = time.Now()
+		return Kill, number
+	case stops && !w.Stopping():
 		w.firstStop = time.Now()
 		return Stop, number
-	case number == syscall.SIGINT && time.Since(w.firstStop) > echo:
-		return Kill, number
-	default:
+	case stops, number == syscall.SIGCONT:
 		return Ignore, number
-	}
-	switch number {
-	case syscall.SIGUSR1, syscall.SIGUSR2:
-		return Forward, number
-	case syscall.SIGTSTP:
+	case number == syscall.SIGTSTP:
 		return Suspend, number
-	case syscall.SIGWINCH:
+	case number == syscall.SIGWINCH:
 		return Resize, number
 	}
-	return Ignore, number
+	return Forward, number
+}
+
+// Stopping reports whether Classify has seen a signal that ends the job.
+func (w *Watcher) Stopping() bool { return !w.firstStop.IsZero() }
+
+// Idle acts on a signal from C while no rank runs. It returns an error for one that ends the job.
+func (w *Watcher) Idle(received os.Signal) error {
+	switch action, number := w.Classify(received); action {
+	case Stop, Kill:
+		return Error(number)
+	case Suspend:
+		w.Sleep()
+	}
+	return nil
 }
 
 // Interruptible runs work while no rank does. A signal that ends the job calls
@@ -102,13 +158,10 @@ func (w *Watcher) Interruptible(cancel func(), work func() error) error {
 		case err := <-done:
 			return err
 		case received := <-w.C:
-			switch action, number := w.Classify(received); action {
-			case Stop, Kill:
+			if err := w.Idle(received); err != nil {
 				cancel()
 				<-done
-				return Error(number)
-			case Suspend:
-				Sleep()
+				return err
 			}
 		}
 	}
@@ -118,14 +171,3 @@ func (w *Watcher) Interruptible(cancel func(), work func() error) error {
 func Error(number syscall.Signal) error {
 	return job.Errorf(job.ExitSignal+int(number), "the job was stopped by %s", process.SignalName(number))
 }
-
-// Sleep stops this process, as Ctrl-Z would have, and returns when it is continued.
-func Sleep() {
-	// Sent to the calling thread, the signal takes effect before the call returns.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGSTOP) // a thread may always signal itself
-}
-
-// Stopping reports whether Classify has seen a signal that ends the job.
-func (w *Watcher) Stopping() bool { return !w.firstStop.IsZero() }

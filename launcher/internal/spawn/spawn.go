@@ -2,11 +2,10 @@
 package spawn
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"syscall"
@@ -22,19 +21,31 @@ const (
 	// KeeperName is the keeper's name as a process, which `pkill gorun` must not match.
 	KeeperName = "job-keeper"
 
-	// self is this very program even if a new version has been installed since.
-	self = "/proc/self/exe"
+	// Self is this very program even if a new version has been installed since.
+	Self = "/proc/self/exe"
 	// exitTimeout is how long an agent may take to kill its ranks and exit once its stream has closed.
 	exitTimeout = 3 * time.Second
 )
 
 // Options says how an agent is started.
 type Options struct {
-	// Gorun is the binary that runs the keeper and the agent. Empty means this program.
+	// Gorun is the binary that runs the keeper and the agent.
 	Gorun string
+	// Env is their environment. Nil means this process's.
+	Env []string
+	// Stdin is for the rank that reads the job's input, and Stderr for the agents' own messages. Nil is /dev/null.
+	Stdin, Stderr *os.File
 	// Subreaper makes this process adopt orphans, and kill the children that it has gained if the keeper is killed.
 	// Only the gorun command sets it, since another program's children are not the job's.
 	Subreaper bool
+}
+
+// Installed returns the path under which other nodes may find Gorun, and beside which its plugins are.
+func (o Options) Installed() (string, error) {
+	if o.Gorun == Self {
+		return os.Executable()
+	}
+	return filepath.EvalSymlinks(o.Gorun)
 }
 
 // Agent is the stream to a started agent, which exits when the stream is closed.
@@ -75,14 +86,11 @@ func Start(options Options) (*Agent, error) {
 	// The user's descriptors pass to the agent, and on to the ranks.
 	fd := streamDescriptor()
 	files := make([]*os.File, fd+1)
-	files[0], files[1], files[2], files[fd] = os.Stdin, stdout, os.Stderr, theirs
+	files[0], files[1], files[2], files[fd] = options.Stdin, stdout, options.Stderr, theirs
 	a.keeper, err = process.Start(process.Command{
-		Path: cmp.Or(options.Gorun, self), Args: []string{KeeperName, KeeperCommand, strconv.Itoa(fd)},
-		Files: files, OutlivesParent: true,
+		Path: options.Gorun, Args: []string{KeeperName, KeeperCommand, strconv.Itoa(fd)},
+		Env: options.Env, Files: files, OutlivesParent: true,
 	})
-	if err != nil && options.Gorun == "" {
-		err = fmt.Errorf("%w (is /proc mounted?)", err)
-	}
 	if err != nil {
 		return nil, errors.Join(err, a.stream.Close(), a.report.Close())
 	}
@@ -104,7 +112,7 @@ func streamDescriptor() int {
 // StartAgent starts the agent from its keeper. The agent inherits the stream's descriptor, which argument names.
 func StartAgent(argument string) (*process.Process, error) {
 	return process.Start(process.Command{
-		Path: self, Args: []string{"gorun", Command, argument},
+		Path: Self, Args: []string{"gorun", Command, argument},
 		Files: []*os.File{0: os.Stdin, 2: os.Stderr}, OutlivesParent: true,
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -154,11 +155,11 @@ func (m *Member) Close() error {
 }
 
 // StartMember starts this machine's own agent.
-func StartMember(host job.Host, g Greeting) (*Member, error) {
+func StartMember(parent spawn.Options, host job.Host, g Greeting) (*Member, error) {
 	if err := g.Check(); err != nil {
 		return nil, err
 	}
-	node, err := StartLocal(host)
+	node, err := StartLocal(parent, host)
 	if err != nil {
 		return nil, err
 	}

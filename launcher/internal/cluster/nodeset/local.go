@@ -9,8 +9,8 @@ import (
 )
 
 // StartLocal starts this node's agent. Closing the node's stream returns once nothing of the job is left here.
-func StartLocal(host job.Host) (*Node, error) {
-	agent, err := spawn.Start(spawn.Options{Subreaper: true})
+func StartLocal(parent spawn.Options, host job.Host) (*Node, error) {
+	agent, err := spawn.Start(parent)
 	if err != nil {
 		return nil, fmt.Errorf("start the agent: %w", err)
 	}
@@ -18,8 +18,8 @@ func StartLocal(host job.Host) (*Node, error) {
 }
 
 // Single is the fleet of a job on this machine alone. Its agent starts at once.
-func Single(host job.Host) (Fleet, error) {
-	node, err := StartLocal(host)
+func Single(parent spawn.Options, host job.Host) (Fleet, error) {
+	node, err := StartLocal(parent, host)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -111,7 +112,7 @@ func (m *Meeting) tryJoin(ctx context.Context, g hello) (io.ReadWriteCloser, err
 
 // Attend returns the fleet, if this gorun is the server, and otherwise the stream that leads to the server.
 func (m *Meeting) Attend(
-	ctx context.Context, spec *job.Spec, log zerolog.Logger,
+	ctx context.Context, spec *job.Spec, parent spawn.Options, log zerolog.Logger,
 ) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	m.log = log
 	var err error
@@ -127,7 +128,7 @@ func (m *Meeting) Attend(
 	}
 	g.Network.Pinned = cmp.Or(spec.Rendezvous.LocalAddr, g.Network.Pinned)
 	if m.serves != nil && *m.serves || m.serves == nil && netif.ResolvesHere(ctx, m.endpoint) {
-		fleet, err := m.serve(g)
+		fleet, err := m.serve(parent, g)
 		if err == nil {
 			return fleet, nil, nil
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -55,7 +56,7 @@ type client struct {
 	since time.Time
 }
 
-func (m *Meeting) serve(g hello) (*server, error) {
+func (m *Meeting) serve(parent spawn.Options, g hello) (*server, error) {
 	s := &server{Meeting: m, changes: make(chan nodeset.Change, 1), arrived: make(chan struct{}, 1)}
 	// Clients may know this node by any of its addresses, unless the job is confined to loopback.
 	if pinned, err := netip.ParseAddr(g.Network.Pinned); err == nil && pinned.IsLoopback() {
@@ -67,7 +68,7 @@ func (m *Meeting) serve(g hello) (*server, error) {
 	if err := s.listen(); err != nil {
 		return nil, err
 	}
-	own, err := nodeset.StartMember(job.Host{Name: m.name}, g.Greeting)
+	own, err := nodeset.StartMember(parent, job.Host{Name: m.name}, g.Greeting)
 	if err != nil {
 		s.closed = true
 		s.listener.Close()

@@ -25,6 +25,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -34,6 +35,7 @@ const epilogTimeout = 10 * time.Second
 type starter struct {
 	path, self string
 	spec       *job.Spec
+	parent     spawn.Options
 	components []hostfile.Component
 	// gres holds further variables for each component's srun.
 	gres  [][]string
@@ -57,13 +59,13 @@ func (st *step) linkEnded(err error) error {
 }
 
 // New returns what starts agents within the Slurm job that spec's environment shows.
-func New(spec *job.Spec) (nodeset.Starter, error) {
+func New(spec *job.Spec, parent spawn.Options) (nodeset.Starter, error) {
 	path, err := tool.Find(spec.Environ, "srun")
 	if err != nil {
 		return nil, job.Errorf(job.ExitInternal,
 			"this is a Slurm allocation, but %w: put it on PATH, or stay on this node with -H localhost", err)
 	}
-	s := &starter{path: path, spec: spec}
+	s := &starter{path: path, spec: spec, parent: parent}
 	if s.components, err = hostfile.SlurmComponents(spec.Environ.Getenv); err != nil {
 		return nil, err
 	}
@@ -74,7 +76,7 @@ func New(spec *job.Spec) (nodeset.Starter, error) {
 		}
 		s.gres = append(s.gres, variables)
 	}
-	s.self, err = os.Executable()
+	s.self, err = parent.Installed()
 	return s, err
 }
 
@@ -108,7 +110,7 @@ func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, 
 	}()
 	show := func(line string) {
 		if !strings.Contains(line, "lacks support for cpu binding") { // its answer to --cpu-bind=none
-			fmt.Fprint(os.Stderr, line)
+			fmt.Fprint(s.parent.Stderr, line)
 		}
 		if match := taskEnded.FindStringSubmatch(line); match != nil {
 			go report(nodeset.Arrival{Err: job.Errorf(job.ExitInternal,

@@ -13,13 +13,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/kballard/go-shellquote"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -30,15 +30,12 @@ const (
 	markerSend    = "gorun-bootstrap:send "
 )
 
-// ownExecutable is this very program, even if another has been installed since.
-const ownExecutable = "/proc/self/exe"
-
 //go:embed bootstrap.sh
 var bootstrapScript string
 
-// BuildID identifies this executable's contents.
-var BuildID = sync.OnceValues(func() (string, error) {
-	file, err := os.Open(ownExecutable)
+// BuildID identifies an executable's contents.
+func BuildID(path string) (string, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
@@ -51,7 +48,7 @@ var BuildID = sync.OnceValues(func() (string, error) {
 	hash := sha256.New()
 	_, err = io.Copy(hash, identity)
 	return fmt.Sprintf("%x", hash.Sum(nil)[:12]), err
-})
+}
 
 // bundle is what a node without this gorun is sent: gorun and its plugins.
 type bundle struct {
@@ -60,19 +57,19 @@ type bundle struct {
 	script string
 }
 
-func newBundle(getenv func(string) string) (*bundle, error) {
-	id, err := BuildID()
+func newBundle(parent spawn.Options, getenv func(string) string) (*bundle, error) {
+	id, err := BuildID(parent.Gorun)
 	if err != nil {
 		return nil, fmt.Errorf("identify this gorun: %w", err)
 	}
-	self, err := os.Executable()
+	self, err := parent.Installed()
 	if err != nil {
 		return nil, fmt.Errorf("find this gorun: %w", err)
 	}
 	b := &bundle{paths: map[string]string{}}
 	var plugins []string
 	contents := sha256.New()
-	for _, dir := range loader.Dirs(getenv) {
+	for _, dir := range loader.DirsOf(self, getenv) {
 		entries, _ := os.ReadDir(dir) // a folder on the search path need not exist
 		for _, entry := range entries {
 			name := entry.Name()
@@ -88,7 +85,7 @@ func newBundle(getenv func(string) string) (*bundle, error) {
 			}
 		}
 	}
-	b.paths["gorun"] = ownExecutable
+	b.paths["gorun"] = parent.Gorun
 	// gorun goes last: a copy that has it is whole.
 	arguments := shellquote.Join(append(append([]string{self, id, fmt.Sprintf("%s-%x", id, contents.Sum(nil)[:4])},
 		plugins...), "gorun")...)

@@ -44,7 +44,7 @@ func (s *starter) login(ctx context.Context, host job.Host) (*nodeset.Member, er
 	}
 	args = append(args, host.Name)
 	// One plain word means the same to every login shell. The script follows on standard input.
-	l, err := startLogin(process.Command{Path: s.path, Args: append(args, "/bin/sh"), Env: s.spec.Environ})
+	l, err := s.startLogin(process.Command{Path: s.path, Args: append(args, "/bin/sh"), Env: s.spec.Environ})
 	if err != nil {
 		return nil, job.Errorf(job.ExitInternal, "host %s: %w", host.Name, err)
 	}
@@ -68,7 +68,7 @@ func (s *starter) login(ctx context.Context, host job.Host) (*nodeset.Member, er
 	return nodeset.NewMember(nodeset.Node{Host: host, Stream: conn}, g), nil
 }
 
-func startLogin(command process.Command) (*login, error) {
+func (s *starter) startLogin(command process.Command) (*login, error) {
 	name := filepath.Base(command.Args[0])
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -84,7 +84,7 @@ func startLogin(command process.Command) (*login, error) {
 	l.process, err = tool.Start(command, func(line string) {
 		switch {
 		case started:
-			fmt.Fprint(os.Stderr, line)
+			fmt.Fprint(s.parent.Stderr, line)
 		case strings.Contains(line, markerAgent):
 			started = true
 		default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -23,13 +24,14 @@ type starter struct {
 	path   string
 	args   []string
 	spec   *job.Spec
+	parent spawn.Options
 	limits []limit
 	bundle *bundle
 	logins sync.WaitGroup
 }
 
 // New returns what starts agents by ssh, or by the command that --rsh names.
-func New(spec *job.Spec) (nodeset.Starter, error) {
+func New(spec *job.Spec, parent spawn.Options) (nodeset.Starter, error) {
 	args, err := rshCommand(spec)
 	if err != nil {
 		return nil, err
@@ -39,8 +41,8 @@ func New(spec *job.Spec) (nodeset.Starter, error) {
 		return nil, job.Errorf(job.ExitInternal,
 			"other hosts cannot be reached: %w: install it, or name another command with --rsh", err)
 	}
-	files, err := newBundle(spec.Environ.Getenv)
-	return &starter{path: path, args: args, spec: spec, limits: ownLimits(), bundle: files}, err
+	files, err := newBundle(parent, spec.Environ.Getenv)
+	return &starter{path: path, args: args, spec: spec, parent: parent, limits: ownLimits(), bundle: files}, err
 }
 
 // rshCommand returns the login command with its options.
@@ -65,7 +67,7 @@ func (s *starter) Start(ctx context.Context, hosts []job.Host, report func(nodes
 	for i, host := range hosts {
 		if nodeset.IsLocal(host) {
 			// Before any login, so that the guardian can tell its own children from inherited ones.
-			m, err := nodeset.StartMember(host, nodeset.NewGreeting(host.Name, s.spec.Nodes.Interface))
+			m, err := nodeset.StartMember(s.parent, host, nodeset.NewGreeting(host.Name, s.spec.Nodes.Interface))
 			s.logins.Go(func() { report(nodeset.Arrival{Index: i, Member: m, Err: err}) })
 		}
 	}

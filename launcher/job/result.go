@@ -1,0 +1,51 @@
+package job
+
+import "time"
+
+// Result is how a job ended. As JSON it is the file of --report, and only ever gains fields.
+type Result struct {
+	JobID    string    `json:"job_id"`
+	Started  time.Time `json:"started"`
+	Seconds  float64   `json:"seconds"`
+	ExitCode int       `json:"exit_code"`
+	Restarts int       `json:"restarts"`
+	// The embedded attempt is the last.
+	AttemptResult
+	Earlier []AttemptResult `json:"earlier_attempts,omitempty"`
+}
+
+// AttemptResult is how one start of the ranks ended. Cause is the first line of its summary, if it failed.
+type AttemptResult struct {
+	Cause      string       `json:"cause,omitempty"`
+	FailedRank *int         `json:"failed_rank,omitempty"`
+	Ranks      []RankResult `json:"ranks"`
+}
+
+// RankResult is how one rank ended. Error is what torch's @record wrote, and LastLines end a failed rank's stderr.
+type RankResult struct {
+	Rank       int      `json:"rank"`
+	Host       string   `json:"host"`
+	Outcome    Outcome  `json:"outcome"`
+	PID        int      `json:"pid,omitempty"`
+	ExitCode   *int     `json:"exit_code,omitempty"`
+	Signal     string   `json:"signal,omitempty"`
+	Seconds    float64  `json:"seconds"`
+	CPUSeconds float64  `json:"cpu_seconds"`
+	PeakMemory int64    `json:"peak_memory_bytes"`
+	Error      string   `json:"error,omitempty"`
+	LastLines  []string `json:"last_lines,omitempty"`
+}
+
+// Outcome is the kind of a rank's end.
+type Outcome string
+
+// The outcomes. A rank fails of its own accord, is stopped or killed by gorun, and is lost with its host.
+const (
+	RankSucceeded  Outcome = "succeeded"
+	RankFailed     Outcome = "failed"
+	RankStopped    Outcome = "stopped"
+	RankKilled     Outcome = "killed"
+	RankLost       Outcome = "lost"
+	RankUnkillable Outcome = "unkillable"
+	RankNotStarted Outcome = "not-started"
+)

@@ -1,0 +1,195 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/agent"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/coordinator"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/job"
+)
+
+// readerTimeout is how long an interrupted job waits for the reader of its output.
+const readerTimeout = time.Second
+
+// Result is how a job ended, as --report writes it.
+type Result = job.Result
+
+// ExitError is the error of a job that was started and did not succeed.
+type ExitError struct {
+	// Code is what gorun exits with: the failed rank's code, or one of package job's.
+	Code int
+	// Rank is the rank that the failure is put down to, or -1. Host is that rank's host, else a host that was lost.
+	Rank int
+	Host string
+	// Interrupted says that a signal, the time limit or the context ended the job.
+	Interrupted bool
+	// Err's text is the summary that gorun prints. It wraps the cause of a cancelled context.
+	Err error
+}
+
+func (e *ExitError) Error() string { return fmt.Sprint(e.Err) }
+func (e *ExitError) Unwrap() error { return e.Err }
+
+// Running is a job that has been started. Its methods may be called concurrently.
+type Running struct {
+	watcher *signals.Watcher
+	done    chan struct{}
+	// These are final once done is closed.
+	result      *Result
+	err         error
+	interrupted bool
+}
+
+// Start starts the job, and does not wait for its nodes or ranks. Cancelling ctx stops the job as SIGTERM would.
+func (j *Job) Start(ctx context.Context) (*Running, error) {
+	spec, parent, err := j.prepare()
+	if err != nil {
+		return nil, err
+	}
+	if spec.DryRun {
+		return nil, job.Usagef("the job is a dry run: call Plan")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	files, err := openStreams(j.Stdin, j.Stdout, j.Stderr, cancel)
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	parent.Stdin, parent.Stderr = files.stdin, files.stderr
+	return start(ctx, spec.Failure.StopSignals, func(r *Running) error {
+		defer cancel(nil)
+		err := r.run(ctx, spec, parent, output.NewConsole(files.stdout, files.stderr))
+		return cmp.Or(err, files.close())
+	}), nil
+}
+
+func start(ctx context.Context, extraStops []int, run func(*Running) error) *Running {
+	r := &Running{result: &Result{Started: time.Now()}, done: make(chan struct{})}
+	r.watcher = signals.NewWatcher(extraStops, ctx.Done(), r.done)
+	go func() {
+		defer close(r.done)
+		err := run(r)
+		r.result.ExitCode = job.ExitCode(err)
+		if err != nil {
+			r.err = r.exitError(err)
+		}
+	}()
+	return r
+}
+
+// Wait returns once nothing of the job is left and its output is written. The Result is never nil, but it lists
+// ranks only if they were placed and this program coordinates them. The error is nil or an [*ExitError].
+func (r *Running) Wait() (*Result, error) {
+	<-r.done
+	return r.result, r.err
+}
+
+// Signal does what gorun does when it gets a signal. SIGINT, SIGTERM, SIGHUP and SIGQUIT are passed on and end the
+// job after its grace period; SIGKILL, or a later SIGINT, ends it at once. SIGTSTP suspends the ranks and the
+// time limits until the next signal, such as SIGCONT. SIGWINCH passes on the terminal's size. Any other goes to
+// every rank. After the job's end, Signal returns [os.ErrProcessDone].
+func (r *Running) Signal(signal os.Signal) error {
+	number, ok := signal.(syscall.Signal)
+	if !ok {
+		return fmt.Errorf("launcher: %v is not a signal of this system", signal)
+	}
+	return r.watcher.Send(number)
+}
+
+func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options, console *output.Console) error {
+	log := newLogger(console, spec.Output)
+	var nodes nodeset.Fleet
+	var upstream io.ReadWriteCloser // leads to the coordinator, if that is another program
+	opening, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := r.watcher.Interruptible(cancel, func() error {
+		choice, err := cluster.Choose(*spec)
+		if err != nil {
+			return err
+		}
+		spec = &choice.Spec
+		log.Debug().Msgf("agents: %v", choice)
+		if warning := choice.Warning(); warning != "" {
+			log.Warn().Msg(warning)
+		}
+		opened, stream, err := choice.Open(opening, parent, log)
+		if err == nil {
+			nodes, upstream = opened, stream
+		}
+		return err
+	})
+	timeout := readerTimeout
+	switch {
+	case err == nil && nodes != nil:
+		r.result, r.interrupted, err = coordinator.Run(ctx, coordinator.Config{
+			Spec: spec, Fleet: nodes, Stdin: parent.Stdin, Console: console, Signals: r.watcher, Log: log,
+		})
+	case err == nil:
+		err = agent.Guard(ctx, parent, upstream, r.watcher, &agent.Own{Spec: spec, Console: console, Log: log})
+		timeout = max(spec.Failure.Grace, timeout)
+	case nodes != nil: // a signal came as it was opened
+		_ = nodes.Close()
+	case upstream != nil:
+		_ = upstream.Close()
+	}
+	r.interrupted = r.interrupted || r.watcher.Stopping() || ctx.Err() != nil
+	if err != nil && job.ExitCode(err) == 0 { // such as MPI_Abort with 0
+		log.Error().Msg(err.Error())
+		err = nil
+	} else if err != nil {
+		console.EndLine() // the caller's summary begins one
+	}
+	return cmp.Or(err, r.flush(ctx, console, timeout))
+}
+
+// flush waits for the output's reader, within timeout if the job was interrupted. The error says that some is lost.
+func (r *Running) flush(ctx context.Context, console *output.Console, timeout time.Duration) error {
+	var overdue <-chan time.Time
+	cancelled := ctx.Done()
+	if r.interrupted {
+		overdue, cancelled = time.After(timeout), nil
+	}
+	for flushed := console.Flushed(); ; {
+		select {
+		case <-flushed:
+			select {
+			case err := <-console.Failed():
+				return err
+			default:
+				return nil
+			}
+		case <-overdue:
+			return job.Errorf(job.ExitInternal, "the output's reader has stalled")
+		case <-cancelled:
+			r.interrupted, overdue, cancelled = true, time.After(timeout), nil
+		case received := <-r.watcher.C:
+			if err := r.watcher.Idle(received); err != nil {
+				r.interrupted = true
+				return err
+			}
+		}
+	}
+}
+
+func (r *Running) exitError(err error) *ExitError {
+	exit := &ExitError{Code: job.ExitCode(err), Rank: -1, Interrupted: r.interrupted, Err: err}
+	ranks := r.result.Ranks
+	if failed := r.result.FailedRank; failed != nil {
+		exit.Rank, exit.Host = *failed, ranks[*failed].Host
+	} else if i := slices.IndexFunc(ranks, func(r job.RankResult) bool { return r.Outcome == job.RankLost }); i >= 0 {
+		exit.Host = ranks[i].Host
+	}
+	return exit
+}
