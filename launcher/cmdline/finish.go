@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -86,33 +87,45 @@ func (p *parser) finishHosts() error {
 	case !named:
 		spec.Nodes.HostFile = p.defaultHostFile
 	}
-	spec.Nodes.Hosts = slices.Concat(p.common.hosts, p.finished[0].hosts)
+	lists, err := p.hostLists()
+	if err != nil || lists == nil {
+		return err
+	}
+	if spec.Nodes.Hosts, err = hostfile.ParseList(lists...); err != nil {
+		return job.Usagef("%w", err)
+	}
+	return nil
+}
+
+// hostLists returns the values of -H that count for the whole job.
+func (p *parser) hostLists() ([]string, error) {
+	lists := slices.Concat(p.common.hosts, p.finished[0].hosts)
 	if !p.hostsPerProgram() {
-		return nil
+		return lists, nil
 	}
 	// Programs take consecutive ranks and hosts are filled in order, so a host
 	// for each program is a list of hosts with those programs' ranks as slots.
-	p.finished[0].hosts, spec.Nodes.Hosts = spec.Nodes.Hosts, nil
+	p.finished[0].hosts, lists = lists, nil
 	var order []string
 	slots := map[string]int{}
 	for i, own := range p.finished {
 		hosts := own.hosts
 		host, typedSlots, _ := strings.Cut(strings.Join(hosts, ","), ":")
 		if len(hosts) != 1 || strings.ContainsAny(hosts[0], ",[") || slots[host] > 0 && host != order[len(order)-1] {
-			return job.Usagef("-H for single programs needs one host for each, with those of one host side by side: " +
-				"otherwise give one -H with slots, such as a:1,b:4, before the first -np")
+			return nil, job.Usagef("-H for single programs needs one host for each, with those of one host " +
+				"side by side: otherwise give one -H with slots, such as a:1,b:4, before the first -np")
 		}
 		if slots[host] == 0 {
 			order = append(order, host)
 		}
 		hostSlots, _ := parseNumber(typedSlots, 1, job.MaxRanks) // 0 if the host states none
-		spec.Programs[i].Ranks = cmp.Or(own.Ranks, hostSlots, 1)
-		slots[host] += spec.Programs[i].Ranks
+		p.spec.Programs[i].Ranks = cmp.Or(own.Ranks, hostSlots, 1)
+		slots[host] += p.spec.Programs[i].Ranks
 	}
 	for _, host := range order {
-		spec.Nodes.Hosts = append(spec.Nodes.Hosts, fmt.Sprintf("%s:%d", host, slots[host]))
+		lists = append(lists, fmt.Sprintf("%s:%d", host, slots[host]))
 	}
-	return nil
+	return lists, nil
 }
 
 func (p *parser) finishLayout() error {

@@ -60,8 +60,14 @@ func TestFlagsFillTheSpec(t *testing.T) {
 		"--mpi pmix --timeout 1.5 --collective-timeout 2m --grace 0 --max-restarts 4 --tag-output --log-dir logs --stdin none --report r --trace t --dry-run a b"
 	want := job.Spec{
 		Style: job.StyleGorun, Environ: []string{"A=1", "PYTHON_EXEC=py"}, Dir: "/work", DryRun: true,
-		Programs:   []job.Program{{Args: []string{"a", "b"}, Ranks: 3, Dir: "d", Env: []string{"A=1", "B=2"}}},
-		Nodes:      job.Nodes{Hosts: []string{"a:2", "b"}, Dialect: job.DialectOpenMPI, Rsh: "ssh -p 22", SrunArgs: []string{"--comment", "a b"}, Interface: "eth0"},
+		Programs: []job.Program{{Args: []string{"a", "b"}, Ranks: 3, Dir: "d", Env: []string{"A=1", "B=2"}}},
+		Nodes: job.Nodes{
+			Hosts: []job.Host{
+				{Name: "a", Slots: 2, Mentions: []job.Mention{{Position: 0, Slots: 2}}},
+				{Name: "b", Slots: 1, Mentions: []job.Mention{{Position: 1}}},
+			},
+			Dialect: job.DialectOpenMPI, Rsh: "ssh -p 22", SrunArgs: []string{"--comment", "a b"}, Interface: "eth0",
+		},
 		Rendezvous: job.Rendezvous{NodeRank: -1},
 		Layout:     job.Layout{BindTo: job.UnitCore, CPUSet: []int{0, 1, 4}},
 		Collectives: job.Collectives{Backend: "nccl", Options: map[string]string{"k": "v=w"}, Placement: "rank",

@@ -96,8 +96,8 @@ const (
 
 // Nodes says which machines gorun starts agents on, and how.
 type Nodes struct {
-	// Hosts holds the values of -H as typed, such as "a:2,b".
-	Hosts []string
+	// Hosts are those of -H, each once.
+	Hosts []Host
 	// HostFile is --hostfile.
 	HostFile string
 	// Dialect says whose rules turn the hosts into places. It is empty until a flag or variable chooses.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -24,7 +25,9 @@ func TestChoose(t *testing.T) {
 	}
 	plain := func(*job.Spec) {}
 	mpirun := func(s *job.Spec) { s.Style = job.StyleMpirun }
-	listed := func(list string) func(*job.Spec) { return func(s *job.Spec) { s.Nodes.Hosts = []string{list} } }
+	listed := func(list string) func(*job.Spec) {
+		return func(s *job.Spec) { s.Nodes.Hosts, _ = hostfile.ParseList(list) }
+	}
 	torchrun := func(nodes, rank int, backend, endpoint string) func(*job.Spec) {
 		return func(s *job.Spec) {
 			s.Style = job.StyleTorchrun
@@ -41,8 +44,8 @@ func TestChoose(t *testing.T) {
 		{"", listed("localhost:2,127.0.0.1"), "local, by -H [localhost:3]"},
 		{"", listed("a:2,b"), "ssh, by -H [a:2 b:1]"},
 		{"", listed("kim@localhost"), "ssh, by -H"},
-		{"", func(s *job.Spec) { s.Nodes.Hosts, s.Nodes.HostFile = []string{"b"}, file }, "ssh, by -H [b:3]"},
-		{"", func(s *job.Spec) { s.Nodes.Hosts, s.Nodes.HostFile = []string{"c"}, file },
+		{"", func(s *job.Spec) { listed("b")(s); s.Nodes.HostFile = file }, "ssh, by -H [b:3]"},
+		{"", func(s *job.Spec) { listed("c")(s); s.Nodes.HostFile = file },
 			"-H names c, which is not in"},
 		{"HYDRA_HOST_FILE=" + file, mpirun, "ssh, by HYDRA_HOST_FILE [a:2 b:3]"},
 		{"HYDRA_HOST_FILE=" + file + " " + insideRank, mpirun, "local"},

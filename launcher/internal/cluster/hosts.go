@@ -19,8 +19,8 @@ func (c *Choice) useNamedHosts() error {
 			"never does: count ranks with -np or -H a:4,b:4, or run one gorun a node with --nnodes")
 	}
 	var filed []job.Host
-	var err error
 	if nodes.HostFile != "" {
+		var err error
 		if filed, err = hostfile.ReadFile(nodes.HostFile); err != nil {
 			return err
 		}
@@ -29,10 +29,7 @@ func (c *Choice) useNamedHosts() error {
 			return nil
 		}
 	}
-	listed, err := hostfile.ParseList(nodes.Hosts...)
-	if err != nil {
-		return err
-	}
+	listed := slices.Clone(nodes.Hosts)
 	// With both, -H picks from the file, as in Open MPI.
 	for i := 0; filed != nil && i < len(listed); i++ {
 		j := slices.IndexFunc(filed, func(h job.Host) bool { return h.Name == listed[i].Name })
