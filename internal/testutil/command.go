@@ -18,7 +18,7 @@ const Timeout = 4 * time.Minute
 // GorunPath builds gorun and returns its path. Under go test -race, that gorun has the race detector.
 func GorunPath(t testing.TB) string {
 	t.Helper()
-	if race {
+	if Race {
 		return Make(t, "build/race/bin/gorun")
 	}
 	return Make(t, "bin/gorun")
@@ -76,7 +76,7 @@ func (c Command) Run(t testing.TB, args ...string) Result {
 	if !c.OnlyEnv {
 		cmd.Env = cmd.Environ()
 	}
-	if race {
+	if Race {
 		cmd.Env = append(cmd.Env, WatchRaces(t, logs))
 	}
 	cmd.Env = append(cmd.Env, c.Env...)

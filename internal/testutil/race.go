@@ -2,4 +2,5 @@
 
 package testutil
 
-const race = true
+// Race is whether the test, and so the gorun that it starts, has the race detector.
+const Race = true

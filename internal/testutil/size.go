@@ -21,7 +21,7 @@ func Rounds(n int) int {
 	switch {
 	case Long():
 		return n
-	case race:
+	case Race:
 		return (n + 9) / 10
 	}
 	return (n + 3) / 4

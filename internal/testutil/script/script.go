@@ -7,6 +7,7 @@ package script
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,10 +38,18 @@ const MarkVariable = "SCRIPT_MARK"
 //	state LETTERS PIDFILE...    wait until each process is in one of these states
 //	gone                        wait until no process of the script is left
 //	pause DURATION
+//
+// The condition [race] holds under the race detector, which takes memory of its own.
 func Run(t *testing.T, dir string, environ ...string) {
 	testutil.GorunPath(t) // a failed build is reported once
 	testscript.Run(t, testscript.Params{
 		Dir: dir, Cmds: commands, Deadline: time.Now().Add(15 * time.Minute),
+		Condition: func(name string) (bool, error) {
+			if name != "race" {
+				return false, fmt.Errorf("unknown condition %q", name)
+			}
+			return testutil.Race, nil
+		},
 		Setup: func(e *testscript.Env) error {
 			e.Vars = append(e.Vars, environ...)
 			e.Vars = append(e.Vars, setUp(e.T().(testing.TB), e.WorkDir, t.TempDir(), e.Getenv("PATH"))...)

@@ -25,7 +25,7 @@ login_with() {
 		user=kim
 		[[ \$1 != -l ]] || { user=\$2 && shift 2; }
 		$1
-		exec env -i PATH=/usr/bin:/bin HOME="$PWD/\$user" USER="\${AS:-\$user}" NIC="nic-\$1" BOTH=login /bin/sh
+		exec env -i PATH=/usr/bin:/bin HOME="$PWD/\$user" USER="\${AS:-\$user}" NIC="nic-\$1" BOTH=login GORACE="\$GORACE" /bin/sh
 	END
 	chmod +x rsh
 }
