@@ -1,7 +1,7 @@
 version: "2"
 linters:
   default: standard
-  enable: [depguard, errorlint, misspell, unconvert]
+  enable: [depguard, errorlint, lll, misspell, unconvert]
   exclusions:
     generated: strict
     presets: [std-error-handling]

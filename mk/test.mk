@@ -6,8 +6,11 @@ test-programs: all
 # Many tests wait for processes, so more packages run at once than there are cores. The linter runs go vet's checks.
 GO_TEST = GORUN_TEST_PREBUILT=1 $(GO) test -count=1 -timeout 30m -vet=off -p $$(($$(nproc) + 1))
 
+# Each rank of these spends seconds importing PyTorch, and other tests cover most of what they do.
+TEST_SKIP = ^TestPrograms/gloo_restarts|^TestTheWheel/overlap
+
 test: test-programs
-	$(GO_TEST) ./...
+	$(GO_TEST) -skip '$(TEST_SKIP)' ./...
 
 # Under go test -race the tests start this gorun. It finds the plugins of bin/.
 build/race/bin/gorun: FORCE
@@ -25,6 +28,6 @@ test-race: test-programs build/race/bin/gorun
 
 # Whole cross products and all random rounds, where the other targets take samples.
 test-long: export GORUN_TEST_LONG = 1
-test-long: test
-	$(MAKE) test-race RACE_SKIP=
+test-long:
+	$(MAKE) -j1 test test-race TEST_SKIP= RACE_SKIP=
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) build -o /dev/null ./cmd/gorun
