@@ -43,9 +43,8 @@ func (s Stream) start(t *task) *Work {
 		t.followsDefault = !t.engine.inPlugin || t.usesCallersMemory
 	}
 
+	work := &Work{comm: s.comm, name: t.name, onDevice: onDevice}
 	w.mu.Lock()
-	work := w.newWork()
-	work.comm, work.name, work.onDevice = s.comm, t.name, onDevice
 	err := t.err
 	if err == nil {
 		err = t.admit()

@@ -25,11 +25,6 @@ func (w *world) byPolicy(t *task) *stream {
 	default:
 		key.kind = forReceives
 	}
-	for _, s := range w.policyStreams { // few, and quicker than the map
-		if s.key == key {
-			return s
-		}
-	}
 	return w.stream(key)
 }
 

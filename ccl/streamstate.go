@@ -118,16 +118,9 @@ const idleCallerStreams = 2 * MaxStream
 
 // stream returns the stream with that key. The caller holds world.mu.
 func (w *world) stream(key streamKey) *stream {
-	if w.recent == nil || w.recent.key != key {
-		w.recent = w.streams[key]
-		if w.recent == nil {
-			w.recent = w.newStream(key)
-		}
+	if s := w.streams[key]; s != nil {
+		return s
 	}
-	return w.recent
-}
-
-func (w *world) newStream(key streamKey) *stream {
 	if len(w.streams) > idleCallerStreams {
 		maps.DeleteFunc(w.streams, func(key streamKey, s *stream) bool {
 			return key.kind == callers && s.tail.reached(done)

@@ -53,17 +53,6 @@ type Work struct {
 	changed atomic.Pointer[chan struct{}] // made by a waiter, closed by advance
 }
 
-// newWork needs world.mu.
-func (w *world) newWork() *Work {
-	const together = 16
-	if len(w.freshWorks) == 0 {
-		w.freshWorks = make([]Work, together)
-	}
-	work := &w.freshWorks[0]
-	w.freshWorks = w.freshWorks[1:]
-	return work
-}
-
 // Wait returns when the operation is done. If ctx ends first, the operation
 // runs on, its buffers stay in use, and Wait may be called again.
 func (k *Work) Wait(ctx context.Context) error {

@@ -37,10 +37,6 @@ type world struct {
 	// compute is stream 0. policyStreams holds those of the policy that are in use.
 	compute       *stream
 	policyStreams []*stream
-	// freshWorks is what is left of the last few that were allocated together.
-	freshWorks []Work
-	// recent is the last stream that was looked up.
-	recent *stream
 	// lastCommunication is the latest send or collective on an asynchronous backend.
 	lastCommunication *Work
 	// supervised holds the unfinished works of a vendor's backend.
