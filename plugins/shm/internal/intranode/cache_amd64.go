@@ -39,19 +39,3 @@ func move(dst, src []byte) int {
 	}
 	return size
 }
-
-// streamLines copies size bytes, a positive number of lines, to an aligned dst, and fences.
-//
-//go:noescape
-func streamLines(dst, src *byte, size int)
-
-// moveUncached copies between slices of one length, and leaves dst's whole lines in no cache.
-func moveUncached(dst, src []byte) {
-	head := min(int(-uintptr(unsafe.Pointer(unsafe.SliceData(dst)))%cacheLine), len(dst))
-	end := head + (len(dst)-head)&^(cacheLine-1)
-	copy(dst[:head], src)
-	copy(dst[end:], src[end:])
-	if end > head {
-		streamLines(&dst[head], &src[head], end-head)
-	}
-}

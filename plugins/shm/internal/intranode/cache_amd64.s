@@ -36,25 +36,3 @@ TEXT ·moveString(SB), NOSPLIT, $0-24
 	MOVQ size+16(FP), CX
 	REP; MOVSB
 	RET
-
-// func streamLines(dst, src *byte, size int)
-TEXT ·streamLines(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ size+16(FP), CX
-
-next:
-	MOVOU  (SI), X0
-	MOVOU  16(SI), X1
-	MOVOU  32(SI), X2
-	MOVOU  48(SI), X3
-	MOVNTO X0, (DI)
-	MOVNTO X1, 16(DI)
-	MOVNTO X2, 32(DI)
-	MOVNTO X3, 48(DI)
-	ADDQ   $64, SI
-	ADDQ   $64, DI
-	SUBQ   $64, CX
-	JG     next
-	SFENCE
-	RET

@@ -11,5 +11,3 @@ func fetch(unsafe.Pointer, int) {}
 func pause() {}
 
 func move(dst, src []byte) int { return copy(dst, src) }
-
-func moveUncached(dst, src []byte) { copy(dst, src) }

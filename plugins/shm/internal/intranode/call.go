@@ -39,7 +39,6 @@ type Call struct {
 	inputs, outputs [][]byte
 	output          [1][]byte
 	aside           []byte
-	stager          stager
 }
 
 // view is what a step knows of a peer. src and dst are nil unless they can be reached directly.

@@ -55,7 +55,7 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 		return err
 	}
 	if !src.shared() {
-		c.stager.put(c.stage, src.Data)
+		move(c.stage, src.Data)
 	}
 	if err := c.barrier(); err != nil {
 		return err
@@ -108,7 +108,7 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 		if !src.shared() {
 			for i := 1; i < c.size; i++ {
 				q := c.after(i)
-				c.stager.put(c.halfOf(c.stage, round)[q*cell:], part(q, offset).Of(src.Data))
+				move(c.halfOf(c.stage, round)[q*cell:], part(q, offset).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {
@@ -132,9 +132,9 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 			result, k.Uncached = c.halfOf(c.stage, round)[c.me*cell:], false
 		}
 		if mine := part(c.me, offset); result != nil && len(dst.Data) > 0 {
-			// The peers have the cell's lines, and only the stager writes those without fetching them.
+			// The peers have the cell's lines, and only move writes those without fetching them.
 			c.reducePart(k, dst, src, mine, nil, round)
-			c.stager.put(result, mine.Of(dst.Data))
+			move(result, mine.Of(dst.Data))
 		} else {
 			c.reducePart(k, dst, src, mine, result, round)
 		}
@@ -196,7 +196,7 @@ func (c *Call) Combine(k reduce.Kernel, dst []byte, src Buffer, spans []Span) er
 		if !src.shared() {
 			for i := 1; i < c.size; i++ {
 				q := c.after(i)
-				c.stager.put(c.halfOf(c.stage, round)[q*c.cell:], spans[q].Part(offset, c.cell).Of(src.Data))
+				move(c.halfOf(c.stage, round)[q*c.cell:], spans[q].Part(offset, c.cell).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {

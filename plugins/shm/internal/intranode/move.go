@@ -47,7 +47,7 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	chunk := chunkFor(spans, longest)
 	for round, offset := 0, 0; offset < longest; round, offset = round+1, offset+chunk {
 		if !offered.shared() {
-			c.stager.put(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
+			move(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
 		}
 		if err := c.barrier(); err != nil {
 			return err
@@ -96,7 +96,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 			if to := c.halfOf(c.stage, round)[r*cell:]; src.shared() {
 				binary.NativeEndian.PutUint64(to, uint64(span.Offset))
 			} else if r != c.me {
-				c.stager.put(to, span.Part(offset, cell).Of(src.Data))
+				move(to, span.Part(offset, cell).Of(src.Data))
 			}
 		}
 		if err := c.barrier(); err != nil {

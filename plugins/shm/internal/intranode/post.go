@@ -165,7 +165,7 @@ func (g *Group) stageAt(index int, number uint16) []byte {
 
 // claimNextStage starts to take size bytes of the next step's stage from the peers, if they are done with it.
 func (c *Call) claimNextStage(size int) {
-	if c.retires && !c.stager.distant && c.number < stageCount {
+	if c.retires && c.number < stageCount {
 		claim(unsafe.Pointer(&c.stageAt(c.me, c.number^1)[0]), size)
 	}
 }

@@ -42,7 +42,6 @@ type Batch struct {
 	*Group
 	transfers []transfer
 	incoming  envelope
-	stager    stager
 }
 
 // Add adds a transfer with the rank at index peer.
@@ -159,7 +158,7 @@ func (b *Batch) offer(t *transfer) {
 		t.moved = len(data)
 	} else if !t.buffer.shared() {
 		if n.block = b.takeBlock(earlyBlocks); n.block != noBlock {
-			t.moved = b.stager.put(b.block(b.me, n.block), data)
+			t.moved = move(b.block(b.me, n.block), data)
 		}
 	}
 	n.length = uint32(t.moved)
@@ -172,7 +171,7 @@ func (b *Batch) sendChunk(t *transfer) bool {
 	if block == noBlock {
 		return false
 	}
-	length := b.stager.put(b.block(b.me, block), t.buffer.Data[t.moved:])
+	length := move(b.block(b.me, block), t.buffer.Data[t.moved:])
 	t.moved += length
 	t.continueAs(streaming)
 	b.tell(t, note{kind: chunk, block: block, length: uint32(length)})
