@@ -26,7 +26,8 @@ func readApp(t *testing.T, text string) string {
 func TestAppFileAsTyped(t *testing.T) {
 	const first, second = `-x A=1 -np 1 a 'b # c' d#e \#f`, "-n 2 g $HOME"
 	const want = `1["a" "b # c" "d#e" "#f"][B=2 A=1] 2["g" "$HOME"][B=2]`
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(first + "\r\n" + second + "\r\n")
+	utf16,
+		err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(first + "\r\n" + second + "\r\n")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,10 +48,13 @@ func Complete(words []string, subcommands []Subcommand, backends []string) []str
 	if last == "=" {
 		before, last = words, ""
 	}
-	return slices.DeleteFunc(candidates(before, last, subcommands, backends), func(c string) bool { return !strings.HasPrefix(c, last) })
+	return slices.DeleteFunc(candidates(before, last, subcommands, backends), func(c string) bool {
+		return !strings.HasPrefix(c, last)
+	})
 }
 
 func candidates(before []string, last string, subcommands []Subcommand, backends []string) []string {
+	p := newParser()
 	var found []string
 	for _, command := range subcommands {
 		if len(before) > 0 && before[0] == command.Name {
@@ -67,45 +70,30 @@ func candidates(before []string, last string, subcommands []Subcommand, backends
 			i++
 			continue
 		}
-		name, values := before[i], []string(nil)
-		if !strings.HasPrefix(name, "-") {
+		if !strings.HasPrefix(before[i], "-") {
 			return nil // the program, whose arguments are its own
 		}
-		name, values = splitFlag(name)
-		f, err := findFlag(name)
+		name, values := p.splitFlag(before[i])
+		f, err := p.findFlag(name)
 		if err != nil {
 			return nil
 		}
 		if i+1 < len(before) && before[i+1] == "=" {
 			i++
 		}
-		if i += max(f.arity()-len(values), 0); i >= len(before) {
-			return valuesOf(f, backends)
+		if i += max(f.set.arity-len(values), 0); i >= len(before) {
+			if f.name() == "--backend" {
+				return slices.Compact(slices.Sorted(slices.Values(append(backends, "auto", "shm"))))
+			}
+			return slices.Concat(f.set.choices, f.suggestions)
 		}
 	}
 	if strings.HasPrefix(last, "-") {
-		for _, f := range allFlags() {
+		for _, f := range p.flags {
 			if f.topic != "" {
 				found = append(found, f.name())
 			}
 		}
 	}
 	return found
-}
-
-func valuesOf(f *flag, backends []string) []string {
-	units := []string{"socket", "numa", "l3cache", "core", "hwthread"}
-	switch f.name() {
-	case "--backend":
-		return slices.Compact(slices.Sorted(slices.Values(append([]string{"auto", "shm"}, backends...))))
-	case "--bind-to":
-		return append(units, "exclusive", "none")
-	case "--map-by":
-		return append(units, "slot", "node")
-	case "--nproc-per-node":
-		return []string{"auto", "cpu", "gpu"}
-	case "--rdzv-backend":
-		return []string{"static", "c10d"}
-	}
-	return f.choices()
 }

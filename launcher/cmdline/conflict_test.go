@@ -11,17 +11,18 @@ import (
 
 // TestNoFlagLetsTheLastValueWin gives each flag two values that it takes alone. Either they are refused, or both count.
 func TestNoFlagLetsTheLastValueWin(t *testing.T) {
-	samples := []string{"A=1", "A=2", "1", "2", "core", "node", "socket", "c10d", "static", "SIGUSR1", "SIGUSR2", "ssh", "fork",
+	samples := []string{"A=1", "A=2", "1", "2", "core", "node", "socket", "c10d", "static", "SIGUSR1", "SIGUSR2", "ssh",
+		"fork",
 		"1:node", "2:node", "dir=a", "dir=b"}
-	for _, f := range allFlags() {
-		if f.set == nil || f.args == "" {
+	for _, f := range newParser().flags {
+		if f.set.apply == nil || f.set.arity == 0 {
 			continue
 		}
-		typed := func(value string) string { return " " + f.name() + strings.Repeat(" K", f.arity()-1) + " " + value }
+		typed := func(value string) string { return " " + f.name() + strings.Repeat(" K", f.set.arity-1) + " " + value }
 		with := func(flags string) (job.Spec, error) { return parse(t, "gorun"+flags+" a") }
 		var first string
 		var firstSpec job.Spec
-		for _, value := range slices.Concat(f.choices(), samples) {
+		for _, value := range slices.Concat(f.set.choices, samples) {
 			alone, err := with(typed(value))
 			switch {
 			case err != nil:

@@ -20,10 +20,12 @@ func code(text string) string { return "`" + strings.ReplaceAll(text, "|", `\|`)
 
 // prose sets commands, flags and variables in a help text as code.
 func prose(help string) string {
-	if parts := regexp.MustCompile(`^(as |[^:]*: |use )((?:gorun )?-[^ ,]+(?: [^,]+)?)$`).FindStringSubmatch(help); parts != nil {
+	command := regexp.MustCompile(`^(as |[^:]*: |use )((?:gorun )?-[^ ,]+(?: [^,]+)?)$`)
+	if parts := command.FindStringSubmatch(help); parts != nil {
 		return parts[1] + code(parts[2])
 	}
-	return regexp.MustCompile(`(^|[ (])(--?[a-zA-Z][\w=-]*|\$\{\w+\}|%[a-z]|[A-Z]+_[A-Z_]+\b)`).ReplaceAllString(help, "$1`$2`")
+	return regexp.MustCompile(`(^|[ (])(--?[a-zA-Z][\w=-]*|\$\{\w+\}|%[a-z]|[A-Z]+_[A-Z_]+\b)`).ReplaceAllString(help,
+		"$1`$2`")
 }
 
 func topicTables() string {
@@ -41,8 +43,9 @@ func peerTable(of peers) string {
 	var b strings.Builder
 	b.WriteString("\n| flag | value | gorun | |\n|---|---|---|---|\n")
 	for _, treatment := range []string{"works", "ignored", "refused"} {
-		for _, f := range allFlags() {
-			if f.peers&of == 0 || f.refused != (treatment == "refused") || (f.set != nil) != (treatment == "works") {
+		for _, f := range newParser().flags {
+			if f.peers&of == 0 || f.refused != (treatment == "refused") ||
+				(f.set.apply != nil) != (treatment == "works") {
 				continue
 			}
 			names, args := strings.Fields(f.names), ""
@@ -64,7 +67,8 @@ func mcaTable() string {
 	for _, pair := range mcaFlags {
 		fmt.Fprintf(&b, "- %s: %s\n", code(pair[0]), code(pair[1]))
 	}
-	fmt.Fprintf(&b, "\nThese are ignored, as is any that ends in `_verbose`: `%s`.\n", strings.Join(harmlessMCA, "`, `"))
+	fmt.Fprintf(&b, "\nThese are ignored, as is any that ends in `_verbose`: `%s`.\n",
+		strings.Join(harmlessMCA, "`, `"))
 	fmt.Fprintf(&b, "\nAny other key of these frameworks is refused: `%s`.\n", strings.Join(launcherFrameworks, "`, `"))
 	return b.String()
 }
@@ -124,8 +128,9 @@ func TestEveryFlagOfThePeersIsKnown(t *testing.T) {
 			}
 			for _, line := range lines {
 				line, _, _ = strings.Cut(strings.TrimSpace(line), "  ")
-				for _, match := range regexp.MustCompile(`(?:^|[ |/])(--?[a-zA-Z][\w-]*)`).FindAllStringSubmatch(line, -1) {
-					if f := cmp.Or(flagNamed(match[1]), &flag{}); f.peers&peer.of == 0 {
+				for _, match := range regexp.MustCompile(`(?:^|[ |/])(--?[a-zA-Z][\w-]*)`).FindAllStringSubmatch(line,
+					-1) {
+					if f := cmp.Or(newParser().flagNamed(match[1]), &flag{}); f.peers&peer.of == 0 {
 						t.Errorf("%s is not among this peer's flags", match[1])
 					}
 				}

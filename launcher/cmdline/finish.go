@@ -19,12 +19,14 @@ func (p *parser) finish() error {
 	}
 	if spec.Rendezvous.Standalone {
 		if spec.Rendezvous.MinNodes > 1 {
-			return job.Usagef("--standalone means this node alone, but --nnodes asks for %d: drop one of them", spec.Rendezvous.MinNodes)
+			return job.Usagef("--standalone means this node alone, but --nnodes asks for %d: drop one of them",
+				spec.Rendezvous.MinNodes)
 		}
 		spec.Rendezvous = job.Rendezvous{Standalone: true, NodeRank: -1}
 	}
 	if r := spec.Rendezvous; r.Backend != "c10d" && r.NodeRank >= max(r.MaxNodes, 1) {
-		return job.Usagef("--node-rank %d needs --nnodes %d or more: nodes are numbered from 0", r.NodeRank, r.NodeRank+1)
+		return job.Usagef("--node-rank %d needs --nnodes %d or more: nodes are numbered from 0", r.NodeRank,
+			r.NodeRank+1)
 	}
 	if err := p.finishPrograms(); err != nil {
 		return err
@@ -44,7 +46,8 @@ func (p *parser) finishPrograms() error {
 	common, alone := p.common, len(p.finished) == 1 && !p.inAppFile
 	for i, own := range p.finished {
 		if alone && own.Dir != "" && common.Dir != "" && own.Dir != common.Dir {
-			return job.Usagef("%s conflicts with %s: drop one of them", p.decisions[&own.Dir].text, p.decisions[&common.Dir].text)
+			return job.Usagef("%s conflicts with %s: drop one of them", p.decisions[&own.Dir].text,
+				p.decisions[&common.Dir].text)
 		}
 		program := &p.spec.Programs[i]
 		// To both of MPI's launchers, a working directory before the first -np is the first program's.
@@ -77,13 +80,15 @@ func (p *parser) finishHosts() error {
 		spec.Nodes.Rsh = cmp.Or(spec.Nodes.Rsh, "/bin/sh -c 'exec /bin/sh'")
 	}
 	if d, given := p.decisions[allocatorKey]; given && !p.namesHosts() {
-		return job.Usagef("%s: choosing the scheduler by this key is not supported: leave it out, or name the hosts with -H", d.text)
+		return job.Usagef("%s: choosing the scheduler by this key is not supported: leave it out, "+
+			"or name the hosts with -H", d.text)
 	}
 	switch named := p.namesHosts(); {
 	case named && spec.Style == job.StyleTorchrun:
 		return job.Usagef("torchrun starts nothing on other hosts: call gorun by its own name for -H and --hostfile")
 	case named && (spec.Rendezvous.MaxNodes > 1 || spec.Rendezvous.Standalone):
-		return job.Usagef("-H and --hostfile have gorun start the nodes, which --nnodes and --standalone rule out: use one or the other")
+		return job.Usagef("-H and --hostfile have gorun start the nodes, which --nnodes and --standalone rule out: " +
+			"use one or the other")
 	case !named:
 		spec.Nodes.HostFile = p.defaultHostFile
 	}
@@ -143,7 +148,8 @@ func (p *parser) finishLayout() error {
 	if total > 0 && countedByPET && spec.Rendezvous.MaxNodes <= 1 {
 		layout.PerNode, layout.PerUnit = 0, ""
 	}
-	layout.PerNodeIsExact = total > 0 && layout.PerNode > 0 && (countedByPET || p.typed[flagNamed("--nproc-per-node")])
+	layout.PerNodeIsExact = total > 0 && layout.PerNode > 0 &&
+		(countedByPET || p.typed[p.flagNamed("--nproc-per-node")])
 	if total == 0 && spec.Style == job.StyleTorchrun {
 		layout.PerNode = cmp.Or(layout.PerNode, 1)
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/xrash/smetrics"
 
@@ -24,22 +23,34 @@ const (
 type flag struct {
 	// names are separated by spaces, and written with their usual dashes. Any takes one dash or two.
 	names string
-	// args names the values that follow, separated by spaces. Choices are separated by |.
+	// args names the values in help and messages. It has no say in parsing.
 	args string
 	// help says what the flag does, or why it is ignored or refused.
 	help string
 	// topic is the flag's heading in --help. Flags kept only for the peers' sake have none.
-	topic string
-	peers peers
-	// set acts on the values. It is nil for a flag that is ignored or refused.
+	topic   string
+	peers   peers
 	set     setter
 	refused bool
-	// placesRanks selects the torchrun style.
+	// placesRanks selects the torchrun style, and dialect is the one that the flag is a sign of.
 	placesRanks bool
+	dialect     job.Dialect
+	// perProgram lets the flag stand between a colon and -np, and noPET says that no PET_* variable gives it.
+	perProgram, noPET bool
+	// takesFlags lets its value be a flag, and takesPair lets NAME=VALUE stand for its two values.
+	takesFlags, takesPair bool
+	// suggestions are values for completion, where there are no choices.
+	suggestions []string
 }
 
-// setter gets one value for each of the flag's args.
-type setter func(p *parser, values []string) error
+// setter says which values a flag takes, and acts on them.
+type setter struct {
+	arity int
+	// choices, if set, are the only values.
+	choices []string
+	// apply is nil for a flag that is ignored or refused.
+	apply func(values []string) error
+}
 
 // The headings of --help, in order.
 const (
@@ -54,36 +65,25 @@ const (
 	topicOther       = "Other"
 )
 
-var topics = []string{topicRanks, topicProgram, topicHosts, topicRendezvous, topicBinding, topicCollectives, topicFailure, topicOutput, topicOther}
-
-func allFlags() []flag { return slices.Concat(ownFlags(), torchrunFlags(), mpiFlags()) }
+var topics = []string{topicRanks, topicProgram, topicHosts, topicRendezvous, topicBinding, topicCollectives,
+	topicFailure, topicOutput, topicOther}
 
 func (f *flag) name() string {
 	name, _, _ := strings.Cut(f.names, " ")
 	return name
 }
 
-func (f *flag) arity() int { return len(strings.Fields(f.args)) }
-
-// choices returns the values that the flag takes, if it takes one of a few.
-func (f *flag) choices() []string {
-	if !strings.Contains(f.args, "|") || strings.ToLower(f.args) != f.args {
-		return nil
-	}
-	return strings.Split(f.args, "|")
-}
-
-func (f *flag) apply(p *parser, values []string) error {
-	switch choices := f.choices(); {
+func (p *parser) apply(f *flag, values []string) error {
+	switch {
 	case f.refused:
 		return errors.New("not supported: " + f.help)
-	case choices != nil && !slices.Contains(choices, values[0]):
-		return errors.New("want one of " + strings.Join(choices, ", "))
-	case f.set == nil:
+	case f.set.choices != nil && !slices.Contains(f.set.choices, values[0]):
+		return errors.New("want one of " + strings.Join(f.set.choices, ", "))
+	case f.set.apply == nil:
 		return nil
 	}
 	p.placedAsTorchrun = p.placedAsTorchrun || f.placesRanks
-	return f.set(p, values)
+	return f.set.apply(values)
 }
 
 // key is a name without its dashes, and with hyphens for underscores.
@@ -91,37 +91,21 @@ func key(name string) string {
 	return strings.ReplaceAll(strings.TrimPrefix(strings.TrimPrefix(name, "-"), "-"), "_", "-")
 }
 
-// index is built on first use, so that subcommands do not pay for it.
-var index struct {
-	once  sync.Once
-	flags map[string]*flag
-}
-
 // flagNamed returns the flag that has this very name, in any spelling, or nil.
-func flagNamed(name string) *flag {
-	index.once.Do(func() {
-		flags := allFlags()
-		index.flags = make(map[string]*flag, 2*len(flags))
-		for i := range flags {
-			for name := range strings.FieldsSeq(flags[i].names) {
-				index.flags[key(name)] = &flags[i]
-			}
-		}
-	})
-	return index.flags[key(name)]
-}
+func (p *parser) flagNamed(name string) *flag { return p.byKey[key(name)] }
 
 // findFlag takes a flag's name or, as torchrun does, the start of just one of torchrun's.
-func findFlag(typed string) (*flag, error) {
+func (p *parser) findFlag(typed string) (*flag, error) {
 	wanted := key(typed)
-	if f := flagNamed(typed); f != nil {
+	if f := p.flagNamed(typed); f != nil {
 		return f, nil
 	}
 	var begun []string
 	nearest, distance := "", min(3, len(wanted)/2+1)
-	for _, f := range allFlags() {
+	for _, f := range p.flags {
 		for name := range strings.FieldsSeq(f.names) {
-			if f.peers&torchrun != 0 && name == f.name() && wanted != "" && strings.HasPrefix(name, "--"+wanted) && strings.HasPrefix(typed, "--") {
+			if f.peers&torchrun != 0 && name == f.name() && wanted != "" && strings.HasPrefix(name, "--"+wanted) &&
+				strings.HasPrefix(typed, "--") {
 				begun = append(begun, name)
 			}
 			if len(wanted) < 2*len(name) && !f.refused {
@@ -133,7 +117,7 @@ func findFlag(typed string) (*flag, error) {
 	}
 	switch {
 	case len(begun) == 1:
-		return flagNamed(begun[0]), nil
+		return p.flagNamed(begun[0]), nil
 	case len(begun) > 1:
 		return nil, job.Usagef("%s is ambiguous: write one of %s", typed, strings.Join(begun, ", "))
 	case nearest != "":
@@ -143,11 +127,11 @@ func findFlag(typed string) (*flag, error) {
 }
 
 // ignored is a peer's flag that changes nothing that a program or its user could rely on.
-func ignored(of peers, names, args, why string) flag {
-	return flag{names: names, args: args, help: why, peers: of}
+func ignored(of peers, arity int, names, args, why string) flag {
+	return flag{names: names, args: args, help: why, peers: of, set: setter{arity: arity}}
 }
 
 // refused is a peer's flag that gorun could not honour, with the remedy.
-func refused(of peers, names, args, remedy string) flag {
-	return flag{names: names, args: args, help: remedy, peers: of, refused: true}
+func refused(of peers, names, remedy string) flag {
+	return flag{names: names, help: remedy, peers: of, refused: true}
 }

@@ -17,7 +17,8 @@ const (
 	summary  = "start one process per device, on one machine or many"
 	synopsis = "gorun [flags] PROGRAM [ARGS...] [: -np N [flags] PROGRAM [ARGS...]]..."
 	overview = "Flags end at the program's name, and take one dash or two. A .py program runs under Python. " +
-		"The flags of torchrun, mpirun and mpiexec work too, or are refused by name. Durations are seconds, or like 1m30s."
+		"The flags of torchrun, mpirun and mpiexec work too, or are refused by name. Durations are seconds, " +
+		"or like 1m30s."
 	exitCodes = "0, or the code of the first rank to fail, or 128 plus its signal; " +
 		"2 usage, 124 time-out, 125 gorun's own failure, 126 not executable, 127 not found."
 )
@@ -30,7 +31,7 @@ var examples = [][2]string{
 
 // flagsOf returns the flags that --help lists under a heading.
 func flagsOf(topic string) []flag {
-	return slices.DeleteFunc(allFlags(), func(f flag) bool { return f.topic != topic })
+	return slices.DeleteFunc(newParser().flags, func(f flag) bool { return f.topic != topic })
 }
 
 // usage is the flag's name, its one-letter name if it has one, and its values.
@@ -113,7 +114,8 @@ func Manual(version string, subcommands []Subcommand) string {
 	fmt.Fprintf(&b, ".TH GORUN 1 \"\" %q\n.ad l\n.nh\n.SH NAME\ngorun \\- %s\n", "gorun "+version, summary)
 	section("SYNOPSIS", synopsis, "gorun SUBCOMMAND [--help]")
 	section("DESCRIPTION", overview,
-		"Called torchrun, or with a flag that places ranks as only torchrun does, gorun gives ranks torchrun's variables. "+
+		"Called torchrun, or with a flag that places ranks as only torchrun does, "+
+			"gorun gives ranks torchrun's variables. "+
 			"Called mpirun or mpiexec, it gives them MPI's. Otherwise they get both.")
 	section("OPTIONS")
 	for _, topic := range topics {

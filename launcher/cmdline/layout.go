@@ -69,7 +69,8 @@ func (p *parser) bindTo(value string) error {
 	case policy == string(job.UnitShare):
 		unit = job.UnitShare
 	case unit == "" && policy != "none" && policy != "board":
-		return errors.New("want none, socket, numa, l3cache, l2cache, l1cache, core, hwthread or exclusive; --cpu-set takes a list of CPUs")
+		return errors.New("want none, socket, numa, l3cache, l2cache, l1cache, core, hwthread or exclusive; " +
+			"--cpu-set takes a list of CPUs")
 	}
 	err := assign(p, &p.spec.Layout.BindTo, unit)
 	for _, modifier := range words[1:] {
@@ -86,7 +87,8 @@ func (p *parser) modifyLayout(modifier string, boundTo job.Unit) error {
 	switch {
 	case isCount:
 		return assignNumber(p, &layout.CPUsPerRank, count, 1, mostCPUs)
-	case strings.Trim(modifier, "0123456789") == "" && (boundTo == job.UnitCore || boundTo == job.UnitThread): // Hydra's core:4
+	// Hydra's core:4
+	case strings.Trim(modifier, "0123456789") == "" && (boundTo == job.UnitCore || boundTo == job.UnitThread):
 		return cmp.Or(assignNumber(p, &layout.CPUsPerRank, modifier, 1, mostCPUs),
 			assign(p, &layout.HardwareThreads, boundTo == job.UnitThread))
 	case modifier == "oversubscribe" || modifier == "nooversubscribe":
@@ -95,8 +97,10 @@ func (p *parser) modifyLayout(modifier string, boundTo job.Unit) error {
 		return assign(p, &layout.HardwareThreads, modifier == "hwtcpus")
 	case modifier == "report" || modifier == "display":
 		layout.ReportBindings = true
-	case modifier != "overload-allowed" && modifier != "if-supported" && modifier != "inherit" && modifier != "noinherit":
-		return fmt.Errorf("the modifier %q is not supported: use PE=N, oversubscribe, nooversubscribe or hwtcpus", modifier)
+	case modifier != "overload-allowed" && modifier != "if-supported" && modifier != "inherit" &&
+		modifier != "noinherit":
+		return fmt.Errorf("the modifier %q is not supported: use PE=N, oversubscribe, nooversubscribe or hwtcpus",
+			modifier)
 	}
 	return nil
 }

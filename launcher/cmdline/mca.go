@@ -11,7 +11,8 @@ import (
 
 // launcherFrameworks begin the MCA keys that Open MPI's launcher reads, and its library does not.
 var launcherFrameworks = []string{
-	"orte", "prte", "plm", "ras", "rmaps", "odls", "oob", "ess", "errmgr", "iof", "routed", "grpcomm", "schizo", "state", "rml", "filem", "regx", "rtc",
+	"orte", "prte", "plm", "ras", "rmaps", "odls", "oob", "ess", "errmgr", "iof", "routed", "grpcomm", "schizo",
+	"state", "rml", "filem", "regx", "rtc",
 }
 
 // mcaFlags gives the flag that each of the launcher's keys stands for.
@@ -44,8 +45,10 @@ var mcaFlags = [][2]string{
 var harmlessMCA = []string{
 	"plm", "oob", "routed", "routed_radix", "grpcomm", "regx", "oob_tcp_if_exclude", "prte_if_exclude",
 	"plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn", "plm_rsh_num_concurrent", "plm_ssh_num_concurrent",
-	"orte_base_help_aggregate", "orte_keep_fqdn_hostnames", "prte_keep_fqdn_hostnames", "orte_tmpdir_base", "prte_tmpdir_base",
-	"orte_allow_run_as_root", "orte_startup_timeout", "orte_execute_quiet", "rmaps_base_inherit", "rmaps_default_inherit",
+	"orte_base_help_aggregate", "orte_keep_fqdn_hostnames", "prte_keep_fqdn_hostnames", "orte_tmpdir_base",
+	"prte_tmpdir_base",
+	"orte_allow_run_as_root", "orte_startup_timeout", "orte_execute_quiet", "rmaps_base_inherit",
+	"rmaps_default_inherit",
 }
 
 // allocatorKey picks the schedulers whose allocations Open MPI reads. That is harmless only if hosts are named.
@@ -70,11 +73,10 @@ func steersPlacement(name string) bool {
 }
 
 // setMCA passes a key for the library to all ranks, and acts on one for the launcher.
-func (p *parser) setMCA(values []string) (err error) {
-	name, value := values[0], values[1]
+func (p *parser) setMCA(name, value string) (err error) {
 	if flag := mcaFlag(name); flag != "" {
-		p.typed[flagNamed(flag)] = true
-		return p.applyText(flagNamed(flag), values[1:])
+		p.typed[p.flagNamed(flag)] = true
+		return p.applyText(p.flagNamed(flag), []string{value})
 	}
 	nodes := &p.spec.Nodes
 	framework, _, _ := strings.Cut(name, "_")
@@ -94,7 +96,8 @@ func (p *parser) setMCA(values []string) (err error) {
 	case !slices.Contains(launcherFrameworks, framework) && !steersPlacement(name):
 		err = p.setVariable(p.common, "OMPI_MCA_"+name, value)
 	case !slices.Contains(harmlessMCA, name) && !strings.HasSuffix(name, "_verbose"):
-		err = errors.New("this key is for Open MPI's own launcher, and is not supported: leave it out, or see gorun --help for a flag")
+		err = errors.New("this key is for Open MPI's own launcher, and is not supported: leave it out, " +
+			"or see gorun --help for a flag")
 	}
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/kballard/go-shellquote"
 
@@ -16,40 +15,42 @@ import (
 )
 
 // ownFlags are those that --help shows, other than torchrun's. Many are the peers' too.
-func ownFlags() []flag {
+func (p *parser) ownFlags() []flag {
 	return []flag{
 		{topic: topicRanks, names: "-np -n -c", args: "N", peers: openMPI | hydra,
 			help: "number of ranks (default: one a host slot, else one a device, else one)",
-			set:  number(1, job.MaxRanks, func(p *parser) *int { return &p.current.Ranks })},
+			set:  one(func(n string) error { return assignNumber(p, &p.current.Ranks, n, 1, job.MaxRanks) })},
 		{topic: topicRanks, names: "-N -npernode -ppn", args: "N", peers: openMPI | hydra,
 			help: "ranks on each node",
-			set:  one(func(p *parser, value string) error { return p.setPerUnit(value, "") })},
+			set:  one(func(value string) error { return p.setPerUnit(value, "") })},
 		{topic: topicRanks, names: "--map-by", args: "POLICY", peers: openMPI | hydra,
-			help: "deal ranks by slot, node, socket, numa, l3cache, core or hwthread, or ppr:N:UNIT for N on each; add :PE=N for N cores a rank",
-			set:  one((*parser).mapBy)},
-		{topic: topicRanks, names: "--dry-run -do-not-launch", peers: openMPI,
-			help: "print the style, placement, binding, backend and environment, and start no rank",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.DryRun })},
+			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "slot", "node"},
+			help: "deal ranks by slot, node, socket, numa, l3cache, core or hwthread, " +
+				"or ppr:N:UNIT for N on each; add :PE=N for N cores a rank",
+			set: one(p.mapBy)},
+		{topic: topicRanks, names: "--dry-run -do-not-launch", peers: openMPI, set: p.turnOn(&p.spec.DryRun),
+			help: "print the style, placement, binding, backend and environment, and start no rank"},
 
-		{topic: topicProgram, names: "-x", args: "NAME[=VALUE]", peers: openMPI,
-			help: "set a variable for the ranks, which inherit all others too",
-			set:  one(func(p *parser, value string) error { return p.export(p.scope(), value) })},
-		{topic: topicProgram, names: "--wdir -wd", args: "DIR", peers: openMPI | hydra,
+		{topic: topicProgram, names: "-x", args: "NAME[=VALUE]", peers: openMPI, perProgram: true,
+			dialect: job.DialectOpenMPI,
+			help:    "set a variable for the ranks, which inherit all others too",
+			set:     one(func(value string) error { return p.export(p.scope(), value) })},
+		{topic: topicProgram, names: "--wdir -wd", args: "DIR", peers: openMPI | hydra, perProgram: true,
 			help: "the ranks' working directory",
-			set:  anyBytes(func(p *parser) *job.Text { return &p.scope().Dir })},
-		{topic: topicProgram, names: "--app -configfile", args: "FILE", peers: openMPI | hydra,
-			help: "read the job's programs, with their flags, one a line",
-			set:  one((*parser).setAppFile)},
+			set:  one(func(path string) error { return p.setPath(&p.scope().Dir, path) })},
+		{topic: topicProgram, names: "--app -configfile", args: "FILE", peers: openMPI | hydra, set: one(p.setAppFile),
+			help: "read the job's programs, with their flags, one a line"},
 
 		{topic: topicHosts, names: "-H --host -hosts -hostlist", args: "HOST[:SLOTS],...", peers: openMPI | hydra,
-			help: "hosts to run on",
-			set: one(func(p *parser, value string) error {
+			perProgram: true,
+			help:       "hosts to run on",
+			set: one(func(value string) error {
 				p.scope().hosts = append(p.scope().hosts, value)
 				return checkText(value)
 			})},
 		{topic: topicHosts, names: "--hostfile -machinefile -f", args: "FILE", peers: openMPI | hydra,
 			help: "file of hosts, in Open MPI's, Hydra's, DeepSpeed's or PBS's form",
-			set: one(func(p *parser, value string) error {
+			set: one(func(value string) error {
 				if p.spec.Nodes.HostFile != "" && p.spec.Nodes.HostFile != value {
 					return errors.New("a job has one host file: join them")
 				}
@@ -58,109 +59,105 @@ func ownFlags() []flag {
 			})},
 		{topic: topicHosts, names: "--rsh -launcher-exec -bootstrap-exec", args: "COMMAND", peers: hydra,
 			help: "the command, with its options, that reaches other hosts (default ssh)",
-			set:  text(func(p *parser) *string { return &p.spec.Nodes.Rsh })},
-		{topic: topicHosts, names: "--srun-args", args: "WORDS",
+			set:  text(p, &p.spec.Nodes.Rsh)},
+		{topic: topicHosts, names: "--srun-args", args: "WORDS", takesFlags: true,
 			help: "further arguments for srun, such as a container image",
-			set: one(func(p *parser, value string) error {
+			set: one(func(value string) error {
 				words, err := shellquote.Split(value)
 				p.spec.Nodes.SrunArgs = append(p.spec.Nodes.SrunArgs, words...)
 				return err
 			})},
 		{topic: topicHosts, names: "--interface -iface", args: "NAME|CIDR,...", peers: hydra,
 			help: "the network between the nodes (default: chosen automatically)",
-			set:  text(func(p *parser) *string { return &p.spec.Nodes.Interface })},
+			set:  text(p, &p.spec.Nodes.Interface)},
 
 		{topic: topicBinding, names: "--bind-to -binding", args: "UNIT", peers: openMPI | hydra,
-			help: "confine each rank, near its device, to a socket, numa, l3cache, core or hwthread, or to an exclusive share of the cores (default none)",
-			set:  one((*parser).bindTo)},
+			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "exclusive", "none"},
+			help: "confine each rank, near its device, to a socket, numa, l3cache, core or hwthread, " +
+				"or to an exclusive share of the cores (default none)",
+			set: one(p.bindTo)},
 		{topic: topicBinding, names: "--cpu-set -cpu-list", args: "LIST", peers: openMPI,
-			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them (mpirun style: cores, as Open MPI numbers them)",
-			set: one(func(p *parser, value string) error {
+			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them (mpirun style: " +
+				"cores, as Open MPI numbers them)",
+			set: one(func(value string) error {
 				cpus, err := textio.ParseCPUList(value)
 				return cmp.Or(err, assign(p, &p.spec.Layout.CPUSet, cpus))
 			})},
 		{topic: topicBinding, names: "--report-bindings -display-map -display-devel-map", peers: openMPI,
 			help: "print each rank's host and CPUs before it starts",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Layout.ReportBindings })},
-		{topic: topicBinding, names: "--share-devices",
-			help: "let several ranks use one device",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Collectives.ShareDevices })},
+			set:  p.turnOn(&p.spec.Layout.ReportBindings)},
+		{topic: topicBinding, names: "--share-devices", set: p.turnOn(&p.spec.Collectives.ShareDevices),
+			help: "let several ranks use one device"},
 
-		{topic: topicCollectives, names: "--backend", args: "NAME",
-			help: "auto (the default), shm, or a name from gorun plugin list",
-			set:  text(func(p *parser) *string { return &p.spec.Collectives.Backend })},
+		{topic: topicCollectives, names: "--backend", args: "NAME", set: text(p, &p.spec.Collectives.Backend),
+			help: "auto (the default), shm, or a name from gorun plugin list"},
 		{topic: topicCollectives, names: "--backend-opt", args: "KEY=VALUE",
 			help: "an option of the backend; may be repeated",
-			set:  one(func(p *parser, value string) error { return p.putPair(&p.spec.Collectives.Options, value) })},
+			set:  one(func(value string) error { return p.putPair(&p.spec.Collectives.Options, value) })},
 		{topic: topicCollectives, names: "--placement", args: "auto|plugin|rank",
 			help: "the process in which the backend runs",
-			set:  text(func(p *parser) *env.Placement { return &p.spec.Collectives.Placement })},
+			set:  text(p, &p.spec.Collectives.Placement).among("auto", "plugin", "rank")},
 		{topic: topicCollectives, names: "--stream-policy", args: "auto|default|dedicated|multi",
 			help: "where operations that name no stream go",
-			set:  text(func(p *parser) *env.StreamPolicy { return &p.spec.Collectives.StreamPolicy })},
+			set:  text(p, &p.spec.Collectives.StreamPolicy).among("auto", "default", "dedicated", "multi")},
 		{topic: topicCollectives, names: "--streams", args: "N",
 			help: fmt.Sprintf("how many streams the multi policy uses (default %d)", env.DefaultStreams),
-			set:  number(1, env.MaxStreams, func(p *parser) *int { return &p.spec.Collectives.Streams })},
+			set:  p.number(1, env.MaxStreams, &p.spec.Collectives.Streams)},
 		{topic: topicCollectives, names: "--mpi", args: "auto|pmi|pmix|none",
 			help: "how MPI programs find each other: pmi for MPICH, pmix for Open MPI",
-			set:  text(func(p *parser) *job.MPI { return &p.spec.Collectives.MPI })},
+			set:  text(p, &p.spec.Collectives.MPI).among("auto", "pmi", "pmix", "none")},
 		{topic: topicCollectives, names: "--plugin-wrapper", args: "COMMAND",
 			help: "run each plugin under this command, such as a profiler",
-			set:  one(func(p *parser, command string) error { return p.setVariable(p.common, loader.VarWrapper, command) })},
+			set:  one(func(command string) error { return p.setVariable(p.common, loader.VarWrapper, command) })},
 
 		{topic: topicFailure, names: "--timeout", args: "DURATION", peers: openMPI,
 			help: "end the job after this long, with code 124",
-			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.Timeout })},
+			set:  p.duration(&p.spec.Failure.Timeout)},
 		{topic: topicFailure, names: "--collective-timeout", args: "DURATION",
 			help: "end the job if one operation takes this long, and say who waited for whom",
-			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.CollectiveTimeout })},
+			set:  p.duration(&p.spec.Failure.CollectiveTimeout)},
 		{names: "--node-timeout", args: "DURATION", // for tests, and so under no topic
 			help: "take a node for lost after this much silence (default 10s)",
-			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.NodeTimeout })},
-		{topic: topicFailure, names: "--grace", args: "DURATION",
-			help: "time between SIGTERM and SIGKILL (default 30s)",
-			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.Grace })},
+			set:  p.duration(&p.spec.Failure.NodeTimeout)},
+		{topic: topicFailure, names: "--grace", args: "DURATION", set: p.duration(&p.spec.Failure.Grace),
+			help: "time between SIGTERM and SIGKILL (default 30s)"},
 		{topic: topicFailure, names: "--max-restarts", args: "N", peers: torchrun | openMPI,
 			help: "start all ranks again after a failure, at most this often",
-			set:  number(0, 1<<31-1, func(p *parser) *int { return &p.spec.Failure.MaxRestarts })},
+			set:  p.number(0, 1<<31-1, &p.spec.Failure.MaxRestarts)},
 
 		{topic: topicOutput, names: "--tag-output -l -prepend-rank", peers: openMPI | hydra,
 			help: "put the rank before each line: [3] text",
-			set:  constant(rankTag, func(p *parser) *string { return &p.spec.Output.Tag })},
-		{topic: topicOutput, names: "--timestamp-output", peers: openMPI,
-			help: "put the time before each line",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Output.Timestamp })},
+			set:  constant(p, rankTag, &p.spec.Output.Tag)},
+		{topic: topicOutput, names: "--timestamp-output", peers: openMPI, set: p.turnOn(&p.spec.Output.Timestamp),
+			help: "put the time before each line"},
 		{topic: topicOutput, names: "--merge-stderr-to-stdout", peers: openMPI,
 			help: "send the ranks' stderr where their stdout goes",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Output.MergeStderr })},
+			set:  p.turnOn(&p.spec.Output.MergeStderr)},
 		{topic: topicOutput, names: "--log-dir", args: "DIR", peers: torchrun,
-			help: "also keep each rank's output in files there (torchrun style: only what --tee and --redirects select)",
-			set:  orEmpty(text(func(p *parser) *string { return &p.spec.Output.LogDir }))},
-		{topic: topicOutput, names: "--stdin", args: "RANK|none", peers: openMPI,
-			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks)",
-			set:  one((*parser).setStdin)},
-		{topic: topicOutput, names: "--report", args: "FILE",
-			help: "write each rank's outcome, time and peak memory as JSON",
-			set:  text(func(p *parser) *string { return &p.spec.Output.Report })},
-		{topic: topicOutput, names: "--trace", args: "FILE",
-			help: "write a timeline of the collectives, for Perfetto",
-			set:  text(func(p *parser) *string { return &p.spec.Output.Trace })},
+			help: "also keep each rank's output in files there (torchrun style: " +
+				"only what --tee and --redirects select)",
+			set: orEmpty(text(p, &p.spec.Output.LogDir))},
+		{topic: topicOutput, names: "--stdin", args: "RANK|none", peers: openMPI, set: one(p.setStdin),
+			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks)"},
+		{topic: topicOutput, names: "--report", args: "FILE", set: text(p, &p.spec.Output.Report),
+			help: "write each rank's outcome, time and peak memory as JSON"},
+		{topic: topicOutput, names: "--trace", args: "FILE", set: text(p, &p.spec.Output.Trace),
+			help: "write a timeline of the collectives, for Perfetto"},
 
 		{topic: topicOther, names: "--verbose -v -d -debug-devel -debug-daemons", peers: openMPI | hydra,
 			help: "log what the launcher does",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Output.Verbose })},
-		{topic: topicOther, names: "--quiet -q", peers: openMPI,
-			help: "leave out the launcher's warnings",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Output.Quiet })},
-		{topic: topicOther, names: "--print-completion", args: strings.Join(shells, "|"), peers: torchrun,
+			set:  p.turnOn(&p.spec.Output.Verbose)},
+		{topic: topicOther, names: "--quiet -q", peers: openMPI, set: p.turnOn(&p.spec.Output.Quiet),
+			help: "leave out the launcher's warnings"},
+		{topic: topicOther, names: "--print-completion", args: strings.Join(shells, "|"), peers: torchrun, noPET: true,
 			help: "print a completion script for the shell",
-			set:  one(func(_ *parser, shell string) error { return CompletionRequest{Shell: shell} })},
+			set:  one(func(shell string) error { return CompletionRequest{Shell: shell} }).among(shells...)},
 		{topic: topicOther, names: "--version -V -info", peers: openMPI | hydra,
 			help: "print the version",
-			set:  func(*parser, []string) error { return ErrVersion }},
-		{topic: topicOther, names: "--help -h", peers: torchrun | openMPI | hydra,
+			set:  none(func() error { return ErrVersion })},
+		{topic: topicOther, names: "--help -h", peers: torchrun | openMPI | hydra, noPET: true,
 			help: "print this help",
-			set:  func(*parser, []string) error { return ErrHelp }},
+			set:  none(func() error { return ErrHelp })},
 	}
 }
 

@@ -37,6 +37,10 @@ type CompletionRequest struct{ Shell string }
 func (r CompletionRequest) Error() string { return "completion for " + r.Shell + " was asked for" }
 
 type parser struct {
+	// flags fill this parser's fields, and byKey finds them by the key of any name.
+	flags []flag
+	byKey map[string]*flag
+
 	spec job.Spec
 	// named is the style that the command's name gives, if any.
 	named            job.Style
@@ -78,12 +82,25 @@ func (p *parser) scope() *section {
 	return p.current
 }
 
-// Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
-func Parse(in Invocation) (job.Spec, error) {
-	p := parser{
-		spec: job.Defaults(), named: StyleOfName(in.Args[0]), common: &section{}, current: &section{},
-		decisions: map[any]decision{}, typed: map[*flag]bool{}, dialect: dialect{byName: dialectOfName(in.Args[0])},
+func newParser() *parser {
+	p := &parser{
+		spec: job.Defaults(), common: &section{}, current: &section{},
+		byKey: map[string]*flag{}, decisions: map[any]decision{}, typed: map[*flag]bool{},
 	}
+	p.flags = slices.Concat(p.ownFlags(), p.torchrunFlags(), p.mpiFlags())
+	for i := range p.flags {
+		for name := range strings.FieldsSeq(p.flags[i].names) {
+			p.byKey[key(name)] = &p.flags[i]
+		}
+	}
+	return p
+}
+
+// Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
+// Its only I/O is to read the file of programs that --app names.
+func Parse(in Invocation) (job.Spec, error) {
+	p := newParser()
+	p.named, p.dialect.byName = StyleOfName(in.Args[0]), dialectOfName(in.Args[0])
 	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
 	if err := p.readVariables(); err != nil {
 		return job.Spec{}, err
@@ -144,7 +161,7 @@ func (p *parser) style() job.Style {
 }
 
 func (p *parser) namesHosts() bool {
-	return p.spec.Nodes.HostFile != "" || p.typed[flagNamed("-H")]
+	return p.spec.Nodes.HostFile != "" || p.typed[p.flagNamed("-H")]
 }
 
 func (p *parser) hostsPerProgram() bool {
@@ -158,25 +175,24 @@ func (p *parser) readFlags(words []string) ([]string, error) {
 		if words = words[1:]; word == "--" {
 			break
 		}
-		name, values := splitFlag(word)
-		f, err := findFlag(name)
+		name, values := p.splitFlag(word)
+		f, err := p.findFlag(name)
 		if err != nil {
 			return nil, err
 		}
 		if f.refused {
-			return nil, job.Usagef("%s is %w", name, f.apply(p, nil))
+			return nil, job.Usagef("%s is %w", name, p.apply(f, nil))
 		}
-		arity := f.arity()
-		if arity == 2 && len(values) == 0 && len(words) > 0 && strings.HasSuffix(f.name(), "env") && strings.Contains(words[0], "=") {
+		if f.takesPair && len(values) == 0 && len(words) > 0 && strings.Contains(words[0], "=") {
 			values, words = strings.SplitN(words[0], "=", 2), words[1:] // Hydra also takes -genv NAME=VALUE
 		}
-		missing := max(arity-len(values), 0)
-		if missing > len(words) || missing > 0 && isLongFlag(words[0]) && !strings.HasSuffix(f.args, "WORDS") {
+		missing := max(f.set.arity-len(values), 0)
+		if missing > len(words) || missing > 0 && p.isLongFlag(words[0]) && !f.takesFlags {
 			return nil, job.Usagef("%s needs %s", name, f.args)
 		}
 		values, words = append(values, words[:missing]...), words[missing:]
 		p.source = source{name, strings.Join(append([]string{name}, shown(values)...), " "), byFlag}
-		if f.args == "" {
+		if f.set.arity == 0 {
 			p.source.text = word
 		}
 		p.typed[f] = true
@@ -191,27 +207,27 @@ func (p *parser) readFlags(words []string) ([]string, error) {
 }
 
 // splitFlag takes the value from --name=value, and from a short flag with a number, such as -np4.
-func splitFlag(word string) (name string, values []string) {
+func (p *parser) splitFlag(word string) (name string, values []string) {
 	if name, value, found := strings.Cut(word, "="); found {
 		return name, []string{value}
 	}
 	name = strings.TrimRight(word, "0123456789")
-	if f := flagNamed(name); name != word && len(name) <= len("-ppn") && f != nil && f.arity() == 1 {
+	if f := p.flagNamed(name); name != word && len(name) <= len("-ppn") && f != nil && f.set.arity == 1 {
 		return name, []string{word[len(name):]}
 	}
 	return word, nil
 }
 
 // isLongFlag catches a value that was left out, as an empty shell variable is.
-func isLongFlag(word string) bool {
+func (p *parser) isLongFlag(word string) bool {
 	name, _, _ := strings.Cut(word, "=")
-	return len(name) > 2 && name[0] == '-' && flagNamed(name) != nil
+	return len(name) > 2 && name[0] == '-' && p.flagNamed(name) != nil
 }
 
 // applyText lets a switch have a value, which says whether it is on.
 func (p *parser) applyText(f *flag, values []string) error {
-	if f.args != "" {
-		return f.apply(p, values)
+	if f.set.arity > 0 || f.refused {
+		return p.apply(f, values)
 	}
 	on := true
 	if len(values) > 0 {
@@ -226,7 +242,7 @@ func (p *parser) applyText(f *flag, values []string) error {
 	if takesEffect, err := p.decide(f, on); !takesEffect || !on {
 		return err
 	}
-	return f.apply(p, nil)
+	return p.apply(f, nil)
 }
 
 func isRequest(err error) bool {
@@ -257,7 +273,7 @@ func (p *parser) cutProgram(words []string) (command, rest []string, more bool) 
 		if word != ":" {
 			continue
 		}
-		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && givesCount(words[i+1:]) {
+		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && p.givesCount(words[i+1:]) {
 			return words[:i], words[i+1:], true
 		}
 	}
@@ -266,17 +282,17 @@ func (p *parser) cutProgram(words []string) (command, rest []string, more bool) 
 
 // givesCount reports whether words begin with -np in any spelling, or with a program's
 // own flags and then that. Other flags may well be the last program's arguments.
-func givesCount(words []string) bool {
+func (p *parser) givesCount(words []string) bool {
 	for len(words) > 0 && len(words[0]) > 1 && words[0][0] == '-' {
-		name, values := splitFlag(words[0])
-		f := flagNamed(name)
+		name, values := p.splitFlag(words[0])
+		f := p.flagNamed(name)
 		switch {
 		case key(name) == "np" || key(name) == "n":
 			return true
-		case f == nil || !slices.Contains([]string{"-x", "--wdir", "-H", "-env"}, f.name()):
+		case f == nil || !f.perProgram:
 			return false
 		}
-		words = words[min(1+max(f.arity()-len(values), 0), len(words)):]
+		words = words[min(1+max(f.set.arity-len(values), 0), len(words)):]
 	}
 	return false
 }
@@ -297,7 +313,8 @@ func (p *parser) addProgram(command []string) error {
 	if len(p.spec.Programs) == 0 {
 		p.firstLayout = p.spec.Layout
 	} else if !reflect.DeepEqual(p.firstLayout, p.spec.Layout) {
-		return job.Usagef("%s cannot have a mapping or binding of its own: give -N, --map-by and --bind-to once, before the first program", command[0])
+		return job.Usagef("%s cannot have a mapping or binding of its own: give -N, --map-by and --bind-to once, "+
+			"before the first program", command[0])
 	}
 	program := p.current.Program
 	program.Args = command

@@ -55,16 +55,19 @@ func TestStyle(t *testing.T) {
 }
 
 func TestFlagsFillTheSpec(t *testing.T) {
-	const flags = "A=1 PYTHON_EXEC=py gorun -np 3 -H a:2 -H b --rsh 'ssh -p 22' --srun-args \"--comment 'a b'\" --interface eth0 -x A -x B=2 -x UNSET " +
-		"--wdir d --bind-to core --cpu-set 4,0-1 --backend nccl --backend-opt k=v=w --placement rank --stream-policy multi --streams 2 --share-devices " +
-		"--mpi pmix --timeout 1.5 --collective-timeout 2m --grace 0 --max-restarts 4 --tag-output --log-dir logs --stdin none --report r --trace t --dry-run a b"
+	const flags = "A=1 PYTHON_EXEC=py gorun -np 3 -H a:2 -H b --rsh 'ssh -p 22' --srun-args \"--comment 'a b'\" " +
+		"--interface eth0 -x A -x B=2 -x UNSET " +
+		"--wdir d --bind-to core --cpu-set 4,0-1 --backend nccl --backend-opt k=v=w --placement rank " +
+		"--stream-policy multi --streams 2 --share-devices " +
+		"--mpi pmix --timeout 1.5 --collective-timeout 2m --grace 0 --max-restarts 4 --tag-output --log-dir logs " +
+		"--stdin none --report r --trace t --dry-run a b"
 	want := job.Spec{
 		Style: job.StyleGorun, Environ: []string{"A=1", "PYTHON_EXEC=py"}, Dir: "/work", DryRun: true,
 		Programs: []job.Program{{Args: []string{"a", "b"}, Ranks: 3, Dir: "d", Env: []string{"A=1", "B=2"}}},
 		Nodes: job.Nodes{
 			Hosts: []job.Host{
-				{Name: "a", Slots: 2, Mentions: []job.Mention{{Position: 0, Slots: 2}}},
-				{Name: "b", Slots: 1, Mentions: []job.Mention{{Position: 1}}},
+				{Name: "a", Slots: 2, Mentions: []job.Mention{{Position: 1, Slots: 2}}},
+				{Name: "b", Slots: 1, Mentions: []job.Mention{{Position: 2}}},
 			},
 			Dialect: job.DialectOpenMPI, Rsh: "ssh -p 22", SrunArgs: []string{"--comment", "a b"}, Interface: "eth0",
 		},
@@ -90,21 +93,28 @@ func TestFlagsFillTheSpec(t *testing.T) {
 
 func TestSameMeaning(t *testing.T) {
 	for _, lines := range [][]string{
-		{"gorun -np 4 a", "gorun --np 4 a", "gorun -n=4 a", "gorun -np4 a", "gorun -c 4 -- a", "gorun -np 4 --tag-output=false a"},
-		{"torchrun --nproc-per-node 2 a", "gorun --nproc_per_node=2 a", "gorun --nproc 2 a", "PET_NPROC_PER_NODE=2 gorun a",
-			"PET_NPROC_PER_NODE=8 PET_STANDALONE=0 torchrun --nproc-per-node 2 --monitor-interval 5 --rdzv-endpoint '' a"},
+		{"gorun -np 4 a", "gorun --np 4 a", "gorun -n=4 a", "gorun -np4 a", "gorun -c 4 -- a",
+			"gorun -np 4 --tag-output=false a"},
+		{"torchrun --nproc-per-node 2 a", "gorun --nproc_per_node=2 a", "gorun --nproc 2 a",
+			"PET_NPROC_PER_NODE=2 gorun a",
+			"PET_NPROC_PER_NODE=8 PET_STANDALONE=0 torchrun --nproc-per-node 2 --monitor-interval 5 " +
+				"--rdzv-endpoint '' a"},
 		{"torchrun -np 4 a", "PET_NPROC_PER_NODE=8 gorun -np 4 a"},
 		{"torchrun a", "torchrun --nproc-per-node 1 a"},
 		{"torchrun --standalone a", "PET_STANDALONE=1 torchrun --nnodes 1 --rdzv-id x --master-port 5 a"},
 		{"torchrun -m -t3 --grace 5 a", "PET_MODULE=1 PET_TEE=3 TORCH_ELASTIC_SHUTDOWN_TIMEOUT=5 torchrun a"},
 		{"gorun --numa-binding node a", "gorun --bind-to numa a", "gorun --bind-to NUMA:overload-allowed a"},
 		{"mpirun -N 1 a", "mpirun -pernode a", "mpirun --map-by ppr:1:node --allow-run-as-root --oversubscribe a"},
-		{"mpirun --map-by ppr:2:socket --bind-to socket a", "mpirun -npersocket 2 a", "mpirun --map-by ppr:2:package a"},
+		{"mpirun --map-by ppr:2:socket --bind-to socket a", "mpirun -npersocket 2 a",
+			"mpirun --map-by ppr:2:package a"},
 		{"mpirun --map-by slot:PE=2 a", "mpirun --cpus-per-proc 2 a"},
-		{"mpirun -x OMPI_MCA_btl=self,tcp a", "mpirun -mca btl self,tcp --mca plm_rsh_no_tree_spawn 1 a", "mpiexec -genv OMPI_MCA_btl self,tcp a",
+		{"mpirun -x OMPI_MCA_btl=self,tcp a", "mpirun -mca btl self,tcp --mca plm_rsh_no_tree_spawn 1 a",
+			"mpiexec -genv OMPI_MCA_btl self,tcp a",
 			"mpiexec -genv OMPI_MCA_btl=self,tcp a", "mpirun --mca mca_base_env_list OMPI_MCA_btl=self,tcp a"},
-		{"mpirun --rsh x --hostfile h --bind-to none a", "mpirun --mca plm_rsh_agent 'x : y' --mca orte_default_hostfile h --mca hwloc_base_binding_policy none a"},
-		{"mpirun --timeout 9 --tag-output a", "MPIEXEC_TIMEOUT=9 mpiexec -l a", "mpiexec -timeout 9s -prepend-pattern '[%r] ' a", "mpirun --timeout 9 --output tag a"},
+		{"mpirun --rsh x --hostfile h --bind-to none a",
+			"mpirun --mca plm_rsh_agent 'x : y' --mca orte_default_hostfile h --mca hwloc_base_binding_policy none a"},
+		{"mpirun --timeout 9 --tag-output a", "MPIEXEC_TIMEOUT=9 mpiexec -l a",
+			"mpiexec -timeout 9s -prepend-pattern '[%r] ' a", "mpirun --timeout 9 --output tag a"},
 		{"mpirun -H h:3 -H i:1 -np 1 a : -np 2 b : -np 1 c", "mpirun -np 1 -H h a : -H h -np 2 b : -host i c"},
 	} {
 		want := mustParse(t, lines[0])
@@ -211,7 +221,7 @@ func TestRequests(t *testing.T) {
 
 func TestNoTwoFlagsShareAName(t *testing.T) {
 	seen := map[string]bool{}
-	for _, f := range allFlags() {
+	for _, f := range newParser().flags {
 		for name := range strings.FieldsSeq(f.names) {
 			if seen[key(name)] {
 				t.Errorf("%s is in the table twice", name)
@@ -243,7 +253,7 @@ func TestComplete(t *testing.T) {
 
 // FuzzParse checks that any command line gives a job with a program, or a usage error.
 func FuzzParse(f *testing.F) {
-	for _, flag := range allFlags() {
+	for _, flag := range newParser().flags {
 		f.Add(flag.name() + "\x001\x00a\x00b")
 	}
 	f.Add("--map-by\x00ppr:2:numa:pe=2\x00a\x00:\x00-np\x002\x00-H\x00h\x00b")
@@ -254,8 +264,18 @@ func FuzzParse(f *testing.F) {
 		words := strings.Split(line, "\x00")
 		Complete(words, nil, nil)
 		spec, err := Parse(Invocation{Args: append([]string{"gorun"}, words...)})
-		if err == nil && len(spec.Programs[0].Args) == 0 || err != nil && !isRequest(err) && job.ExitCode(err) != job.ExitUsage {
+		if err == nil && len(spec.Programs[0].Args) == 0 ||
+			err != nil && !isRequest(err) && job.ExitCode(err) != job.ExitUsage {
 			t.Errorf("got %+v, %v", spec, err)
 		}
 	})
+}
+
+func TestHelpShowsTheValuesThatFlagsTake(t *testing.T) {
+	for _, f := range newParser().flags {
+		choices := strings.Join(f.set.choices, "|")
+		if len(strings.Fields(f.args)) != f.set.arity || choices != "" && choices != f.args {
+			t.Errorf("%s takes %d values %s, but its help says %q", f.name(), f.set.arity, choices, f.args)
+		}
+	}
 }

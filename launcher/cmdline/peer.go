@@ -34,10 +34,8 @@ func (d *dialect) note(f *flag, typed string) {
 		d.byHostFlag = cmp.Or(d.byHostFlag, job.DialectHydra)
 	case slices.Contains([]string{"-H", "--host", "--hostfile", "--default-hostfile"}, typed):
 		d.byHostFlag = cmp.Or(d.byHostFlag, job.DialectOpenMPI)
-	case f.topic == "" && f.peers == hydra:
-		d.byOtherFlag = cmp.Or(d.byOtherFlag, job.DialectHydra)
-	case f.topic == "" && f.peers == openMPI || f.name() == "-x":
-		d.byOtherFlag = cmp.Or(d.byOtherFlag, job.DialectOpenMPI)
+	default:
+		d.byOtherFlag = cmp.Or(d.byOtherFlag, f.dialect)
 	}
 }
 
@@ -53,7 +51,8 @@ func (p *parser) finishDialect() {
 	byPPN := key(p.decisions[&layout.PerNode].name) == "ppn"
 	bothLists := spec.Nodes.HostFile != "" && spec.Nodes.Hosts != nil
 	switch {
-	case layout.PerNode > 0 && !byPPN, layout.MapBy == job.UnitNode, layout.RankBy == job.UnitNode, bothLists, p.hostsPerProgram():
+	case layout.PerNode > 0 &&
+		!byPPN, layout.MapBy == job.UnitNode, layout.RankBy == job.UnitNode, bothLists, p.hostsPerProgram():
 		spec.Nodes.Dialect = job.DialectOpenMPI // Hydra has none of these
 	case byPPN:
 		spec.Nodes.Dialect = job.DialectHydra

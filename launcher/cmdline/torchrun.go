@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,119 +17,111 @@ import (
 const maxPort = 65535
 
 // torchrunFlags are those of torchrun and torch.distributed.launch.
-func torchrunFlags() []flag {
+func (p *parser) torchrunFlags() []flag {
 	flags := []flag{
 		{topic: topicRanks, names: "--nproc-per-node", args: "N|gpu|cpu|auto", placesRanks: true,
-			help: "ranks on each node: a number, or one a device, one a CPU, or whichever the node has",
-			set:  one((*parser).setProcessesPerNode)},
+			suggestions: []string{"auto", "cpu", "gpu"},
+			help:        "ranks on each node: a number, or one a device, one a CPU, or whichever the node has",
+			set:         one(p.setProcessesPerNode)},
 
-		{topic: topicProgram, names: "--module -m",
-			help: "run PROGRAM as python -m does",
-			set:  turnOn(func(p *parser) *bool { return &p.module })},
-		{topic: topicProgram, names: "--no-python",
-			help: "execute PROGRAM itself, even if its name ends in .py",
-			set:  turnOn(func(p *parser) *bool { return &p.noPython })},
-		{names: "--run-path",
-			help: "run PROGRAM as a Python script, whatever its name",
-			set:  turnOn(func(p *parser) *bool { return &p.runPath })},
-		{names: "--role", args: "NAME",
-			help: "set ROLE_NAME",
-			set:  text(func(p *parser) *string { return &p.spec.Torch.Role })},
+		{topic: topicProgram, names: "--module -m", set: p.turnOn(&p.module),
+			help: "run PROGRAM as python -m does"},
+		{topic: topicProgram, names: "--no-python", set: p.turnOn(&p.noPython),
+			help: "execute PROGRAM itself, even if its name ends in .py"},
+		{names: "--run-path", set: p.turnOn(&p.runPath),
+			help: "run PROGRAM as a Python script, whatever its name"},
+		{names: "--role", args: "NAME", set: text(p, &p.spec.Torch.Role),
+			help: "set ROLE_NAME"},
 
-		{topic: topicRendezvous, names: "--nnodes", args: "N|MIN:MAX", placesRanks: true,
-			help: "how many nodes run this command; a range makes the job elastic",
-			set:  one((*parser).setNodeCount)},
+		{topic: topicRendezvous, names: "--nnodes", args: "N|MIN:MAX", placesRanks: true, set: one(p.setNodeCount),
+			help: "how many nodes run this command; a range makes the job elastic"},
 		{topic: topicRendezvous, names: "--node-rank", args: "N", placesRanks: true,
 			help: "this node's number, from 0",
-			set:  number(0, job.MaxRanks-1, func(p *parser) *int { return &p.spec.Rendezvous.NodeRank })},
-		{topic: topicRendezvous, names: "--master-addr", args: "HOST",
-			help: "the address of node 0",
-			set:  text(func(p *parser) *string { return &p.spec.Rendezvous.MasterAddr })},
+			set:  p.number(0, job.MaxRanks-1, &p.spec.Rendezvous.NodeRank)},
+		{topic: topicRendezvous, names: "--master-addr", args: "HOST", set: text(p, &p.spec.Rendezvous.MasterAddr),
+			help: "the address of node 0"},
 		{topic: topicRendezvous, names: "--master-port", args: "PORT",
 			help: "the port on which the nodes meet; without --nnodes, the MASTER_PORT in place of a free one",
-			set:  number(0, maxPort, func(p *parser) *int { return &p.spec.Rendezvous.MasterPort })},
+			set:  p.number(0, maxPort, &p.spec.Rendezvous.MasterPort)},
 		{topic: topicRendezvous, names: "--rdzv-backend", args: "NAME", placesRanks: true,
-			help: "static (the default), or c10d to number the nodes as they come",
-			set:  one((*parser).setRendezvousBackend)},
+			suggestions: []string{"static", "c10d"},
+			help:        "static (the default), or c10d to number the nodes as they come",
+			set:         one(p.setRendezvousBackend)},
 		{topic: topicRendezvous, names: "--rdzv-endpoint", args: "HOST[:PORT]", placesRanks: true,
 			help: "where the nodes meet",
-			set:  orEmpty(one((*parser).setEndpoint))},
+			set:  orEmpty(one(p.setEndpoint))},
 		{topic: topicRendezvous, names: "--rdzv-id", args: "ID", placesRanks: true,
 			help: "the job's name, the same on all its nodes",
-			set:  orEmpty(text(func(p *parser) *string { return &p.spec.Rendezvous.ID }))},
+			set:  orEmpty(text(p, &p.spec.Rendezvous.ID))},
 		{topic: topicRendezvous, names: "--rdzv-conf", args: "KEY=VALUE,...", placesRanks: true,
 			help: "settings of the rendezvous, such as join_timeout",
-			set:  orEmpty(one((*parser).setRendezvousConf))},
+			set:  orEmpty(one(p.setRendezvousConf))},
 		{topic: topicRendezvous, names: "--local-addr", args: "HOST",
 			help: "the address at which the others reach this node",
-			set:  orEmpty(text(func(p *parser) *string { return &p.spec.Rendezvous.LocalAddr }))},
-		{topic: topicRendezvous, names: "--standalone", placesRanks: true,
-			help: "this node alone, whatever the other rendezvous flags say",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Rendezvous.Standalone })},
+			set:  orEmpty(text(p, &p.spec.Rendezvous.LocalAddr))},
+		{topic: topicRendezvous, names: "--standalone", placesRanks: true, set: p.turnOn(&p.spec.Rendezvous.Standalone),
+			help: "this node alone, whatever the other rendezvous flags say"},
 
-		{names: "--numa-binding", args: "node|socket|exclusive|core-complex",
+		{names: "--numa-binding", args: "node|socket|exclusive|core-complex", noPET: true,
 			help: "as --bind-to numa, socket, exclusive or l3cache",
-			set: one(func(p *parser, mode string) error {
+			set: one(func(mode string) error {
 				return p.bindTo(strings.NewReplacer("node", "numa", "core-complex", "l3cache").Replace(mode))
-			})},
-		{topic: topicBinding, names: "--virtual-local-rank",
-			help: "show each rank its own device alone, and set LOCAL_RANK to 0",
-			set:  turnOn(func(p *parser) *bool { return &p.spec.Layout.VirtualLocalRank })},
+			}).among("node", "socket", "exclusive", "core-complex")},
+		{topic: topicBinding, names: "--virtual-local-rank", set: p.turnOn(&p.spec.Layout.VirtualLocalRank),
+			help: "show each rank its own device alone, and set LOCAL_RANK to 0"},
 
-		{names: "--shutdown-timeout", args: "SECONDS",
-			help: "as --grace",
-			set:  duration(func(p *parser) *time.Duration { return &p.spec.Failure.Grace })},
-		{names: "--signals-to-handle", args: "SIGNAL,...",
-			help: "further signals that are passed on and end the job",
-			set:  one((*parser).setStopSignals)},
+		{names: "--shutdown-timeout", args: "SECONDS", set: p.duration(&p.spec.Failure.Grace),
+			help: "as --grace"},
+		{names: "--signals-to-handle", args: "SIGNAL,...", set: one(p.setStopSignals),
+			help: "further signals that are passed on and end the job"},
 
 		{topic: topicOutput, names: "--redirects -r", args: "STREAMS",
 			help: "send streams to log files alone: 1 stdout, 2 stderr, 3 both; by local rank, 0:1,1:3",
-			set:  one(func(p *parser, value string) error { return p.selectStreams(value, &p.spec.Output.Redirects) })},
+			set:  one(func(value string) error { return p.selectStreams(value, &p.spec.Output.Redirects) })},
 		{topic: topicOutput, names: "--tee -t", args: "STREAMS",
 			help: "send streams to log files and, tagged, to the console",
-			set:  one(func(p *parser, value string) error { return p.selectStreams(value, &p.spec.Output.Tee) })},
-		{topic: topicOutput, names: "--local-ranks-filter", args: "N,...",
-			help: "the local ranks whose output reaches the console",
-			set:  orEmpty(one((*parser).setLocalRanks))},
+			set:  one(func(value string) error { return p.selectStreams(value, &p.spec.Output.Tee) })},
+		{topic: topicOutput, names: "--local-ranks-filter", args: "N,...", set: orEmpty(one(p.setLocalRanks)),
+			help: "the local ranks whose output reaches the console"},
 		{names: "--log-line-prefix-template", args: "TEMPLATE",
 			help: "the tag for --tee, with ${role_name}, ${local_rank}, ${rank} and ${hostname}",
-			set: orEmpty(one(func(p *parser, value string) error {
+			set: orEmpty(one(func(value string) error {
 				return cmp.Or(checkText(value), assign(p, &p.spec.Output.TeeTag, braced(value)))
 			}))},
-		{names: "--duplicate-stdout-filters", args: "TEXT,...",
-			help: "copy lines that contain one of the texts to filtered_stdout.log",
-			set:  filters(func(p *parser) *[]string { return &p.spec.Output.StdoutFilters })},
-		{names: "--duplicate-stderr-filters", args: "TEXT,...",
-			help: "copy lines that contain one of the texts to filtered_stderr.log",
-			set:  filters(func(p *parser) *[]string { return &p.spec.Output.StderrFilters })},
+		{names: "--duplicate-stdout-filters", args: "TEXT,...", set: p.filters(&p.spec.Output.StdoutFilters),
+			help: "copy lines that contain one of the texts to filtered_stdout.log"},
+		{names: "--duplicate-stderr-filters", args: "TEXT,...", set: p.filters(&p.spec.Output.StderrFilters),
+			help: "copy lines that contain one of the texts to filtered_stderr.log"},
 
-		{names: "--logs-specs", args: "NAME",
+		{names: "--logs-specs", args: "NAME", noPET: true,
 			help: "default is taken; any other names a Python plug-in, and is refused",
-			set:  onlyValues("gorun loads no Python plug-in: use --log-dir, --tee and --redirects", "default")},
+			set:  one(onlyValues("gorun loads no Python plug-in: use --log-dir, --tee and --redirects", "default"))},
 		{names: "--event-log-handler", args: "NAME",
 			help: "null and console are taken, and log nothing; any other names a Python plug-in, and is refused",
-			set:  onlyValues("gorun loads no Python plug-in: --report writes the outcome as JSON", "null", "console")},
-		ignored(torchrun, "--monitor-interval", "SECONDS", "gorun learns of an exit at once"),
-		ignored(torchrun, "--start-method", "spawn|fork|forkserver", "it has no effect on scripts"),
-		ignored(torchrun, "--use-env", "", "the local rank is in the environment anyway; --local-rank-arg gives the old argument"),
+			set: one(onlyValues("gorun loads no Python plug-in: --report writes the outcome as JSON", "null",
+				"console"))},
+		ignored(torchrun, 1, "--monitor-interval", "SECONDS", "gorun learns of an exit at once"),
+		{names: "--start-method", args: "spawn|fork|forkserver", help: "it has no effect on scripts",
+			set: setter{arity: 1}.among("spawn", "fork", "forkserver")},
+		{names: "--use-env", noPET: true,
+			help: "the local rank is in the environment anyway; --local-rank-arg gives the old argument"},
 	}
 	for i := range flags {
 		flags[i].peers = torchrun
 	}
 	return append(flags, flag{topic: topicProgram, names: "--local-rank-arg",
 		help: "pass --local-rank=N to the program, as torch.distributed.launch does",
-		set:  turnOn(func(p *parser) *bool { return &p.spec.Torch.LocalRankArg })})
+		set:  p.turnOn(&p.spec.Torch.LocalRankArg)})
 }
 
 // onlyValues takes the values that mean what gorun does anyway.
-func onlyValues(remedy string, harmless ...string) setter {
-	return one(func(_ *parser, value string) error {
+func onlyValues(remedy string, harmless ...string) func(value string) error {
+	return func(value string) error {
 		if slices.Contains(harmless, value) {
 			return nil
 		}
 		return errors.New("not supported: " + remedy)
-	})
+	}
 }
 
 func (p *parser) setProcessesPerNode(value string) error {
@@ -232,7 +223,8 @@ func (p *parser) selectStreams(value string, field *job.Selection) error {
 		rank, badRank := parseNumber(left, 0, job.MaxRanksPerNode-1)
 		streams, badStreams := parseNumber(right, 0, both)
 		if badRank != nil || badStreams != nil {
-			return errors.New("want 0 (none), 1 (stdout), 2 (stderr) or 3 (both), or those by local rank, such as 0:1,1:3")
+			return errors.New("want 0 (none), 1 (stdout), 2 (stderr) or 3 (both), or those by local rank, " +
+				"such as 0:1,1:3")
 		}
 		s.ByLocal[rank] = job.Streams(streams)
 	}
@@ -240,13 +232,15 @@ func (p *parser) selectStreams(value string, field *job.Selection) error {
 }
 
 // filters splits at commas, of which two stand for one.
-func filters(field func(p *parser) *[]string) setter {
-	return orEmpty(one(func(p *parser, value string) error {
+func (p *parser) filters(field *[]string) setter {
+	return orEmpty(one(func(value string) error {
 		var texts []string
-		for item := range strings.FieldsFuncSeq(strings.ReplaceAll(value, ",,", "\x00"), func(c rune) bool { return c == ',' }) {
+		for item := range strings.FieldsFuncSeq(strings.ReplaceAll(value, ",,", "\x00"), func(c rune) bool {
+			return c == ','
+		}) {
 			texts = append(texts, strings.ReplaceAll(item, "\x00", ","))
 		}
-		return cmp.Or(checkText(value), assign(p, field(p), texts))
+		return cmp.Or(checkText(value), assign(p, field, texts))
 	}))
 }
 

@@ -15,31 +15,38 @@ import (
 
 // The functions here make setters, given the field that a flag fills.
 
-func one(set func(p *parser, value string) error) setter {
-	return func(p *parser, values []string) error { return set(p, values[0]) }
+// none makes a switch.
+func none(set func() error) setter { return setter{apply: func([]string) error { return set() }} }
+
+func one(set func(value string) error) setter {
+	return setter{arity: 1, apply: func(values []string) error { return set(values[0]) }}
 }
 
-func turnOn(field func(p *parser) *bool) setter {
-	return constant(true, field)
+func two(set func(name, value string) error) setter {
+	return setter{arity: 2, apply: func(values []string) error { return set(values[0], values[1]) }}
 }
+
+// among limits a setter to a few values.
+func (s setter) among(choices ...string) setter {
+	s.choices = choices
+	return s
+}
+
+func (p *parser) turnOn(field *bool) setter { return constant(p, true, field) }
 
 // constant makes a switch that stands for one of a field's values.
-func constant[T any](value T, field func(p *parser) *T) setter {
-	return func(p *parser, _ []string) error { return assign(p, field(p), value) }
+func constant[T any](p *parser, value T, field *T) setter {
+	return none(func() error { return assign(p, field, value) })
 }
 
 // text takes UTF-8 alone, since other bytes would not reach the agents unchanged.
-func text[T ~string](field func(p *parser) *T) setter {
-	return one(func(p *parser, value string) error {
-		return cmp.Or(checkText(value), assign(p, field(p), T(value)))
-	})
+func text[T ~string](p *parser, field *T) setter {
+	return one(func(value string) error { return cmp.Or(checkText(value), assign(p, field, T(value))) })
 }
 
-// anyBytes is text for a field that carries them.
-func anyBytes(field func(p *parser) *job.Text) setter {
-	return one(func(p *parser, value string) error {
-		return cmp.Or(checkText(strings.ToValidUTF8(value, "?")), assign(p, field(p), job.Text(value)))
-	})
+// setPath fills a field that carries any bytes.
+func (p *parser) setPath(field *job.Text, path string) error {
+	return cmp.Or(checkText(strings.ToValidUTF8(path, "?")), assign(p, field, job.Text(path)))
 }
 
 func checkText(value string) error {
@@ -54,16 +61,16 @@ func checkText(value string) error {
 
 // orEmpty lets an empty value stand for the default, as it does for torchrun.
 func orEmpty(set setter) setter {
-	return func(p *parser, values []string) error {
-		if values[0] == "" {
+	return one(func(value string) error {
+		if value == "" {
 			return nil
 		}
-		return set(p, values)
-	}
+		return set.apply([]string{value})
+	})
 }
 
-func number(least, most int, field func(p *parser) *int) setter {
-	return one(func(p *parser, value string) error { return assignNumber(p, field(p), value, least, most) })
+func (p *parser) number(least, most int, field *int) setter {
+	return one(func(value string) error { return assignNumber(p, field, value, least, most) })
 }
 
 func assignNumber(p *parser, field *int, value string, least, most int) error {
@@ -82,10 +89,10 @@ func parseNumber(value string, least, most int) (int, error) {
 	return n, nil
 }
 
-func duration(field func(p *parser) *time.Duration) setter {
-	return one(func(p *parser, value string) error {
+func (p *parser) duration(field *time.Duration) setter {
+	return one(func(value string) error {
 		d, err := env.ParseDuration(value)
-		return cmp.Or(err, assign(p, field(p), d))
+		return cmp.Or(err, assign(p, field, d))
 	})
 }
 

@@ -50,7 +50,7 @@ func (p *parser) readVariables() error {
 		if !isPET || value == "" {
 			continue
 		}
-		if f := flagNamed(strings.ToLower(rest)); f != nil && petVariable(f) == name {
+		if f := p.flagNamed(strings.ToLower(rest)); f != nil && petVariable(f) == name {
 			p.placedAsTorchrun = true
 			if err := p.applyVariable(name, byPET, p.asDefault(f.name())); err != nil {
 				return err
@@ -62,8 +62,7 @@ func (p *parser) readVariables() error {
 
 // petVariable returns the variable from which torchrun takes a flag's default, if any.
 func petVariable(f *flag) string {
-	without := []string{"--numa-binding", "--logs-specs", "--print-completion", "--help", "--use-env"}
-	if f.peers&torchrun == 0 || slices.Contains(without, f.name()) {
+	if f.peers&torchrun == 0 || f.noPET {
 		return ""
 	}
 	return "PET_" + strings.ToUpper(strings.ReplaceAll(key(f.name()), "-", "_"))
@@ -73,7 +72,8 @@ func petVariable(f *flag) string {
 // program's flags, which choose the style. Variables that reach a rank were meant for the job around it.
 func (p *parser) readMPIVariables() error {
 	environ := p.spec.Environ
-	inRank := environ.Getenv(env.VarJobID)+environ.Getenv("OMPI_COMM_WORLD_RANK")+environ.Getenv("MPI_LOCALRANKID") != ""
+	rankVariables := []string{env.VarJobID, "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"}
+	inRank := slices.ContainsFunc(rankVariables, func(name string) bool { return environ.Getenv(name) != "" })
 	if inRank || p.style() == job.StyleTorchrun {
 		return nil
 	}
@@ -116,7 +116,7 @@ func (p *parser) mpiVariable(name string) func(value string) error {
 	case flag != "":
 		return p.asDefault(flag)
 	case steersPlacement(mcaKey) || mcaKey == "mca_base_env_list":
-		return func(value string) error { return p.setMCA([]string{mcaKey, value}) }
+		return func(value string) error { return p.setMCA(mcaKey, value) }
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func (p *parser) mpiVariable(name string) func(value string) error {
 // asDefault returns what applies a variable's value as that of a flag, unless the flag itself was given.
 func (p *parser) asDefault(name string) func(value string) error {
 	return func(value string) error {
-		f := flagNamed(name)
+		f := p.flagNamed(name)
 		if p.typed[f] || f.refused && value == "none" {
 			return nil
 		}
