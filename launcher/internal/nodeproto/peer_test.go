@@ -40,7 +40,7 @@ func encode(t *testing.T, f wire.Frame) []byte {
 		bytes.Buffer
 		io.Closer
 	}
-	if err := wire.NewConn(&stream).Send(f, nil); err != nil {
+	if err := wire.NewConn(&stream).Send(f); err != nil {
 		t.Fatal(err)
 	}
 	return stream.Bytes()
