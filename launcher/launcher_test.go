@@ -29,7 +29,8 @@ import (
 // TestMain puts gorun on PATH, where the examples expect it.
 func TestMain(m *testing.M) {
 	if os.Getenv("GORUN_TEST_PREBUILT") == "" {
-		if said, err := exec.Command("flock", "../Makefile", "make", "-C", "..", "bin/gorun").CombinedOutput(); err != nil {
+		build := exec.Command("flock", "../Makefile", "make", "-C", "..", "bin/gorun")
+		if said, err := build.CombinedOutput(); err != nil {
 			log.Fatalf("%v\n%s", err, said)
 		}
 	}
@@ -148,7 +149,8 @@ func TestPlanStartsNoRank(t *testing.T) {
 }
 
 func TestSignalsReachTheJob(t *testing.T) {
-	running, line := startShell(t.Context(), `trap "echo usr1" USR1; trap "" TERM; echo $$; while :; do sleep 0.05; done`)
+	running, line := startShell(t.Context(),
+		`trap "echo usr1" USR1; trap "" TERM; echo $$; while :; do sleep 0.05; done`)
 	pid := line()
 	must(0, running.Signal(syscall.SIGTSTP))
 	for !bytes.Contains(must(os.ReadFile("/proc/"+pid+"/stat")), []byte(") T ")) {

@@ -275,7 +275,8 @@ func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 	}
 	t.ranks[exit.Rank].exit = &exit
 	t.running--
-	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).Msgf("a rank %v", exit.Exit)
+	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).
+		Msgf("a rank %v", exit.Exit)
 	if exit.Failed() {
 		t.failures = append(t.failures, exit.Rank)
 	}

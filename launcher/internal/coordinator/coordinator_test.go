@@ -33,7 +33,8 @@ func TestTheFirstFailureStopsTheOthersAndIsTheResult(t *testing.T) {
 	idle := &fakeAgent{}
 	result, summary := newRig(idle, exits(3)).run(t, 3, job.RankStopped, job.RankFailed)
 	wantText(t, summary, "rank 1 (host b, pid 101) exited with status 3", "stopped by gorun: rank 0")
-	if *result.FailedRank != 1 || !slices.Equal(idle.stops, []syscall.Signal{syscall.SIGTERM}) || idle.finish.Code != 3 {
+	if *result.FailedRank != 1 || !slices.Equal(idle.stops, []syscall.Signal{syscall.SIGTERM}) ||
+		idle.finish.Code != 3 {
 		t.Errorf("rank %d failed, and the other node was told %v and %v", *result.FailedRank, idle.stops, idle.finish)
 	}
 }

@@ -27,7 +27,8 @@ func Examine(ctx context.Context, w io.Writer, options map[string]string) error 
 	reports := loader.InspectAll(ctx, loader.List(os.Getenv), loader.Query{Probe: true, Options: options})
 	sets := deviceSets(reports)
 	var page bytes.Buffer
-	fmt.Fprintf(&page, "gorun %s, %s/%s, %s\n", version.Version, runtime.GOOS, runtime.GOARCH, count(runtime.NumCPU(), "CPU"))
+	fmt.Fprintf(&page, "gorun %s, %s/%s, %s\n",
+		version.Version, runtime.GOOS, runtime.GOARCH, count(runtime.NumCPU(), "CPU"))
 	fmt.Fprintf(&page, "plugins are searched in %s\n\nDevices\n", searched())
 	printDevices(&page, sets)
 	page.WriteString("\nBackends\n")

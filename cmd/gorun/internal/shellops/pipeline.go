@@ -19,7 +19,8 @@ func awaitPipeline(in io.Reader) {
 		return
 	}
 	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(file.Fd()), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(file.Fd()), Events: unix.POLLIN}}, -1)
+		if !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}

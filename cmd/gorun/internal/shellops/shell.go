@@ -37,7 +37,8 @@ type Rank struct {
 // Connect reaches the job that getenv describes.
 func Connect(ctx context.Context, getenv func(string) string, options Options) (*Rank, error) {
 	if getenv(env.VarSocket) == "" {
-		return nil, job.Usagef("not inside a job (%s is not set): call it from a script that gorun starts, as in gorun -np 4 ./script.sh", env.VarSocket)
+		return nil, job.Usagef("not inside a job (%s is not set): "+
+			"call it from a script that gorun starts, as in gorun -np 4 ./script.sh", env.VarSocket)
 	}
 	place, err := env.Read(getenv)
 	if err != nil {
@@ -93,7 +94,8 @@ func (r *Rank) meet(ctx context.Context, operation string, part []byte, more boo
 func (r *Rank) split(joined []byte, sizes []int) ([][]byte, error) {
 	parts, err := agentapi.SplitParts(joined, sizes)
 	if err == nil && len(parts) != r.size {
-		err = fmt.Errorf("%d ranks took part, but the variables say %d: pass the GORUN_* variables on unchanged", len(parts), r.size)
+		err = fmt.Errorf("%d ranks took part, but the variables say %d: "+
+			"pass the GORUN_* variables on unchanged", len(parts), r.size)
 	}
 	return parts, err
 }

@@ -45,7 +45,9 @@ func wantExit(t *testing.T, err error, code int, text string) {
 
 func TestAnySizesArriveInOrder(t *testing.T) {
 	j := twoNodes(t)
-	for _, sizes := range [][]int{{0, 0, 0}, {1, 0, 7}, {pieceSize - 1, pieceSize, pieceSize + 1}, {3*pieceSize + 5, 2 * pieceSize, 0}} {
+	for _, sizes := range [][]int{
+		{0, 0, 0}, {1, 0, 7}, {pieceSize - 1, pieceSize, pieceSize + 1}, {3*pieceSize + 5, 2 * pieceSize, 0},
+	} {
 		data := make([][]byte, len(sizes))
 		for rank, size := range sizes {
 			data[rank] = make([]byte, size)
@@ -57,7 +59,8 @@ func TestAnySizesArriveInOrder(t *testing.T) {
 			if rank == 1 {
 				in = bytes.NewReader(data[1])
 			}
-			if err := errors.Join(r.AllGather(t.Context(), "\x00|", bytes.NewReader(data[rank]), &out), r.Broadcast(t.Context(), 1, in, &out)); err != nil {
+			if err := errors.Join(r.AllGather(t.Context(), "\x00|", bytes.NewReader(data[rank]), &out),
+				r.Broadcast(t.Context(), 1, in, &out)); err != nil {
 				return err
 			}
 			if !bytes.Equal(out.Bytes(), append(bytes.Join(data, []byte("\x00|")), data[1]...)) {
@@ -79,7 +82,8 @@ func TestClosedOutputHarmsNobodyElse(t *testing.T) {
 	j := twoNodes(t)
 	var whole bytes.Buffer
 	errs := everyRank(t, j, Options{}, func(rank int, r *Rank) error {
-		return r.Broadcast(t.Context(), 0, bytes.NewReader(make([]byte, 3*pieceSize)), []io.Writer{closedPipe{}, closedPipe{}, &whole}[rank])
+		return r.Broadcast(t.Context(), 0, bytes.NewReader(make([]byte, 3*pieceSize)),
+			[]io.Writer{closedPipe{}, closedPipe{}, &whole}[rank])
 	})
 	wantExit(t, errs[0], 141, "")
 	if errs[2] != nil || whole.Len() != 3*pieceSize {
@@ -95,7 +99,8 @@ func TestClosedOutputHarmsNobodyElse(t *testing.T) {
 
 func TestSenderThatBreaksOffIsNamed(t *testing.T) {
 	errs := everyRank(t, twoNodes(t), Options{}, func(_ int, r *Rank) error {
-		return r.Broadcast(t.Context(), 1, io.MultiReader(bytes.NewReader(make([]byte, 2*pieceSize)), iotest.ErrReader(syscall.EIO)), io.Discard)
+		return r.Broadcast(t.Context(), 1,
+			io.MultiReader(bytes.NewReader(make([]byte, 2*pieceSize)), iotest.ErrReader(syscall.EIO)), io.Discard)
 	})
 	wantExit(t, errs[1], 1, "input/output error")
 	wantExit(t, errs[0], 1, "rank 1 (host node1")
@@ -111,7 +116,10 @@ func TestTimedOutPartIsWithdrawn(t *testing.T) {
 		return r.Barrier(t.Context())
 	})
 	wantExit(t, errs[2], 124, "waiting for ranks 0-1")
-	for _, err := range everyRank(t, j, Options{}, func(_ int, r *Rank) error { _, err := r.AllReduce(t.Context(), "sum", []string{"1"}); return err }) {
+	for _, err := range everyRank(t, j, Options{}, func(_ int, r *Rank) error {
+		_, err := r.AllReduce(t.Context(), "sum", []string{"1"})
+		return err
+	}) {
 		wantExit(t, err, 0, "")
 	}
 }
@@ -181,7 +189,9 @@ func TestReduce(t *testing.T) {
 			t.Errorf("%s of %s is %s, want %s", test[0], test[1], got, test[2])
 		}
 	}
-	for _, text := range []string{"", "1 2", "1,5", "0x10", "0x1p4", "1_000", "1/2", "1e999", strings.Repeat("9", maxDigits+1)} {
+	for _, text := range []string{
+		"", "1 2", "1,5", "0x10", "0x1p4", "1_000", "1/2", "1e999", strings.Repeat("9", maxDigits+1),
+	} {
 		if _, err := parseNumber(text); job.ExitCode(err) != job.ExitUsage {
 			t.Errorf("%.20q gave %v", text, err)
 		}

@@ -121,7 +121,8 @@ func (t *transfer) relayPiece(ctx context.Context, sender int) (more, wanted boo
 	}
 	flagsOf := func(part []byte) byte { return part[len(part)-1] }
 	t.write(parts[sender][:len(parts[sender])-1])
-	return flagsOf(parts[sender])&flagMore != 0, slices.ContainsFunc(parts, func(part []byte) bool { return flagsOf(part)&flagClosed == 0 }), nil
+	wanted = slices.ContainsFunc(parts, func(part []byte) bool { return flagsOf(part)&flagClosed == 0 })
+	return flagsOf(parts[sender])&flagMore != 0, wanted, nil
 }
 
 func (t *transfer) read(limit int) (piece []byte, more bool, err error) {

@@ -84,7 +84,8 @@ func List(ctx context.Context) ([]agentapi.JobInfo, error) {
 		asking.Go(func() {
 			info := agentapi.JobInfo{ID: id}
 			// Any other error means that the job has just ended, or that the socket is another user's.
-			if err := ask(ctx, names, describeLimit, agentapi.TypeDescribe, &info); err == nil || errors.Is(err, context.DeadlineExceeded) {
+			err := ask(ctx, names, describeLimit, agentapi.TypeDescribe, &info)
+			if err == nil || errors.Is(err, context.DeadlineExceeded) {
 				mu.Lock()
 				defer mu.Unlock()
 				jobs = append(jobs, info)
@@ -103,7 +104,9 @@ func Status(ctx context.Context, prefix string) (agentapi.Status, error) {
 	if err != nil {
 		return status, err
 	}
-	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(byJob)), func(id string) bool { return !strings.HasPrefix(id, prefix) })
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(byJob)), func(id string) bool {
+		return !strings.HasPrefix(id, prefix)
+	})
 	switch {
 	case len(ids) == 0 && prefix == "":
 		return status, job.Errorf(exitNoJob, "you have no job on this machine")
