@@ -44,7 +44,7 @@ type coordinator struct {
 
 func newCoordinator(t *testing.T) *coordinator {
 	t.Parallel()
-	stream, err := spawn.Start(spawn.Options{})
+	stream, err := spawn.Start(spawn.Options{Gorun: "/proc/self/exe"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -196,7 +196,8 @@ func TestARankThatCannotStartFailsTheJobAndStillExits(t *testing.T) {
 
 func TestStopLeavesRanksTheirGraceUntilKill(t *testing.T) {
 	c := newCoordinator(t)
-	c.start(2, "sh", "-c", `[ $RANK = 1 ] && trap 'echo $$ >saved' TERM; echo $$ >pid.$RANK; while :; do sleep .02; done`)
+	c.start(2, "sh", "-c", `[ $RANK = 1 ] && trap 'echo $$ >saved' TERM
+		echo $$ >pid.$RANK; while :; do sleep .02; done`)
 	c.pid("pid.0")
 	c.pid("pid.1")
 	c.Send(nodeproto.TypeStop.Frame(syscall.SIGTERM))

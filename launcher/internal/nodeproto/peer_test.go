@@ -54,7 +54,8 @@ func TestFramesArriveInOrderWithoutTheHeartbeats(t *testing.T) {
 			sent = append(sent, i)
 		}
 		serve(near, Timed, ignore)
-		ended := serve(NewPeer(far), Timed, wire.Router{TypeInputTaken.To(func(i int) { got = append(got, i) })}.Dispatch)
+		routes := wire.Router{TypeInputTaken.To(func(i int) { got = append(got, i) })}
+		ended := serve(NewPeer(far), Timed, routes.Dispatch)
 		time.Sleep(time.Hour)
 		near.Close()
 		if err := <-ended; err.Error() != "the connection has closed" || !slices.Equal(got, sent) {
