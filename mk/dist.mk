@@ -24,7 +24,7 @@ install -d "$$DIST_ROOT/libexec/gorun/compat"
 for name in torchrun mpirun mpiexec; do ln -sf ../../../bin/gorun "$$DIST_ROOT/libexec/gorun/compat/$$name" || exit; done
 for file in $$(find lib include -type f 2>/dev/null); do install -D -m 644 "$$file" "$$DIST_ROOT/$$file" || exit; done
 for link in $$(find lib -type l 2>/dev/null); do cp -Pf "$$link" "$$DIST_ROOT/$$link" || exit; done
-for file in $(wildcard README.md LICENSE) $$(find docs -type f); do install -D -m 644 "$$file" "$$DIST_ROOT/share/doc/gorun/$$file" || exit; done
+for file in $(wildcard README.md CHANGELOG.md CONTRIBUTING.md LICENSE) $$(find docs -type f); do install -D -m 644 "$$file" "$$DIST_ROOT/share/doc/gorun/$$file" || exit; done
 $(DIST_GORUN) man-page >build/dist/gorun.1
 for shell in bash zsh fish; do $(DIST_GORUN) --print-completion $$shell >build/dist/completion.$$shell || exit; done
 install -D -m 644 build/dist/gorun.1 "$$DIST_ROOT/share/man/man1/gorun.1"
