@@ -146,3 +146,11 @@ func SplitParts(joined []byte, sizes []int) ([][]byte, error) {
 	}
 	return parts, nil
 }
+
+// SocketName returns the abstract socket on which a node of this user's job listens.
+func SocketName(jobID string, attempt, node int) string {
+	return fmt.Sprintf("%s%s.%d.%d", SocketPrefix(), jobID, attempt, node)
+}
+
+// SocketPrefix returns what the sockets of this user's jobs begin with.
+func SocketPrefix() string { return fmt.Sprintf("@gorun/%d/", os.Geteuid()) }

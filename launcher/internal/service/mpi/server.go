@@ -5,11 +5,13 @@ package mpi
 import (
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
@@ -141,4 +143,61 @@ func (s *Server) Requests(conn *service.Conn) wire.Router {
 func (s *Server) Close() {
 	s.pmix.stop()
 	s.pmi.removeMPICHSegments()
+}
+
+// falloutDelay gives the failure of a rank the time to end the job before the barrier that it left does.
+const falloutDelay = 5 * time.Second
+
+// exchange calls gathered with all parts, end to end. If the exchange fails, the ranks are left waiting and the job
+// is ended: MPI libraries answer such an error with an abort, which would hide the cause.
+func exchange(node *service.Node, part service.Part, data []byte, gathered func([]byte)) {
+	node.Ask(service.TypeMPIExchange.Frame(part), data, func(answer service.Answer) {
+		if answer.Error == nil {
+			gathered(answer.Payload)
+			return
+		}
+		time.AfterFunc(falloutDelay, func() {
+			if node.Context.Err() == nil {
+				node.Fail(answer.Error.Culprit, 1, "%s failed: %v", part.Operation, answer.Error)
+			}
+		})
+	})
+}
+
+// fences numbers the PMIx fences of each set of members.
+type fences struct {
+	node   *service.Node
+	mu     sync.Mutex
+	counts map[[sha256.Size]byte]int
+}
+
+// enter has the first member on each node stand for that node.
+func (f *fences) enter(fence agentapi.Fence, data []byte, gathered func([]byte)) error {
+	job, members := f.node.Job, fence.Members
+	if members == nil {
+		members = job.RanksOn(service.AllNodes)
+	}
+	part := service.Part{Rank: agentapi.NoRank, Operation: "an MPI fence (PMIx)"}
+	seen := map[int]bool{}
+	for _, rank := range members {
+		if !job.HasRank(rank) {
+			return fmt.Errorf("the job has no rank %d", rank)
+		}
+		if node := job.Nodes[rank]; !seen[node] {
+			seen[node], part.Members = true, append(part.Members, rank)
+			if node == f.node.Number {
+				part.Rank = rank
+			}
+		}
+	}
+	if part.Rank == agentapi.NoRank || len(data) > service.MaxGathered {
+		return fmt.Errorf("the fence has no member on this node, or is over the limit of %d bytes", service.MaxGathered)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	group := sha256.Sum256(fmt.Append(nil, members))
+	part.Key = fmt.Sprintf("fence %x %d", group, f.counts[group])
+	f.counts[group]++
+	exchange(f.node, part, data, gathered)
+	return nil
 }

@@ -2,6 +2,7 @@ package nodeserver
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"slices"
@@ -44,10 +45,8 @@ func (s *Server) serve(conn net.Conn) {
 	}
 	defer context.AfterFunc(s.node.Context, func() { _ = c.CloseRead() })() // fails only if it is closed already
 	s.locked(func() {
-		for _, f := range s.features {
-			if f.connected != nil {
-				f.connected(c)
-			}
+		for _, connected := range s.features {
+			connected(c)
 		}
 	})
 	c.Serve(func(f wire.Frame) error {
@@ -111,4 +110,28 @@ func (c *client) notify(notice service.Notice) {
 	if !ownDeparture && (notice.Members == nil || slices.Contains(notice.Members, c.rank.Number)) {
 		c.Notify(notice.Notice)
 	}
+}
+
+// spansPerFrame keeps a frame of the timeline quick for the job server to handle.
+const spansPerFrame = 4096
+
+// serveReports forwards what clients say and expect no answer to.
+func serveReports(c *client) {
+	c.handle(agentapi.TypeWarn.To(func(warning agentapi.Warning) { c.node.Warn("%s", warning.Text) }))
+	c.handleMember(
+		agentapi.TypeBlame.To(func(blame agentapi.Blame) {
+			c.node.Tell(service.TypeBlame.Frame(service.Blame{Rank: c.rank.Number, Culprit: blame.Culprit}))
+		}),
+		agentapi.TypeTrace.To(func(spans []agentapi.Span) {
+			if c.node.Job.Trace {
+				for part := range slices.Chunk(spans, spansPerFrame) {
+					c.node.Tell(service.TypeTrace.Frame(service.Spans{Rank: c.rank.Number, Spans: part}))
+				}
+			}
+		}),
+		wire.Message[json.RawMessage](agentapi.TypeAudit).To(func(entries json.RawMessage) {
+			log := service.Audit{World: c.world.number, Rank: c.rank.Number}
+			c.node.Tell(service.TypeAudit.Frame(log).With(0, entries))
+		}),
+	)
 }

@@ -11,55 +11,48 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 )
 
-// plugins runs the plugin processes of one connection, which end with it.
-type plugins struct {
-	server *Server
-	client *client
-	ctx    context.Context
+// servePlugins runs the plugin processes of one connection, which end with it.
+func (s *Server) servePlugins(c *client) {
+	ctx, cancel := context.WithCancel(context.Background())
+	c.atClose(cancel)
+	c.handleMember(agentapi.TypeStartPlugin.Handle(func(request agentapi.StartPlugin, f wire.Frame) error {
+		return s.startPlugin(ctx, c, f.ID, request)
+	}))
 }
 
-func pluginFeature(s *Server) feature {
-	return feature{connected: func(c *client) {
-		ctx, cancel := context.WithCancel(context.Background())
-		c.atClose(cancel)
-		c.handleMember(agentapi.TypeStartPlugin.Handle(plugins{s, c, ctx}.start))
-	}}
-}
-
-func (p plugins) start(request agentapi.StartPlugin, f wire.Frame) error {
-	c := p.client
+func (s *Server) startPlugin(ctx context.Context, c *client, id uint32, request agentapi.StartPlugin) error {
 	if c.plugin {
 		return errors.New("the agent starts no plugin for this connection")
 	}
 	rank, world := c.rank, c.world.number
 	attachment := loader.Attachment{
-		Request: request, Socket: c.node.Socket(), World: world, Suspended: p.suspended, Reaper: p.server.config.Reaper,
+		Request: request, Socket: c.node.Socket(), World: world, Suspended: s.suspended, Reaper: s.config.Reaper,
 	}
 	c.node.Tasks.Go(func() {
-		if output := p.server.config.PluginOutput; output != nil {
+		if output := s.config.PluginOutput; output != nil {
 			attachment.Output = output(rank.Number)
 		}
-		plugin, err := loader.Attach(p.ctx, attachment)
+		plugin, err := loader.Attach(ctx, attachment)
 		if err != nil {
-			c.Refuse(f.ID, err)
+			c.Refuse(id, err)
 			return
 		}
-		c.Reply(f.ID, plugin.Started)
+		c.Reply(id, plugin.Started)
 		select {
-		case <-p.ctx.Done():
+		case <-ctx.Done():
 		case err := <-plugin.Failed():
-			if err != nil && p.ctx.Err() == nil {
+			if err != nil && ctx.Err() == nil {
 				notice := service.AbortNotice(world, rank.Number, fmt.Sprintf("%s: %v", rank.Name(), err))
 				c.node.Tell(service.TypeNotice.Frame(notice))
 			}
-			<-p.ctx.Done()
+			<-ctx.Done()
 		}
 		_ = plugin.Close() // the rank has left, so how its plugin ends changes nothing
 	})
 	return nil
 }
 
-func (p plugins) suspended() (suspended bool) {
-	p.server.locked(func() { suspended = p.server.clock.Suspended() })
+func (s *Server) suspended() (suspended bool) {
+	s.locked(func() { suspended = s.clock.Suspended() })
 	return suspended
 }

@@ -26,8 +26,6 @@ type segment struct {
 	holds  map[*client]int
 }
 
-func segmentFeature() feature { return feature{connected: segments{}.connected} }
-
 func (all segments) connected(c *client) {
 	c.handleMember(
 		agentapi.TypeSegment.Handle(func(s agentapi.Segment, f wire.Frame) error { return all.hold(c, f.ID, s) }),

@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/mpi"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/watchdog"
 )
 
 // Config configures a [Server].
@@ -37,17 +38,6 @@ type Config struct {
 	Send func(wire.Frame)
 }
 
-// feature is one service of the node. Any field may be nil. All are called with the server's lock held.
-type feature struct {
-	// connected adds the feature's requests to a new connection.
-	connected func(*client)
-	// messages come from the job server.
-	messages   wire.Router
-	rankExited func()
-	// close is called once all connections and tasks have ended.
-	close func()
-}
-
 // Server is the services of one node. Its methods may be called concurrently.
 type Server struct {
 	config   Config
@@ -55,7 +45,10 @@ type Server struct {
 	cancel   context.CancelFunc
 	listener net.Listener
 	mpi      *mpi.Server
-	features []feature
+	worlds   *worlds
+	// features add their requests to a new connection, with the lock held.
+	features []func(*client)
+	// messages come from the job server.
 	messages wire.Router
 	closing  sync.Once
 
@@ -77,20 +70,23 @@ func New(config Config) (*Server, error) {
 		PMI: config.PMI, PMIx: config.PMIx, PMIPort: config.PMIPort, Environ: config.Environ, Secret: config.Secret,
 		Reaper: config.Reaper,
 	})
-	worlds := newWorlds(s)
-	s.features = []feature{
-		worlds.feature(),
-		segmentFeature(),
-		pluginFeature(s),
-		shellFeature(),
-		reportFeature(),
-		statusFeature(s, worlds),
-		{connected: func(c *client) { c.handle(s.mpi.Requests(c.Conn)...) }},
+	s.worlds = &worlds{server: s, open: map[int]*world{}, joins: map[*service.Rank]int{}}
+	status := &status{server: s}
+	s.features = []func(*client){
+		s.worlds.connected,
+		segments{}.connected,
+		s.servePlugins,
+		serveShell,
+		serveReports,
+		status.connected,
+		func(c *client) { c.handle(s.mpi.Requests(c.Conn)...) },
 	}
-	s.messages = wire.Router{service.TypeAnswer.Handle(node.Settle)}
-	for _, f := range s.features {
-		s.messages = append(s.messages, f.messages...)
+	s.messages = wire.Router{
+		service.TypeAnswer.Handle(node.Settle),
+		service.TypeNotice.To(s.worlds.spread),
+		watchdog.TypePoll.To(status.answerPoll),
 	}
+	node.Tasks.Go(status.sample)
 	node.Serve(listener, s.serve)
 	return s, nil
 }
@@ -127,11 +123,7 @@ func (s *Server) RankExited(number int, how string) {
 	s.locked(func() {
 		clean := how == process.Exit{}.String()
 		s.node.Tell(service.TypeExit.Frame(service.Exit{Departure: rank.Departure(how), Clean: clean}))
-		for _, f := range s.features {
-			if f.rankExited != nil {
-				f.rankExited()
-			}
-		}
+		s.worlds.freeUnused()
 	})
 	s.node.Flush()
 }
@@ -155,11 +147,7 @@ func (s *Server) Close() {
 		_ = s.listener.Close() // nothing is left to do about a socket that will not close
 		s.mpi.Close()
 		s.node.Tasks.Wait()
-		for _, f := range s.features {
-			if f.close != nil {
-				s.locked(f.close)
-			}
-		}
+		s.locked(s.worlds.freeAll)
 		s.node.Flush()
 	})
 }

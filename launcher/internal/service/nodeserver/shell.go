@@ -18,12 +18,10 @@ type shell struct {
 	operation string
 }
 
-func shellFeature() feature {
-	return feature{connected: func(c *client) {
-		s := &shell{client: c}
-		c.handle(agentapi.TypeMeet.Handle(s.meet), agentapi.TypeContinue.Handle(s.round), agentapi.TypeKV.Handle(s.kv))
-		c.atClose(s.leave)
-	}}
+func serveShell(c *client) {
+	s := &shell{client: c}
+	c.handle(agentapi.TypeMeet.Handle(s.meet), agentapi.TypeContinue.Handle(s.round), agentapi.TypeKV.Handle(s.kv))
+	c.atClose(s.leave)
 }
 
 func (s *shell) meet(request agentapi.Meet, f wire.Frame) error {

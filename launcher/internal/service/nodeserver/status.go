@@ -15,7 +15,6 @@ import (
 // status reads the worlds' boards, for the watchdog and for gorun status.
 type status struct {
 	server *Server
-	worlds *worlds
 	// firstSeen holds when each pending record was noticed.
 	firstSeen map[recordID]time.Duration
 }
@@ -23,12 +22,6 @@ type status struct {
 type recordID struct {
 	world, rank int
 	ticket      uint64
-}
-
-func statusFeature(server *Server, worlds *worlds) feature {
-	s := &status{server: server, worlds: worlds}
-	server.node.Tasks.Go(s.sample)
-	return feature{connected: s.connected, messages: wire.Router{watchdog.TypePoll.To(s.answerPoll)}}
 }
 
 func (s *status) connected(c *client) {
@@ -73,7 +66,7 @@ func (s *status) sample() {
 func (s *status) readBoards() map[*world][]watchdog.Record {
 	now, seen := s.server.clock.Now(), map[recordID]time.Duration{}
 	records := map[*world][]watchdog.Record{}
-	for _, w := range s.worlds.open {
+	for _, w := range s.server.worlds.open {
 		present := w.present()
 		for localRank, rank := range s.server.node.Ranks {
 			for _, entry := range w.board.Snapshot(localRank) {

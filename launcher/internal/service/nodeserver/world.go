@@ -48,23 +48,6 @@ type communicator struct {
 	open map[*service.Rank]bool
 }
 
-func newWorlds(s *Server) *worlds {
-	return &worlds{server: s, open: map[int]*world{}, joins: map[*service.Rank]int{}}
-}
-
-func (ws *worlds) feature() feature {
-	return feature{
-		connected:  ws.connected,
-		messages:   wire.Router{service.TypeNotice.To(ws.spread)},
-		rankExited: ws.freeUnused,
-		close: func() {
-			for _, w := range ws.open {
-				ws.free(w)
-			}
-		},
-	}
-}
-
 func (ws *worlds) connected(c *client) {
 	c.handle(agentapi.TypeJoin.Handle(func(join agentapi.Join, f wire.Frame) error { return ws.join(c, f.ID, join) }))
 	c.handleMember(
@@ -201,6 +184,12 @@ func (ws *worlds) freeUnused() {
 		if len(w.members) == 0 && !slices.ContainsFunc(ws.server.node.Ranks, mayEnter) {
 			ws.free(w)
 		}
+	}
+}
+
+func (ws *worlds) freeAll() {
+	for _, w := range ws.open {
+		ws.free(w)
 	}
 }
 
