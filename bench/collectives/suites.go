@@ -87,7 +87,11 @@ func prepare(ctx context.Context, o options) (suites []suite, absent []string, e
 		if define == nil {
 			return nil, nil, fmt.Errorf("there is no suite %q: choose pair, crowd or nodes", name)
 		}
-		if s := b.narrow(define()); len(s.comparisons) > 0 {
+		s := define()
+		s.comparisons = slices.DeleteFunc(s.comparisons, func(c comparison) bool {
+			return b.operations != nil && !slices.Contains(b.operations, c.peerOperation())
+		})
+		if len(s.comparisons) > 0 {
 			suites = append(suites, s)
 		}
 	}
@@ -161,14 +165,6 @@ func (b *bench) buildPeers(ctx context.Context) (absent []string, err error) {
 	return absent, nil
 }
 
-// narrow drops what -operations leaves out.
-func (b *bench) narrow(s suite) suite {
-	s.comparisons = slices.DeleteFunc(s.comparisons, func(c comparison) bool {
-		return b.operations != nil && !slices.Contains(b.operations, c.peerOperation())
-	})
-	return s
-}
-
 func (c comparison) peerOperation() string { return strings.TrimSuffix(c.operation, "-heap") }
 
 // pinned returns a command that starts two ranks, each on a core of its own. The
@@ -188,23 +184,11 @@ func openMPI(m mpi, transport string, more ...string) []string {
 	return append(command, more...)
 }
 
-// setting is one way to run a library on one node.
-type setting struct {
-	name    string
-	environ []string
-}
-
-// settings returns the defaults and, since it is faster at some sizes, the other choice about copying by system call.
-func (m mpi) settings() []setting {
-	switch m.name {
-	case "Open MPI 4":
-		return []setting{{}, {", no CMA", []string{"OMPI_MCA_btl_vader_single_copy_mechanism=none"}}}
-	case "Open MPI 5":
-		return []setting{{}, {", no CMA", []string{"OMPI_MCA_smsc=^cma"}}}
-	case "MPICH 5":
-		return []setting{{}, {", CMA", []string{"MPIR_CVAR_CH4_CMA_ENABLE=1"}}}
-	}
-	return []setting{{}}
+// otherCopying is a library's other choice about copying by system call, which is faster at some sizes.
+var otherCopying = map[string]struct{ name, variable string }{
+	"Open MPI 4": {"no CMA", "OMPI_MCA_btl_vader_single_copy_mechanism=none"},
+	"Open MPI 5": {"no CMA", "OMPI_MCA_smsc=^cma"},
+	"MPICH 5":    {"CMA", "MPIR_CVAR_CH4_CMA_ENABLE=1"},
 }
 
 func (b *bench) pair() suite {
@@ -215,9 +199,11 @@ func (b *bench) pair() suite {
 		if m.isOpen() {
 			launcher = openMPI(m, "sm")
 		}
-		for _, way := range m.settings() {
-			s.programs = append(s.programs, program{name: m.name + way.name, peer: m.name,
-				environ: way.environ, command: b.pinned(launcher, m.binary)})
+		p := program{name: m.name, peer: m.name, command: b.pinned(launcher, m.binary)}
+		s.programs = append(s.programs, p)
+		if other, ok := otherCopying[m.name]; ok {
+			p.name, p.environ = m.name+", "+other.name, []string{other.variable}
+			s.programs = append(s.programs, p)
 		}
 	}
 	s.comparisons = []comparison{

@@ -39,11 +39,8 @@ const (
 	lineBytes = 100 // at most, with any launcher's tag
 )
 
-func allCases(lines int) ([]benchCase, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
+// allCases takes the path of this program, which is also the ranks'.
+func allCases(self string, lines int) []benchCase {
 	return []benchCase{
 		{"launch to exit, 8 ranks", target{"Hydra", 1.5}, launchCase(8)},
 		{"launch to exit, 64 ranks", target{"Hydra", 1}, launchCase(64)},
@@ -51,7 +48,7 @@ func allCases(lines int) ([]benchCase, error) {
 		{"tagged output, block-buffered", target{"Hydra|Open MPI|torchrun", 0.2}, outputCase(self, "blocks", lines)},
 		{"tagged output, one write a line", target{barePipes, 1.5}, outputCase(self, "lines", lines)},
 		{"failure to the job's end, 8 ranks", target{"", 0.05}, failureCase(self, 8)},
-	}, nil
+	}
 }
 
 func launchCase(ranks int) func(launcher) (sample, error) {

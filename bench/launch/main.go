@@ -45,7 +45,8 @@ func compare() error {
 	flag.Parse()
 	launcherFilter, launcherErr := regexp.Compile(*only)
 	caseFilter, caseErr := regexp.Compile(*picked)
-	if err := errors.Join(launcherErr, caseErr, process.Adopt()); err != nil {
+	self, selfErr := os.Executable()
+	if err := errors.Join(launcherErr, caseErr, selfErr, process.Adopt()); err != nil {
 		return err
 	}
 	if *rounds < 1 || *lines < outputRanks {
@@ -55,13 +56,9 @@ func compare() error {
 	if err != nil {
 		return err
 	}
-	cases, err := allCases(*lines)
-	if err != nil {
-		return err
-	}
 
 	all := results{CPUs: runtime.NumCPU()}
-	for _, c := range cases {
+	for _, c := range allCases(self, *lines) {
 		if caseFilter.MatchString(c.name) {
 			fmt.Fprintln(os.Stderr, "measuring:", c.name)
 			result, err := measure(c, launchers, *rounds, *budget)

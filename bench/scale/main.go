@@ -96,20 +96,16 @@ func run(o options) error {
 	return nil
 }
 
+// median takes each figure's by itself.
 func median(samples []sample) sample {
-	middle := func(field func(sample) float64) float64 {
-		var values []float64
-		for _, s := range samples {
-			values = append(values, field(s))
-		}
-		slices.Sort(values)
-		return values[len(values)/2]
+	var seconds, cpuSeconds, mebibytes []float64
+	for _, s := range samples {
+		seconds = append(seconds, s.seconds)
+		cpuSeconds = append(cpuSeconds, s.cpuSeconds)
+		mebibytes = append(mebibytes, s.mebibytes)
 	}
-	return sample{
-		middle(func(s sample) float64 { return s.seconds }),
-		middle(func(s sample) float64 { return s.cpuSeconds }),
-		middle(func(s sample) float64 { return s.mebibytes }),
-	}
+	middle := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	return sample{middle(seconds), middle(cpuSeconds), middle(mebibytes)}
 }
 
 // measure starts a job whose ranks print their number and wait, and then stops it.

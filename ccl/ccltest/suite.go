@@ -51,22 +51,20 @@ func (s Suite) Run(ctx context.Context, comm *ccl.Comm) (checked int, err error)
 
 // runBackToBack runs trials with nothing between them but this rank's random delays.
 func runBackToBack(ctx context.Context, trials []*Trial, own *rand.Rand, onStreams bool) error {
-	works := map[*Trial]*ccl.Work{}
+	var works []*ccl.Work
 	for _, trial := range trials {
 		if own.IntN(8) == 0 {
 			time.Sleep(time.Duration(own.IntN(2000)) * time.Microsecond)
 		}
 		if onStreams {
-			works[trial] = trial.Start(trial.comm.Stream(ccl.PolicyStream + own.IntN(4)))
+			works = append(works, trial.Start(trial.comm.Stream(ccl.PolicyStream+own.IntN(4))))
 		} else if err := trial.Run(ctx); err != nil {
 			return fmt.Errorf("%v: %w", trial.Case, err)
 		}
 	}
-	for _, trial := range trials {
-		if work := works[trial]; work != nil {
-			if err := work.Wait(ctx); err != nil {
-				return fmt.Errorf("%v: %w", trial.Case, err)
-			}
+	for i, work := range works {
+		if err := work.Wait(ctx); err != nil {
+			return fmt.Errorf("%v: %w", trials[i].Case, err)
 		}
 	}
 	return nil

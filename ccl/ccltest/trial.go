@@ -117,25 +117,22 @@ func (t *Trial) place(ctx context.Context, random *rand.Rand, before, after []by
 	return r.whole.Range(r.guard, r.guard+len(before)).As(t.Type), err
 }
 
-func (t *Trial) transfers() []ccl.Transfer {
-	var transfers []ccl.Transfer
-	for peer := range t.comm.Size() {
-		from, to := total(t.dstCounts[:peer]), total(t.srcCounts[:peer])
-		transfers = append(transfers,
-			ccl.RecvFrom(t.dst.Range(from, from+t.dstCounts[peer]), peer),
-			ccl.SendTo(t.src.Range(to, to+t.srcCounts[peer]), peer))
-	}
-	return transfers
-}
-
 func (t *Trial) call() *operation.Call {
 	call := &operation.Call{Kind: t.Kind, Reduction: t.Reduction, Root: t.Root, Dst: t.dst, Src: t.src,
 		DstCounts: t.dstCounts, SrcCounts: t.srcCounts}
 	if t.Kind == backend.Batch {
-		call.Transfers = t.transfers()
+		for peer := range t.comm.Size() {
+			from, to := total(t.dstCounts[:peer]), total(t.srcCounts[:peer])
+			call.Transfers = append(call.Transfers,
+				ccl.RecvFrom(t.dst.Range(from, from+t.dstCounts[peer]), peer),
+				ccl.SendTo(t.src.Range(to, to+t.srcCounts[peer]), peer))
+		}
 	}
 	return call
 }
+
+// Input returns the buffer that the operation reads on this rank, which may be empty.
+func (t *Trial) Input() ccl.Buffer { return t.src }
 
 // Run performs the operation with a blocking call.
 func (t *Trial) Run(ctx context.Context) error { return t.call().Run(ctx, t.comm) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
+	"github.com/gorun-hpc/gorun/ccl/operation"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
@@ -123,14 +124,14 @@ func (p *Plan) starter(j *job, tempSizes []int) func(ccl.Stream) *ccl.Work {
 	case n.kind == compute:
 		return func(s ccl.Stream) *ccl.Work { return s.Copy(writes[0], reads[0]) }
 	case len(j.nodes) == 1:
-		return func(s ccl.Stream) *ccl.Work { return n.communicate(s, writes[0], reads[0]) }
+		return n.call(writes[0], reads[0]).Start
 	}
 	dst, src, in, out := p.pack(j.nodes, p.arena.Range(p.offsets[j.bucket], p.offsets[j.bucket]+tempSizes[j.bucket]))
 	return func(s ccl.Stream) *ccl.Work {
 		for _, pair := range in {
 			s.Copy(pair[0], pair[1])
 		}
-		last := n.communicate(s, dst, src)
+		last := n.call(dst, src).Start(s)
 		for _, pair := range out {
 			last = s.Copy(pair[1], pair[0])
 		}
@@ -138,20 +139,12 @@ func (p *Plan) starter(j *job, tempSizes []int) func(ccl.Stream) *ccl.Work {
 	}
 }
 
-func (n *node) communicate(s ccl.Stream, dst, src ccl.Buffer) *ccl.Work {
-	switch n.kind {
-	case backend.AllReduce:
-		return s.AllReduce(dst, src, n.reduction)
-	case backend.AllGather:
-		return s.AllGather(dst, src)
-	case backend.ReduceScatter:
-		return s.ReduceScatter(dst, src, n.reduction)
-	case backend.AllToAll:
-		return s.AllToAll(dst, src)
-	case backend.Broadcast:
-		return s.Broadcast(dst, n.root)
+func (n *node) call(dst, src ccl.Buffer) *operation.Call {
+	call := &operation.Call{Kind: n.kind, Reduction: n.reduction, Root: n.root, Dst: dst, Src: src}
+	if n.kind == backend.Batch {
+		call.Transfers = []ccl.Transfer{ccl.SendTo(src, n.to), ccl.RecvFrom(dst, n.root)}
 	}
-	return s.Batch(ccl.SendTo(src, n.to), ccl.RecvFrom(dst, n.root))
+	return call
 }
 
 // Run performs the step, after what is already in its streams, and returns when

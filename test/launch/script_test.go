@@ -3,6 +3,8 @@ package launch
 
 import (
 	"flag"
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -32,5 +34,13 @@ func TestDebuggers(t *testing.T) {
 // runScripts gives the scripts $PARK, a rank that records its process ID and hangs.
 func runScripts(t *testing.T, dir string, environ ...string) {
 	t.Parallel()
-	script.Run(t, dir, append(environ, `PARK=echo $$ > pid.$RANK; exec sleep 600`)...)
+	params := script.Params(t, dir, append(environ, `PARK=echo $$ > pid.$RANK; exec sleep 600`)...)
+	maps.Copy(params.Cmds, commands)
+	setUp := params.Setup
+	params.Setup = func(e *testscript.Env) error {
+		err := setUp(e)
+		e.Values[commandKey{}] = &command{environ: slices.Clone(e.Vars)}
+		return err
+	}
+	testscript.Run(t, params)
 }

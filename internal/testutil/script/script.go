@@ -7,10 +7,11 @@ package script
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -26,24 +27,18 @@ const MarkVariable = "SCRIPT_MARK"
 
 // Run runs the scripts in dir with the given NAME=value pairs. Beside testscript's own commands they have:
 //
-//	exits CODE PROGRAM ARGS     like exec, but the program must exit with CODE
-//	start [-pty] PROGRAM ARGS   start it in a process group of its own, with the script's first variables,
-//	                            writing to the files out and err; on a terminal, all to out
-//	ends CODE                   wait for it; sets stdout and stderr
-//	run CODE PROGRAM ARGS       both
-//	send SIGNAL [PIDFILE]       signal it, or the process in the file
-//	type TEXT                   type on its terminal, with Go's escapes
-//	resize ROWS COLUMNS         resize its terminal
-//	await PATTERN FILE...       wait until each file matches
-//	state LETTERS PIDFILE...    wait until each process is in one of these states
-//	gone                        wait until no process of the script is left
-//	pause DURATION
+//	exits CODE PROGRAM ARGS   like exec, but the program must exit with CODE
+//	gone                      wait until no process of the script is left
 //
 // The condition [race] holds under the race detector, which takes memory of its own.
-func Run(t *testing.T, dir string, environ ...string) {
+func Run(t *testing.T, dir string, environ ...string) { testscript.Run(t, Params(t, dir, environ...)) }
+
+// Params returns what [Run] runs, for a package that adds commands of its own.
+func Params(t *testing.T, dir string, environ ...string) testscript.Params {
 	testutil.GorunPath(t) // a failed build is reported once
-	testscript.Run(t, testscript.Params{
-		Dir: dir, Cmds: commands, Deadline: time.Now().Add(15 * time.Minute),
+	return testscript.Params{
+		Dir: dir, Deadline: time.Now().Add(15 * time.Minute),
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": Step(exits), "gone": Step(gone)},
 		Condition: func(name string) (bool, error) {
 			if name != "race" {
 				return false, fmt.Errorf("unknown condition %q", name)
@@ -53,10 +48,9 @@ func Run(t *testing.T, dir string, environ ...string) {
 		Setup: func(e *testscript.Env) error {
 			e.Vars = append(e.Vars, environ...)
 			e.Vars = append(e.Vars, setUp(e.T().(testing.TB), e.WorkDir, t.TempDir(), e.Getenv("PATH"))...)
-			e.Values[commandKey{}] = &command{environ: slices.Clone(e.Vars)}
 			return nil
 		},
-	})
+	}
 }
 
 // setUp returns the variables of a script that works in dir. When the test ends, it kills what
@@ -87,4 +81,43 @@ func Marked(mark string) []int {
 		}
 	}
 	return pids
+}
+
+// Step makes a command that cannot be negated.
+func Step(do func(*testscript.TestScript, []string)) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, negated bool, args []string) {
+		if negated {
+			ts.Fatalf("this command cannot be negated")
+		}
+		do(ts, args)
+	}
+}
+
+// Eventually reports whether holds became true within the timeout.
+func Eventually(holds func() bool) bool {
+	for end := time.Now().Add(testutil.Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(end) {
+			return false
+		}
+	}
+	return true
+}
+
+func gone(ts *testscript.TestScript, _ []string) {
+	mark := ts.Getenv(MarkVariable)
+	if !Eventually(func() bool { return len(Marked(mark)) == 0 }) {
+		ts.Fatalf("processes %v are left", Marked(mark))
+	}
+}
+
+func exits(ts *testscript.TestScript, args []string) {
+	code, err := 0, ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
 }

@@ -27,7 +27,7 @@ type program struct {
 	world  *ccl.Comm
 	stream cudahip.Stream
 	// in and out lie inside one allocation, as a caching allocator's tensors do.
-	base, in, out uint64
+	in, out uint64
 	// results is pinned, so that copies to it are in stream order. So is gate.
 	results  []byte
 	gate     *atomic.Uint32
@@ -37,8 +37,8 @@ type program struct {
 func newProgram(world *ccl.Comm) *program {
 	p := &program{Device: must(must(cudahip.LoadDetected()).Open(world.Setup().Device)), world: world}
 	p.stream = must(p.NewStream(false))
-	p.base = must(p.Alloc(4 << 20))
-	p.in, p.out = p.base+512, p.base+512+count
+	base := must(p.Alloc(4 << 20))
+	p.in, p.out = base+512, base+512+count
 	memory := must(unix.Mmap(-1, 0, os.Getpagesize()+count, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	p.gateAddr = must(p.Register(memory))
@@ -51,8 +51,12 @@ func newProgram(world *ccl.Comm) *program {
 }
 
 func (p *program) allReduce() *ccl.Work {
+	return p.allReduceOn(p.world.DeviceStream(uintptr(p.stream)))
+}
+
+func (p *program) allReduceOn(s ccl.Stream) *ccl.Work {
 	in, out := ccl.Wrap(uintptr(p.in), ccl.Uint8, count), ccl.Wrap(uintptr(p.out), ccl.Uint8, count)
-	return p.world.DeviceStream(uintptr(p.stream)).AllReduce(out, in, ccl.Sum)
+	return s.AllReduce(out, in, ccl.Sum)
 }
 
 // produce and consume stand for the program's kernels before and after a collective.
@@ -86,6 +90,29 @@ func callersMemoryAndStream(ctx context.Context, world *ccl.Comm) error {
 		if done, err := work.Poll(); done {
 			return errors.Join(errors.New("the collective ended before its stream reached it"), err)
 		}
+		p.gate.Store(uint32(round))
+		if err := errors.Join(p.verify(round), work.Wait(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// followDefaultStream holds the default stream with the program's kernels in it. A collective that
+// names no stream, or stream 0, must wait for those before it, and those after it for the collective.
+func followDefaultStream(ctx context.Context, world *ccl.Comm) error {
+	p := newProgram(world)
+	p.stream = 0
+	for i, stream := range []int{ccl.PolicyStream, 0, ccl.PolicyStream, 0} {
+		round := i + 1
+		need(p.WaitValue(p.stream, p.gateAddr, cudahip.AtLeast, uint32(round)))
+		p.produce(round)
+		work := p.allReduceOn(world.Stream(stream))
+		if stream == ccl.PolicyStream {
+			world.Stream(0).After(work)
+		}
+		p.consume()
+		time.Sleep(50 * time.Millisecond)
 		p.gate.Store(uint32(round))
 		if err := errors.Join(p.verify(round), work.Wait(ctx)); err != nil {
 			return err

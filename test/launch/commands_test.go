@@ -1,4 +1,4 @@
-package script
+package launch
 
 import (
 	"errors"
@@ -16,12 +16,25 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
+	"github.com/gorun-hpc/gorun/internal/testutil/script"
 )
 
+// commands are those that these scripts have beside package launch's:
+//
+//	start [-pty] PROGRAM ARGS   start it in a process group of its own, with the script's first variables,
+//	                            writing to the files out and err; on a terminal, all to out
+//	ends CODE                   wait for it; sets stdout and stderr
+//	run CODE PROGRAM ARGS       both
+//	send SIGNAL [PIDFILE]       signal it, or the process in the file
+//	type TEXT                   type on its terminal, with Go's escapes
+//	resize ROWS COLUMNS         resize its terminal
+//	await PATTERN FILE...       wait until each file matches
+//	state LETTERS PIDFILE...    wait until each process is in one of these states
+//	pause DURATION
 var commands = map[string]func(*testscript.TestScript, bool, []string){
-	"exits": step(exits), "start": step((*command).start), "ends": step((*command).ends), "run": step((*command).run),
+	"start": step((*command).start), "ends": step((*command).ends), "run": step((*command).run),
 	"send": step((*command).send), "type": step((*command).typeText), "resize": step((*command).resize),
-	"await": step(await), "state": step(state), "gone": step(gone), "pause": step(pause),
+	"await": step(await), "state": step(state), "pause": step(pause),
 }
 
 // command is the one that a script has started last.
@@ -35,12 +48,9 @@ type command struct {
 type commandKey struct{}
 
 func step(do func(*command, *testscript.TestScript, []string)) func(*testscript.TestScript, bool, []string) {
-	return func(ts *testscript.TestScript, negated bool, args []string) {
-		if negated {
-			ts.Fatalf("this command cannot be negated")
-		}
+	return script.Step(func(ts *testscript.TestScript, args []string) {
 		do(ts.Value(commandKey{}).(*command), ts, args)
-	}
+	})
 }
 
 func (c *command) start(ts *testscript.TestScript, args []string) {
@@ -127,19 +137,9 @@ func readPID(ts *testscript.TestScript, file string) int {
 	return pid
 }
 
-// eventually reports whether holds became true within the timeout.
-func eventually(holds func() bool) bool {
-	for end := time.Now().Add(testutil.Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(end) {
-			return false
-		}
-	}
-	return true
-}
-
 func awaitMatch(ts *testscript.TestScript, pattern *regexp.Regexp, path string) {
 	var text []byte
-	if !eventually(func() bool { text, _ = os.ReadFile(path); return pattern.Match(text) }) {
+	if !script.Eventually(func() bool { text, _ = os.ReadFile(path); return pattern.Match(text) }) {
 		ts.Fatalf("%s never matched %q; it holds %q\nstderr: %s", path, pattern, text, ts.ReadFile("err"))
 	}
 }
@@ -159,27 +159,8 @@ func state(_ *command, ts *testscript.TestScript, args []string) {
 	}
 }
 
-func gone(_ *command, ts *testscript.TestScript, _ []string) {
-	mark := ts.Getenv(MarkVariable)
-	if !eventually(func() bool { return len(Marked(mark)) == 0 }) {
-		ts.Fatalf("processes %v are left", Marked(mark))
-	}
-}
-
 func pause(_ *command, ts *testscript.TestScript, args []string) {
 	duration, err := time.ParseDuration(args[0])
 	ts.Check(err)
 	time.Sleep(duration)
-}
-
-func exits(_ *command, ts *testscript.TestScript, args []string) {
-	code, err := 0, ts.Exec(args[1], args[2:]...)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		code = exit.ExitCode()
-	} else {
-		ts.Check(err)
-	}
-	if strconv.Itoa(code) != args[0] {
-		ts.Fatalf("exit code %d, want %s", code, args[0])
-	}
 }
