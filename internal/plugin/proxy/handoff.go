@@ -34,11 +34,10 @@ type handOff struct {
 
 	mu sync.Mutex
 	// local is a session of a linked backend, for the calls that must be made in this process.
-	local   backend.Session
-	proxies map[backend.Stream]*proxy
-	imports imports
-	stop    chan struct{}
-	stopped sync.WaitGroup
+	local         backend.Session
+	proxies       map[backend.Stream]*proxy
+	imports       imports
+	stopReleasing func()
 }
 
 // proxy stands in for one stream of the program.
@@ -69,12 +68,11 @@ func (h *handOff) submit(original *backend.Op) error {
 	if err != nil {
 		return err
 	}
-	own := p.own
 	entered := uint64(p.gate)*uint64(unsafe.Sizeof(gate{})) + uint64(unsafe.Offsetof(gate{}.entered))
 	left := uint64(p.gate)*uint64(unsafe.Sizeof(gate{})) + uint64(unsafe.Offsetof(gate{}.left))
 	count := uint64(p.count + 1)
 	here := func(kind backend.Kind, word uint64) error {
-		return h.local.Submit(&backend.Op{Kind: kind, Stream: own, CallerStream: true,
+		return h.local.Submit(&backend.Op{Kind: kind, Stream: p.own, CallerStream: true,
 			Dst: h.session.channel.gateWord(word), Value: count})
 	}
 	there := func(kind backend.Kind, word uint64) error {
@@ -163,8 +161,9 @@ func (h *handOff) openLocal() error {
 		}
 		local, err := linked[name].Open(context.Background(), rankconn.Configure(d, h.config))
 		if err == nil {
-			h.local, h.proxies, h.stop = local, map[backend.Stream]*proxy{}, make(chan struct{})
-			h.stopped.Go(h.releaseOnFailure)
+			h.local, h.proxies = local, map[backend.Stream]*proxy{}
+			h.imports.byID, h.imports.lastUse = map[uint64]*mapping{}, map[backend.Stream]backend.Event{}
+			h.stopReleasing = every(releaseInterval, h.releaseOnFailure)
 			return nil
 		}
 		failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
@@ -202,19 +201,10 @@ func (h *handOff) proxyFor(own backend.Stream) (*proxy, error) {
 }
 
 // releaseOnFailure runs by itself, since the program may be waiting for its stream and calling nothing.
+// It acts again and again, since a late Signal of the plugin may set a word back.
 func (h *handOff) releaseOnFailure() {
-	ticker := time.NewTicker(releaseInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-h.stop:
-			return
-		case <-ticker.C:
-			// Again and again, since a late Signal of the plugin may set a word back.
-			if h.session.failed() {
-				h.openGates()
-			}
-		}
+	if h.session.failed() {
+		h.openGates()
 	}
 }
 
@@ -233,10 +223,8 @@ func (h *handOff) close() error {
 		return nil
 	}
 	h.openGates()
-	err := h.local.Close()
-	close(h.stop)
-	h.stopped.Wait()
-	return err
+	defer h.stopReleasing()
+	return h.local.Close()
 }
 
 // keptImports is how many allocations stay mapped in the plugin. Mapping is
@@ -279,9 +267,6 @@ func (h *handOff) translate(b backend.Buffer) (uint64, error) {
 			return 0, err
 		} else if err != nil {
 			return 0, h.refuse(fmt.Sprintf("cannot map this device memory (%v)", err))
-		}
-		if h.imports.byID == nil {
-			h.imports.byID, h.imports.lastUse = map[uint64]*mapping{}, map[backend.Stream]backend.Event{}
 		}
 		m = &mapping{own: whole, remote: mapped.Dst.Addr}
 		h.imports.byID[export.Value] = m

@@ -25,14 +25,10 @@ const (
 // serveQueue submits operations and polls events on one goroutine, which spares
 // each operation a hand-over between threads.
 func (s *Server) serveQueue() {
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	defer func() {
-		close(stop)
-		<-stopped
-		s.open.RUnlock()
-		close(s.drained)
-	}()
-	go s.pollAsBackup(stop, stopped)
+	defer close(s.drained)
+	defer s.open.RUnlock()
+	stopBackup := every(backupInterval, func() { s.sweep() })
+	defer stopBackup()
 
 	queue := newPipe(s.channel.queue[:])
 	var ops opReader
@@ -55,18 +51,20 @@ func (s *Server) serveQueue() {
 	}
 }
 
-func (s *Server) pollAsBackup(stop <-chan struct{}, stopped chan<- struct{}) {
-	defer close(stopped)
-	ticker := time.NewTicker(backupInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-stop:
-			return
-		case <-ticker.C:
-			s.sweep()
+// every calls action at intervals, in the background. stop returns once the last call has.
+func every(interval time.Duration, action func()) (stop func()) {
+	stopping := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-stopping:
+				return
+			case <-ticks:
+				action()
+			}
 		}
-	}
+	}()
+	return func() { stopping <- struct{}{} }
 }
 
 func (s *Server) enqueue(r *reader, ops *opReader) error {

@@ -115,9 +115,9 @@ func (s *Server) Abandon() error {
 }
 
 func (s *Server) closeSession() error {
-	closed := make(chan struct{})
-	defer close(closed)
-	go s.beat(closed)
+	s.channel.heartbeat.Add(1)
+	stopBeating := every(heartbeatInterval, func() { s.channel.heartbeat.Add(1) })
+	defer stopBeating()
 	if s.channel.failed.written() { // fail may not have come that far yet
 		s.session.Abort(s.channel.failed.read())
 	}
@@ -134,17 +134,6 @@ func (s *Server) closeSession() error {
 	s.closed = true
 	s.open.Unlock()
 	return s.session.Close()
-}
-
-func (s *Server) beat(until <-chan struct{}) {
-	for {
-		s.channel.heartbeat.Add(1)
-		select {
-		case <-until:
-			return
-		case <-time.After(heartbeatInterval):
-		}
-	}
 }
 
 // epoch holds the context of a call ring's calls.

@@ -172,9 +172,6 @@ func (s *session) Abort(cause error) {
 }
 
 func (s *session) Close() error {
-	if s.closed.Load() {
-		return nil
-	}
 	s.users.Add(1)
 	err := errClosed
 	if !s.closed.Load() {

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -177,10 +178,11 @@ var handshakeLine = regexp.MustCompile(`1\|(\d{1,9})\|(unix|tcp)\|.*\|.*\n`)
 type output struct {
 	handshake *io.PipeWriter
 	sink      io.Writer
+	// version is that in the handshake, or 0 before it.
+	version atomic.Int64
 
-	mu      sync.Mutex
-	offered int
-	first   []string
+	mu    sync.Mutex
+	first []string
 }
 
 // relay reads from until it ends.
@@ -198,16 +200,15 @@ func (o *output) relay(from io.Reader) {
 
 // takeHandshake returns the rest of the line.
 func (o *output) takeHandshake(line []byte) []byte {
-	if o.version() != 0 {
+	if o.version.Load() != 0 {
 		return line
 	}
 	match := handshakeLine.FindSubmatchIndex(line)
 	if match == nil {
 		return line
 	}
-	o.mu.Lock()
-	o.offered, _ = strconv.Atoi(string(line[match[2]:match[3]])) // the pattern admits digits only
-	o.mu.Unlock()
+	version, _ := strconv.Atoi(string(line[match[2]:match[3]])) // the pattern admits digits only
+	o.version.Store(int64(version))
 	_, _ = o.handshake.Write(line[match[0]:]) // go-plugin reads until the pipe closes
 	return line[:match[0]]
 }
@@ -228,13 +229,6 @@ func (o *output) pass(line []byte) {
 	if text := bytes.TrimSpace(line); len(text) > 0 && len(o.first) < keptLines {
 		o.first = append(o.first, strings.ToValidUTF8(string(text[:min(len(text), keptLineBytes)]), "?"))
 	}
-}
-
-// version returns the version in the handshake, or 0 before that.
-func (o *output) version() int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.offered
 }
 
 // kept returns the first lines that had no sink to go to.

@@ -1,6 +1,7 @@
 package subprocess
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 	"github.com/gorun-hpc/gorun/internal/process"
@@ -138,7 +140,7 @@ func (p *Process) explainStart(err error) error {
 	if p.child.pid() == 0 {
 		return err
 	}
-	switch version := p.child.output.version(); {
+	switch version := p.child.output.version.Load(); {
 	case version == 0:
 		if cause := p.AwaitExit(); cause != nil && len(p.command.Wrapper) > 0 {
 			return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
@@ -197,4 +199,69 @@ func (p *Process) shutDown() error {
 		return nil
 	}
 	return p.ending()
+}
+
+const (
+	pingInterval = 500 * time.Millisecond
+	// stoppedTimeout is short, since a stopped process will not recover by itself.
+	stoppedTimeout = 3 * time.Second
+)
+
+// Watch returns nil when ctx ends, and otherwise why the process is of no more
+// use: it has ended, or it is frozen. Time does not count while a debugger holds
+// the process, nor while suspended, which may be nil, returns true.
+func (p *Process) Watch(ctx context.Context, suspended func() bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	health := grpc_health_v1.NewHealthClient(p.Conn)
+	answers := make(chan error, 1)
+	ticks := time.Tick(pingInterval)
+	// These count ticks and not the clock, which runs on while the whole job is stopped.
+	var silent, stopped time.Duration
+	for asking := false; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-p.child.done:
+			return p.ending()
+		case err := <-answers:
+			asking = false
+			if err == nil {
+				silent, stopped = 0, 0
+			}
+			continue
+		case <-ticks:
+		}
+		if !asking {
+			asking = true
+			go func() {
+				_, err := health.Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: plugin.GRPCServiceName})
+				answers <- err
+			}()
+		}
+		if silent += pingInterval; silent == pingInterval {
+			continue
+		}
+		switch state := processState(p.PID); {
+		case state == 0 && len(p.command.Wrapper) > 0:
+			return errors.New("has ended under its wrapper")
+		case state == 't' || p.command.Timeout == Forever || suspended != nil && suspended():
+			silent, stopped = pingInterval, 0
+		case state == 'T':
+			if stopped += pingInterval; stopped >= min(stoppedTimeout, p.command.Timeout) {
+				return fmt.Errorf("is frozen: a signal has kept it stopped for %v", stopped)
+			}
+		case silent > p.command.Timeout:
+			return fmt.Errorf("is frozen: it has not answered for %v", p.command.Timeout)
+		}
+	}
+}
+
+// processState returns the state letter of proc_pid_stat(5), or 0 if there is no such process.
+func processState(pid int) byte {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // a failure leaves it empty
+	if end := bytes.LastIndexByte(stat, ')'); end >= 0 && end+2 < len(stat) {
+		return stat[end+2]
+	}
+	return 0
 }

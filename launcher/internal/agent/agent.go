@@ -9,7 +9,7 @@
 // All three are subreapers, and any one of them kills all descendants if the others die.
 //
 // The agent runs one attempt at a time. attempt.go sets it up, rank.go starts each rank and reports its exit,
-// stop.go ends them, and leftovers.go ends what outlives them. filters.go tells which processes must end last.
+// stop.go signals and ends them, and leftovers.go ends what outlives them. filters.go tells what must end last.
 package agent
 
 import (

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
 )
 
 // servicesTimeout lets the PMIx server of an abandoned attempt remove its folder.
@@ -76,7 +77,9 @@ func (t *attempt) groups() map[int]bool {
 func (t *attempt) wrapUp() {
 	t.starting.Wait()
 	t.awaitLeftovers()
-	t.closeStore()
+	if t.store != nil {
+		t.store.Close() // frees the port for the next attempt, or for the nodes to meet on
+	}
 	t.closeServices()
 	if left := process.Sweep(killTimeout); len(left) > 0 {
 		t.agent.note("%s", describeUnkillable(left))
@@ -120,4 +123,58 @@ func describeUnkillable(left []process.Info) string {
 	}
 	return fmt.Sprintf("on host %s, SIGKILL has not ended %s: "+
 		"they wait in a driver or a file system, or belong to another user", hostname(), strings.Join(names, ", "))
+}
+
+// forward passes on a signal after which the job goes on, unless the ranks have had it.
+func (t *attempt) forward(signal syscall.Signal) {
+	if t.canary == nil {
+		t.signalHandlers(signal)
+		return
+	}
+	go func() {
+		if !t.canary.saw(signal, sameSignal) {
+			t.signalHandlers(signal)
+		}
+	}()
+}
+
+// signalHandlers signals each rank, and those in its process group that handle the
+// signal. It thus passes a wrapper script, and kills no helper that does not expect it.
+func (t *attempt) signalHandlers(signal syscall.Signal) {
+	t.starting.Wait()
+	groups := t.groups()
+	for _, info := range process.Descendants() {
+		if _, ofRank := groups[info.Group]; ofRank && (info.PID == info.Group || info.Handles(signal)) {
+			info.Signal(signal)
+		}
+	}
+}
+
+// suspend stops or continues all that the agent has below it.
+func (t *attempt) suspend(on bool) {
+	t.starting.Wait()
+	signal := syscall.SIGCONT
+	if on {
+		signal = syscall.SIGSTOP
+		t.suspended.Store(true)
+	}
+	for _, r := range t.ranks {
+		if r.process != nil {
+			r.process.SignalGroup(signal)
+		}
+	}
+	for _, info := range process.Descendants() {
+		info.Signal(signal)
+	}
+	t.suspended.Store(on)
+	if t.services != nil {
+		t.services.Suspend(on)
+	}
+}
+
+func (t *attempt) resize(display output.Display) {
+	if t.collector != nil {
+		t.collector.Resize(display)
+		t.signalHandlers(syscall.SIGWINCH)
+	}
 }

@@ -6,10 +6,7 @@ import (
 )
 
 // alarms are the coordinator's timers. Unlike the runtime's, they can stand still while the job is suspended.
-type alarms struct {
-	pending []*alarm
-	timer   *time.Timer
-}
+type alarms struct{ pending []*alarm }
 
 type alarm struct {
 	due    time.Time
@@ -35,12 +32,7 @@ func (a *alarms) next() <-chan time.Time {
 	if len(a.pending) == 0 {
 		return nil
 	}
-	if left := time.Until(a.pending[0].due); a.timer == nil {
-		a.timer = time.NewTimer(left)
-	} else {
-		a.timer.Reset(left)
-	}
-	return a.timer.C
+	return time.After(time.Until(a.pending[0].due))
 }
 
 func (a *alarms) ring() {

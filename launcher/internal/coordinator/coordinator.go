@@ -3,6 +3,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -189,9 +190,7 @@ func (c *coordinator) await(done func() bool) {
 
 // abort stops the job for good.
 func (c *coordinator) abort(signal syscall.Signal, reason error) {
-	if c.final == nil {
-		c.final = reason
-	}
+	c.final = cmp.Or(c.final, reason)
 	c.stop(signal, &cause{err: reason})
 }
 

@@ -8,6 +8,7 @@
 package input
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -54,18 +55,19 @@ type Sender struct {
 	*Source
 	peer     *nodeproto.Peer
 	answered chan struct{}
-	stopped  chan struct{}
+	running  context.Context
+	stop     context.CancelFunc
 
 	// mu is held while the source is used.
 	mu       sync.Mutex
-	source   source
 	underWay int
 }
 
 // NewSender begins to relay to the agent behind peer, which has been sent its Start.
 // fail is told if the input cannot be read, since the rank would take a part for the whole.
 func NewSender(from *Source, peer *nodeproto.Peer, fail func(error)) *Sender {
-	s := &Sender{Source: from, peer: peer, answered: make(chan struct{}, 1), stopped: make(chan struct{})}
+	s := &Sender{Source: from, peer: peer, answered: make(chan struct{}, 1)}
+	s.running, s.stop = context.WithCancel(context.Background())
 	go func() {
 		if err := s.run(); err != nil {
 			fail(fmt.Errorf("cannot read stdin: %w", err))
@@ -79,14 +81,13 @@ func (s *Sender) run() error {
 	if s.err != nil {
 		return s.err
 	}
-	from := s.opened
 	_, err := unix.IoctlGetTermios(s.fd, unix.TCGETS)
 	terminal, buffer := err == nil, make([]byte, chunkSize)
 	for !s.isStopped() {
-		if terminal && !s.awaitDemand(from) {
+		if terminal && !s.awaitDemand() {
 			continue
 		}
-		switch size, err := s.send(from, buffer); {
+		switch size, err := s.send(buffer); {
 		case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):
 			readable(s.fd, pollTimeout)
 		case size == 0:
@@ -99,9 +100,9 @@ func (s *Sender) run() error {
 }
 
 // awaitDemand reports whether something has been typed, and the rank waits for it.
-func (s *Sender) awaitDemand(from source) bool {
+func (s *Sender) awaitDemand() bool {
 	s.mu.Lock()
-	terminal, _ := from.(*device)
+	terminal, _ := s.opened.(*device)
 	held := terminal != nil && len(terminal.held) > 0
 	s.mu.Unlock()
 	if held {
@@ -120,19 +121,19 @@ func (s *Sender) awaitDemand(from source) bool {
 }
 
 // send passes on the input's first bytes, or its end, and returns their number.
-func (s *Sender) send(from source, buffer []byte) (int, error) {
+func (s *Sender) send(buffer []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.isStopped() {
 		return 0, nil
 	}
-	size, err := from.peek(buffer)
+	size, err := s.opened.peek(buffer)
 	if errors.Is(err, unix.EBADF) || errors.Is(err, unix.EISDIR) { // no input at all, as nohup leaves it
 		size = 0
 	} else if err != nil {
 		return 0, err
 	}
-	s.source, s.underWay = from, size
+	s.underWay = size
 	s.peer.Send(nodeproto.TypeInput.Frame(wire.None{}).With(0, slices.Clone(buffer[:size])))
 	return size, nil
 }
@@ -140,7 +141,7 @@ func (s *Sender) send(from source, buffer []byte) (int, error) {
 func (s *Sender) awaitAnswer() {
 	select {
 	case <-s.answered:
-	case <-s.stopped:
+	case <-s.running.Done():
 	}
 }
 
@@ -149,7 +150,7 @@ func (s *Sender) Taken(size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if taken := min(size, s.underWay); taken > 0 {
-		s.source.take(taken)
+		s.opened.take(taken)
 	}
 	s.underWay = 0
 	select {
@@ -158,18 +159,11 @@ func (s *Sender) Taken(size int) {
 	}
 }
 
-// Stop ends the sending. It is called once.
+// Stop ends the sending.
 func (s *Sender) Stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	close(s.stopped)
+	s.stop()
 }
 
-func (s *Sender) isStopped() bool {
-	select {
-	case <-s.stopped:
-		return true
-	default:
-		return false
-	}
-}
+func (s *Sender) isStopped() bool { return s.running.Err() != nil }

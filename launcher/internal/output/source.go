@@ -34,7 +34,6 @@ type source struct {
 	held     []byte
 	lastSize int
 	cut      bool // held is the tail of a buffer, and its end will come with the next
-	timer    *time.Timer
 	armed    bool
 
 	// The merger's lock guards the rest.
@@ -84,11 +83,7 @@ func (s *source) arm(delay time.Duration) {
 		return
 	}
 	s.armed = true
-	if s.timer != nil {
-		s.timer.Reset(delay)
-		return
-	}
-	s.timer = time.AfterFunc(delay, func() {
+	time.AfterFunc(delay, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.armed = false
