@@ -150,7 +150,7 @@ func TestPlanStartsNoRank(t *testing.T) {
 
 func TestSignalsReachTheJob(t *testing.T) {
 	running, line := startShell(t.Context(),
-		`trap "echo usr1" USR1; trap "" TERM; echo $$; while :; do sleep 0.05; done`)
+		`trap "echo usr1" USR1; trap "" TERM; sleep 600 & echo $$; while :; do wait; done`)
 	pid := line()
 	must(0, running.Signal(syscall.SIGTSTP))
 	for !bytes.Contains(must(os.ReadFile("/proc/"+pid+"/stat")), []byte(") T ")) {

@@ -1,4 +1,4 @@
-// Package fakesysfs writes the files by which package devices finds accelerators and CPUs.
+// Package fakesysfs writes the files by which package discover finds accelerators and CPUs.
 package fakesysfs
 
 import (

@@ -106,7 +106,7 @@ func (r *Rank) Barrier(ctx context.Context) error {
 	return err
 }
 
-// KV does one of package control's actions on the key-value store.
+// KV does one of package agentapi's actions on the key-value store.
 func (r *Rank) KV(ctx context.Context, action, key, value string) ([]byte, error) {
 	request := agentapi.KV{Rank: r.rank, Action: action, Key: []byte(key), Local: r.Local, Timeout: r.Timeout}
 	return r.call(ctx, agentapi.TypeKV.Frame(request), []byte(value), nil)
