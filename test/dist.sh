@@ -34,6 +34,7 @@ expect 'the version' '^gorun [^ ]+ \(go' gorun --version
 expect 'the demo' '^rank 7 of 8: .* right' gorun -np 8 "$demo"
 expect 'the demo in plugin processes' '^rank 1 of 2: .* right' gorun -np 2 --backend shm --placement plugin "$demo"
 expect 'the plugins are found' '^nccl ' gorun plugin list
+expect 'the probe for NCCL is found' 'libexec/gorun/gorun-probe-nccl.so$' gorun -np 1 printenv NCCL_PROFILER_PLUGIN
 expect 'the torchrun link' '^1$' "$prefix/libexec/gorun/compat/torchrun" --nproc-per-node 2 printenv RANK
 expect 'the mpirun link' '^1$' "$prefix/libexec/gorun/compat/mpirun" -np 2 printenv OMPI_COMM_WORLD_RANK
 expect 'the man page' 'stream\\-policy' cat "$prefix/share/man/man1/gorun.1"

@@ -94,8 +94,18 @@ type JobInfo struct {
 
 // Status describes a job's ranks.
 type Status struct {
-	Job   JobInfo      `json:"job"`
-	Ranks []RankStatus `json:"ranks"`
+	Job       JobInfo      `json:"job"`
+	Ranks     []RankStatus `json:"ranks"`
+	Straggler *Straggler   `json:"straggler,omitempty"`
+}
+
+// Straggler is a rank that the others keep waiting for.
+type Straggler struct {
+	Rank int `json:"rank"`
+	// They have waited for Seconds, in that many Operations, during the last Period seconds.
+	Seconds    float64 `json:"seconds"`
+	Operations int     `json:"operations"`
+	Period     float64 `json:"period"`
 }
 
 // RankStatus describes one rank.
@@ -106,6 +116,9 @@ type RankStatus struct {
 	// State is "starting", "running", "stopped", "unreachable", or how the rank ended.
 	State string `json:"state"`
 	Waits []Wait `json:"waits,omitempty"`
+	// LastWait is an operation of NCCL or Gloo that was unfinished when the rank ended or closed its communicator.
+	// Its Seconds run to that moment, and its For is as of now.
+	LastWait *Wait `json:"last_wait,omitempty"`
 }
 
 // Wait is an operation that a rank has started and not finished.

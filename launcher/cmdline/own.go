@@ -116,6 +116,9 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicFailure, names: "--collective-timeout", args: "DURATION",
 			help: "end the job if one operation takes this long, and say who waited for whom",
 			set:  p.duration(&p.spec.Failure.CollectiveTimeout)},
+		{topic: topicFailure, names: "--inspect", args: "on|off",
+			help: "watch the program's own NCCL and Gloo operations (default on)",
+			set:  text(p, &p.spec.Failure.Inspect).among("on", "off")},
 		{names: "--node-timeout", args: "DURATION", // for tests, and so under no topic
 			help: "take a node for lost after this much silence (default 10s)",
 			set:  p.duration(&p.spec.Failure.NodeTimeout)},

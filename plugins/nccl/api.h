@@ -14,7 +14,10 @@ typedef struct {
 typedef struct {
 	size_t size;
 	unsigned magic, version;
-	int blocking, cgaClusterSize;
+	int blocking, cgaClusterSize, minCTAs, maxCTAs;
+	const char *netName;
+	int splitShare, trafficClass;
+	const char *commName;
 } nccl_config;
 #define NCCL_CONFIG_MAGIC 0xcafebeef
 

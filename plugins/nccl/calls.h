@@ -29,7 +29,9 @@ NCCL_FUNCTIONS(NCCL_CALL)
 enum { NCCL_OLDEST = 21400 };
 
 static inline int nccl_init_nonblocking(const nccl_table *f, nccl_handle *comm, int size, const nccl_id *id, int rank) {
-	nccl_config config = {sizeof config, NCCL_CONFIG_MAGIC, NCCL_OLDEST, 0, INT_MIN};
+	// INT_MIN leaves a setting to NCCL. The name keeps gorun's probe from counting the operations a second time.
+	nccl_config config = {
+		sizeof config, NCCL_CONFIG_MAGIC, NCCL_OLDEST, 0, INT_MIN, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, "gorun"};
 	return nccl_init(f, comm, size, *id, rank, &config);
 }
 

@@ -98,6 +98,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 		Job: start.HubJob(t.spec), Node: start.Node, Address: start.Address, Secret: start.Secret,
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
 		Send:         t.agent.peer.Send,
+		Inspect:      t.spec.Failure.Inspect != "off",
 		PluginOutput: t.pluginOutput,
 		Reaper:       t.reaper,
 	})

@@ -104,6 +104,7 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 		}
 	}()
 	launch.Setenv(variables...)
+	launch.Env = t.services.AddProbes(launch.Env)
 	command := process.Command{
 		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs, Reaper: t.reaper,
 		Files:  append([]*os.File{stdin, r.output.Stdout, r.output.Stderr}, files...),

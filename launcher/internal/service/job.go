@@ -122,6 +122,9 @@ func (c *Clock) Now() time.Duration {
 	return c.before + time.Since(c.resumed)
 }
 
+// SinceResumed returns how long the clock has run without a stop.
+func (c *Clock) SinceResumed() time.Duration { return c.Now() - c.before }
+
 // Suspend stops the clock, or starts it again.
 func (c *Clock) Suspend(on bool) {
 	c.before, c.resumed = c.Now(), time.Now()

@@ -66,6 +66,7 @@ HIPRTC_FUNCTIONS(FUNCTION)
 NCCL_FUNCTIONS(FUNCTION) NCCL_CONSTANTS(CONSTANT)
 FIELD(nccl_config, ncclConfig_t, size) FIELD(nccl_config, ncclConfig_t, magic) FIELD(nccl_config, ncclConfig_t, version)
 FIELD(nccl_config, ncclConfig_t, blocking) FIELD(nccl_config, ncclConfig_t, cgaClusterSize)
+FIELD(nccl_config, ncclConfig_t, netName) FIELD(nccl_config, ncclConfig_t, commName)
 constexpr ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
 static_assert(defaults.magic == NCCL_CONFIG_MAGIC && defaults.cgaClusterSize == INT_MIN);
 

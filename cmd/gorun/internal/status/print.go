@@ -54,7 +54,17 @@ func PrintStatus(out io.Writer, status agentapi.Status) error {
 			rows = append(rows, append(row[:len(row):len(row)], waited.String(), wait.Operation, awaited))
 		}
 	}
-	return printTable(out, rows)
+	if err := printTable(out, rows); err != nil || status.Straggler == nil {
+		return err
+	}
+	return printStraggler(out, *status.Straggler)
+}
+
+func printStraggler(out io.Writer, s agentapi.Straggler) error {
+	each := time.Duration(s.Seconds / float64(s.Operations) * float64(time.Second)).Round(time.Millisecond)
+	_, err := fmt.Fprintf(out, "rank %d is a straggler: %v late on average for %d recent operations, "+
+		"so the others wait %.0f%% of the time\n", s.Rank, each, s.Operations, 100*s.Seconds/s.Period)
+	return err
 }
 
 func age(j agentapi.JobInfo) string { return time.Since(j.Started).Truncate(time.Second).String() }

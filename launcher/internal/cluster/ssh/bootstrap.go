@@ -19,6 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/probe"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -50,7 +51,7 @@ func BuildID(path string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)[:12]), err
 }
 
-// bundle is what a node without this gorun is sent: gorun and its plugins.
+// bundle is what a node without this gorun is sent: gorun, its plugins and its probe.
 type bundle struct {
 	// paths maps a file's name in the copy to its path here.
 	paths  map[string]string
@@ -73,8 +74,8 @@ func newBundle(parent spawn.Options, getenv func(string) string) (*bundle, error
 		entries, _ := os.ReadDir(dir) // a folder on the search path need not exist
 		for _, entry := range entries {
 			name := entry.Name()
-			if !strings.HasPrefix(name, "gorun-plugin-") || strings.ContainsAny(name, " \t\n*?[") ||
-				b.paths[name] != "" {
+			wanted := strings.HasPrefix(name, "gorun-plugin-") || name == probe.NCCLLibrary
+			if !wanted || strings.ContainsAny(name, " \t\n*?[") || b.paths[name] != "" {
 				continue
 			}
 			info, err := os.Stat(filepath.Join(dir, name))

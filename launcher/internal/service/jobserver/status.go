@@ -47,7 +47,7 @@ func (s *status) routes(node int) wire.Router {
 		watchdog.TypeReport.To(s.collect),
 		service.TypeStatus.Handle(func(info agentapi.JobInfo, f wire.Frame) error {
 			s.take(func(snapshot *watchdog.Snapshot) {
-				s.server.reply(agentapi.Status{Job: info, Ranks: snapshot.Ranks}, nil, ticket{node, f.ID})
+				s.server.reply(snapshot.Status(info), nil, ticket{node, f.ID})
 			})
 			return nil
 		}),
@@ -68,7 +68,7 @@ func (s *status) serve(conn net.Conn) {
 			return nil
 		}),
 		agentapi.TypeStatus.Handle(func(_ wire.None, f wire.Frame) error {
-			s.take(func(all *watchdog.Snapshot) { c.Reply(f.ID, agentapi.Status{Job: describe(), Ranks: all.Ranks}) })
+			s.take(func(all *watchdog.Snapshot) { c.Reply(f.ID, all.Status(describe())) })
 			return nil
 		}),
 	}

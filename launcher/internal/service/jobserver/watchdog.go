@@ -28,12 +28,13 @@ type watcher struct {
 	status     *status
 	worlds     *worlds
 	inspecting bool
-	// warned and nextCompare are on the job's clock.
-	warned, nextCompare time.Duration
+	// These are on the job's clock. Before nextLook, no wait in NCCL or Gloo can call for action.
+	warned, nextCompare, nextLook time.Duration
 }
 
 func watchdogFeature(s *Server, status *status, worlds *worlds) feature {
 	w := &watcher{server: s, status: status, worlds: worlds}
+	w.planLook(0)
 	s.after(watchdog.Interval, w.timeWaiters)
 	return feature{routes: func(int) wire.Router { return wire.Router{watchdog.TypeStall.To(w.consider)} }}
 }
@@ -58,9 +59,20 @@ func (w *watcher) warningDue(age time.Duration) bool {
 	return age >= after && w.server.clock.Now()-w.warned >= max(after, age/2)
 }
 
+// planLook takes the age of the longest wait at present.
+func (w *watcher) planLook(age time.Duration) {
+	after := cmp.Or(w.server.config.WarnAfter, defaultWarnAfter)
+	delay := max(after-age, after/10)
+	if timeout := w.server.config.CollectiveTimeout; timeout > 0 {
+		delay = min(delay, timeout-age)
+	}
+	w.nextLook = w.server.clock.Now() + delay
+}
+
 func (w *watcher) consider(stall watchdog.Stall) {
 	now := w.server.clock.Now()
-	due := stall.Suspect && now >= w.nextCompare || w.timedOut(stall.Longest) || w.warningDue(stall.Longest)
+	due := stall.Suspect && now >= w.nextCompare || stall.Probed && now >= w.nextLook ||
+		w.timedOut(stall.Longest) || w.warningDue(stall.Longest)
 	if due && !w.inspecting && !w.server.failed && !w.server.clock.Suspended() {
 		w.inspecting, w.nextCompare = true, now+compareInterval
 		w.status.take(w.inspect)
@@ -80,7 +92,9 @@ func (w *watcher) inspect(snapshot *watchdog.Snapshot) {
 			}
 		}
 	}
-	switch rank, age := snapshot.Longest(); {
+	rank, age := snapshot.Longest()
+	w.planLook(age)
+	switch {
 	case w.timedOut(age):
 		message := fmt.Sprintf("an operation has taken over %v (--collective-timeout):%s",
 			s.config.CollectiveTimeout, snapshot.Explain())

@@ -32,6 +32,8 @@ type Config struct {
 	Environ            []string
 	// Reaper is the agent's, for plugins.
 	Reaper *process.Reaper
+	// Inspect has the ranks publish the operations of NCCL and Gloo.
+	Inspect bool
 	// PluginOutput, if not nil, returns where a rank's plugin prints, in whole lines.
 	PluginOutput func(rank int) io.Writer
 	// Send takes a frame to the job server's Deliver. It may block. Frames come in order, one at a time.
@@ -46,6 +48,7 @@ type Server struct {
 	listener net.Listener
 	mpi      *mpi.Server
 	worlds   *worlds
+	probes   *probes
 	// features add their requests to a new connection, with the lock held.
 	features []func(*client)
 	// messages come from the job server.
@@ -71,6 +74,7 @@ func New(config Config) (*Server, error) {
 		Reaper: config.Reaper,
 	})
 	s.worlds = &worlds{server: s, open: map[int]*world{}, joins: map[*service.Rank]int{}}
+	s.probes = newProbes(s)
 	status := &status{server: s}
 	s.features = []func(*client){
 		s.worlds.connected,
@@ -78,6 +82,7 @@ func New(config Config) (*Server, error) {
 		s.servePlugins,
 		serveShell,
 		serveReports,
+		s.probes.connected,
 		status.connected,
 		func(c *client) { c.handle(s.mpi.Requests(c.Conn)...) },
 	}
@@ -147,6 +152,7 @@ func (s *Server) Close() {
 		_ = s.listener.Close() // nothing is left to do about a socket that will not close
 		s.mpi.Close()
 		s.node.Tasks.Wait()
+		s.probes.hooks.Close()
 		s.locked(s.worlds.freeAll)
 		s.node.Flush()
 	})

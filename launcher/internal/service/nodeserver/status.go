@@ -51,7 +51,7 @@ func (s *status) sample() {
 		case <-ticks:
 		}
 		s.server.locked(func() {
-			var stall watchdog.Stall
+			stall := watchdog.Stall{Probed: s.server.probes.sample()}
 			for _, records := range s.readBoards() {
 				stall.Add(records)
 			}
@@ -90,6 +90,7 @@ func (s *status) readBoards() map[*world][]watchdog.Record {
 
 func (s *status) answerPoll(poll int) {
 	report := watchdog.Report{Poll: poll, Ranks: s.ranks(), Worlds: map[int]watchdog.World{}}
+	report.Members = s.server.probes.report()
 	for w, records := range s.readBoards() {
 		part := watchdog.World{Comms: map[uint64][]int{}, Records: watchdog.Essential(records)}
 		for _, r := range part.Records {

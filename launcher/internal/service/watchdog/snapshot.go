@@ -18,7 +18,10 @@ import (
 type Snapshot struct {
 	Ranks  []agentapi.RankStatus // by rank
 	Worlds map[int]*World
-	job    *service.Job
+	// Straggler is nil if there is none.
+	Straggler *agentapi.Straggler
+	members   []Member
+	job       *service.Job
 }
 
 // NewSnapshot returns a snapshot in which every rank is unreachable until its node reports.
@@ -37,6 +40,8 @@ func (s *Snapshot) AddReport(report Report) {
 			s.Ranks[status.Rank] = status
 		}
 	}
+	unknown := func(m Member) bool { return m.Abandoned || !s.job.HasRank(m.Rank) }
+	s.members = append(s.members, slices.DeleteFunc(report.Members, unknown)...)
 	for number, part := range report.Worlds {
 		w := s.Worlds[number]
 		if w == nil {
@@ -61,6 +66,11 @@ func (s *Snapshot) Finish() {
 	for _, w := range s.Worlds {
 		s.addRecords(w)
 	}
+	groups := groupMembers(s.members)
+	for _, g := range groups {
+		s.addGroup(g)
+	}
+	s.Straggler = findStraggler(groups)
 	for _, status := range s.Ranks {
 		slices.SortStableFunc(status.Waits, func(a, b agentapi.Wait) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	}
@@ -96,6 +106,11 @@ func (s *Snapshot) addRecords(w *World) {
 	}
 }
 
+// Status returns what gorun status shows.
+func (s *Snapshot) Status(job agentapi.JobInfo) agentapi.Status {
+	return agentapi.Status{Job: job, Ranks: s.Ranks, Straggler: s.Straggler}
+}
+
 // Longest returns the rank that has waited longest, and for how long.
 func (s *Snapshot) Longest() (rank int, age time.Duration) {
 	for _, status := range s.Ranks {
@@ -107,11 +122,11 @@ func (s *Snapshot) Longest() (rank int, age time.Duration) {
 }
 
 // Culprit follows who waits for whom from a rank. It returns the rank at the
-// end of the chain if that waits for nobody, and otherwise agentapi.NoRank.
+// end of the chain if that is stopped or waits for nobody, and otherwise agentapi.NoRank.
 func (s *Snapshot) Culprit(rank int) int {
 	for range s.Ranks {
 		waits := s.Ranks[rank].Waits
-		if len(waits) == 0 {
+		if len(waits) == 0 || s.Ranks[rank].State == Stopped {
 			return rank
 		}
 		if len(waits[0].For) == 0 {

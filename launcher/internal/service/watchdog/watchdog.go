@@ -37,9 +37,10 @@ const (
 
 // Report is what a node knows of its ranks.
 type Report struct {
-	Poll   int
-	Ranks  []agentapi.RankStatus
-	Worlds map[int]World
+	Poll    int
+	Ranks   []agentapi.RankStatus
+	Worlds  map[int]World
+	Members []Member
 }
 
 // World holds records of one world, and the members of the communicators that they name.
@@ -48,11 +49,13 @@ type World struct {
 	Records []Record
 }
 
-// Stall says that operations are pending.
+// Stall says that operations are pending, or may be.
 type Stall struct {
 	Longest time.Duration
 	// Suspect asks that the ranks' records be compared.
 	Suspect bool
+	// Probed says that NCCL or Gloo is in use. Only a snapshot shows whether their operations wait.
+	Probed bool
 }
 
 // Add takes account of a node's records of one world.
