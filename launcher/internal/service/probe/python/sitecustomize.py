@@ -30,7 +30,7 @@ def _start():
     folder = __file__.rpartition("/")[0]
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     sys.path_importer_cache.pop(folder, None)
-    if sys.version_info >= (3, 9):
+    if sys.hexversion >= 0x03090000:
         sys.meta_path.insert(0, _Trigger(folder))
     this = sys.modules.pop(__name__)
     try:
