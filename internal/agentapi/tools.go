@@ -20,7 +20,12 @@ const (
 	TypeDescribe wire.Message[wire.None] = "describe"
 	// TypeStatus asks every node about its ranks, and gets Status.
 	TypeStatus wire.Message[wire.None] = "status"
+	// TypeStacks reads the stacks of every node's ranks, and gets a list of stack.Group.
+	TypeStacks wire.Message[StacksRequest] = "stacks"
 )
+
+// StacksRequest says what to read beside each rank's main thread.
+type StacksRequest struct{ Threads, Children bool }
 
 // Limits of the key-value store, in bytes.
 const (

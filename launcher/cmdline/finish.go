@@ -28,6 +28,9 @@ func (p *parser) finish() error {
 		return job.Usagef("--node-rank %d needs --nnodes %d or more: nodes are numbered from 0", r.NodeRank,
 			r.NodeRank+1)
 	}
+	if spec.Failure.FullStacks && spec.Failure.Inspect == "off" {
+		return job.Usagef("--get-stack-traces conflicts with --inspect off: drop one of them")
+	}
 	if err := p.finishPrograms(); err != nil {
 		return err
 	}

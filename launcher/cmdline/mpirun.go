@@ -139,8 +139,7 @@ func harmlessMPIFlags() []flag {
 		ignored(openMPI, 0, "--display-allocation --display-devel-allocation --display-diffable-map --display-topo "+
 			"--output-proctable", "",
 			"--dry-run and gorun status show this"),
-		ignored(openMPI, 0, "--report-state-on-timeout --get-stack-traces", "",
-			"--collective-timeout reports who waits for whom"),
+		ignored(openMPI, 0, "--report-state-on-timeout", "", "--timeout always reports what the ranks are doing"),
 		ignored(openMPI, 0, "--disable-recovery --report-child-jobs-separately", "",
 			"a failure ends the job, and jobs spawn no others"),
 		ignored(openMPI, 1, "--personality", "NAME", "the command's name chooses the style"),

@@ -117,8 +117,11 @@ func (p *parser) ownFlags() []flag {
 			help: "end the job if one operation takes this long, and say who waited for whom",
 			set:  p.duration(&p.spec.Failure.CollectiveTimeout)},
 		{topic: topicFailure, names: "--inspect", args: "on|off",
-			help: "watch the program's own NCCL and Gloo operations (default on)",
+			help: "watch the program's own NCCL and Gloo operations, and read its stacks (default on)",
 			set:  text(p, &p.spec.Failure.Inspect).among("on", "off")},
+		{topic: topicFailure, names: "--get-stack-traces", peers: openMPI,
+			help: "show every frame of the ranks' stacks when the job hangs",
+			set:  p.turnOn(&p.spec.Failure.FullStacks)},
 		{names: "--node-timeout", args: "DURATION", // for tests, and so under no topic
 			help: "take a node for lost after this much silence (default 10s)",
 			set:  p.duration(&p.spec.Failure.NodeTimeout)},

@@ -1,6 +1,9 @@
 package job
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Result is how a job ended. As JSON it is the file of --report, and only ever gains fields.
 type Result struct {
@@ -19,6 +22,8 @@ type AttemptResult struct {
 	Cause      string       `json:"cause,omitempty"`
 	FailedRank *int         `json:"failed_rank,omitempty"`
 	Ranks      []RankResult `json:"ranks"`
+	// Stacks is the list that gorun stacks --json has under that name, if the attempt ended in a hang.
+	Stacks json.RawMessage `json:"stacks,omitempty"`
 }
 
 // RankResult is how one rank ended. Error is what torch's @record wrote, and LastLines end a failed rank's stderr.
@@ -34,6 +39,8 @@ type RankResult struct {
 	PeakMemory int64    `json:"peak_memory_bytes"`
 	Error      string   `json:"error,omitempty"`
 	LastLines  []string `json:"last_lines,omitempty"`
+	// PythonStack holds the frames, innermost first, in which a signal such as SIGSEGV ended Python.
+	PythonStack []string `json:"python_stack,omitempty"`
 }
 
 // Outcome is the kind of a rank's end.

@@ -232,8 +232,10 @@ const (
 type Failure struct {
 	// Timeout limits the job, and CollectiveTimeout one operation. 0 is no limit.
 	Timeout, CollectiveTimeout time.Duration
-	// Inspect is "off" to keep gorun's probes for NCCL and Gloo out of the ranks. Otherwise it is "on" or empty.
+	// Inspect is "off" to keep gorun's probes out of the ranks and to read no stacks. Otherwise it is "on" or empty.
 	Inspect string
+	// FullStacks has the reports of hangs show every frame of every rank.
+	FullStacks bool
 	// NodeTimeout is how long a node may be silent before it counts as lost. 0 is 10 seconds.
 	NodeTimeout time.Duration
 	// Grace is the time between SIGTERM and SIGKILL.

@@ -84,7 +84,7 @@ func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 	}
 	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its
 	// environment, and gorun has two that load its probes.
-	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*|PYTHONPATH|NCCL_PROFILER_PLUGIN)$`)
+	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*|PYTHONPATH|PYTHONFAULTHANDLER|NCCL_PROFILER_PLUGIN)$`)
 	all := maps.Clone(want.variables)
 	maps.Copy(all, got.variables)
 	for name := range all {

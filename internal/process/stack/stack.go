@@ -95,8 +95,8 @@ type Options struct {
 	Children bool `json:"children,omitempty"`
 }
 
-// timeLimit bounds a capture, since even reading a process's memory can block for good.
-const timeLimit = 10 * time.Second
+// TimeLimit bounds a capture, since even reading a process's memory can block for good.
+const TimeLimit = 10 * time.Second
 
 // maxReaders bounds the threads that a capture takes. It is far above the cores that it needs,
 // since on a busy machine each reader waits for its rank to be scheduled.
@@ -115,7 +115,7 @@ var capturing sync.Mutex
 func Capture(ctx context.Context, pids map[int]int, options Options) []Stack {
 	capturing.Lock()
 	defer capturing.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	ctx, cancel := context.WithTimeout(ctx, TimeLimit)
 	defer cancel()
 
 	c := &capture{Options: options, ctx: ctx, children: sync.OnceValue(tracee.Children), stacks: map[int][]Stack{}}

@@ -34,7 +34,7 @@ func (t *attempt) postMortems() []nodeproto.Remains {
 		}
 		// Even a rank that gorun stopped may be the one that called MPI_Abort.
 		if r.exit.Code() != 0 || found.Error != "" {
-			found.LastLines = r.output.LastLines()
+			found.LastLines, found.Crash = splitCrash(r.output.Tail())
 			all = append(all, found)
 		}
 	}

@@ -71,6 +71,9 @@ func (t *attempt) reportExit(r *rank) {
 	if r.process != nil {
 		how, exited.Elapsed = r.exit.String(), r.exit.Time.Sub(r.began)
 	}
+	if exited.Failed() && t.spec.Failure.Inspect != "off" {
+		exited.Symptom = symptomOf(r.output.Tail())
+	}
 	if t.services != nil {
 		t.services.RankExited(r.number, how)
 	}

@@ -46,6 +46,8 @@ type attempt struct {
 	blameWait *alarm
 
 	cause *cause
+	// inspecting says that the ranks are being looked at, and get their stop signal afterwards.
+	inspecting bool
 	// grace is the alarm that ends the grace period, and then the wait for killed processes.
 	grace            *alarm
 	killed, gaveUp   bool
@@ -88,7 +90,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 	}
 
 	center := c.start(t)
-	c.await(func() bool { return t.running == 0 || t.gaveUp })
+	c.await(func() bool { return t.running == 0 && !t.inspecting || t.gaveUp })
 	c.judge(true)
 	c.Log.Debug().Msg("all ranks have ended")
 	if t.input != nil {
@@ -211,6 +213,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 	var center *jobserver.Server
 	center = jobserver.New(jobserver.Config{
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
+		Inspect: c.inspects(), FullStacks: c.Spec.Failure.FullStacks,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
 				t.nodes[node].peer.Send(f)
@@ -296,11 +299,20 @@ func (c *coordinator) stop(signal syscall.Signal, why *cause) {
 		first, _ := t.traceBlame()
 		t.cause = &cause{ofRank: true, rank: first}
 	}
-	if t.ranks != nil {
-		c.Log.Debug().Stringer("signal", signal).Msg("stopping the ranks")
-		t.broadcast(nodeproto.TypeStop.Frame(signal))
-		c.beginGrace()
+	switch {
+	case t.ranks == nil:
+	case t.cause.hang && c.inspects() && (t.running > 0 || t.cause.ofRank):
+		c.inspect(signal)
+	default:
+		c.signalRanks(signal)
 	}
+}
+
+func (c *coordinator) signalRanks(signal syscall.Signal) {
+	c.Log.Debug().Stringer("signal", signal).Msg("stopping the ranks")
+	c.attempt.inspecting = false
+	c.attempt.broadcast(nodeproto.TypeStop.Frame(signal))
+	c.beginGrace()
 }
 
 func (c *coordinator) beginGrace() {

@@ -5,12 +5,18 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/process/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// blameTimeout is how long a rank that has been blamed gets to fail by itself.
-const blameTimeout = time.Second
+const (
+	// blameTimeout is how long a rank that has been blamed gets to fail by itself.
+	blameTimeout = time.Second
+	// lostPeerTimeout takes its place when torch has lost a peer, since Python closes sockets long before it exits.
+	lostPeerTimeout = 5 * time.Second
+)
 
 // cause is why an attempt was stopped.
 type cause struct {
@@ -21,6 +27,15 @@ type cause struct {
 	rank   int
 	// growth says that nothing has failed: a node is joining.
 	growth bool
+
+	// hang asks for a look at the ranks before they are stopped, which gives the rest.
+	hang   bool
+	stacks []stack.Group
+	// findings are lines for the summary.
+	findings string
+	// absent holds the ranks that rank waited for in vain, and missed the operation that they did not come to.
+	absent []int
+	missed string
 }
 
 // blame records that a call of rank failed because of culprit.
@@ -33,7 +48,11 @@ func (t *attempt) blame(rank, culprit int) {
 // traceBlame follows blame from the first failure, and returns the last rank on
 // the way that has failed. pending says that the way ends at one that still runs.
 func (t *attempt) traceBlame() (root int, pending bool) {
-	root = t.failures[0]
+	first := slices.IndexFunc(t.failures, func(number int) bool { return t.symptom(number) != nodeproto.LostPeer })
+	if first < 0 { // the peer may be one that has left with status 0
+		return t.failures[0], t.running > 0 && t.running+len(t.failures) == len(t.ranks)
+	}
+	root = t.failures[first]
 	seen := map[int]bool{root: true}
 	for next := t.ranks[root].culprit; next != noRank && !seen[next]; next = t.ranks[next].culprit {
 		seen[next] = true
@@ -55,9 +74,13 @@ func (c *coordinator) judge(final bool) {
 	root, pending := t.traceBlame()
 	if final || !pending {
 		t.blameWait.cancel()
-		c.stop(syscall.SIGTERM, &cause{ofRank: true, rank: root})
+		c.stop(syscall.SIGTERM, &cause{ofRank: true, rank: root, hang: t.symptom(root) == nodeproto.TimedOut})
 	} else if t.blameWait == nil {
-		t.blameWait = c.alarms.set(blameTimeout, func() {
+		timeout := blameTimeout
+		if t.symptom(root) == nodeproto.LostPeer {
+			timeout = lostPeerTimeout
+		}
+		t.blameWait = c.alarms.set(timeout, func() {
 			if t.active {
 				c.judge(true)
 			}
@@ -70,6 +93,7 @@ func (c *coordinator) servicesFailed(failure service.Failure) {
 	c.stop(syscall.SIGTERM, &cause{
 		err:    &job.Error{Code: failure.Code, Message: failure.Message},
 		ofRank: c.attempt.hasRank(failure.Rank) && len(c.attempt.failures) == 0, rank: failure.Rank,
+		stacks: failure.Stacks,
 	})
 }
 

@@ -126,6 +126,7 @@ func (c *coordinator) runAttempts() error {
 	if failure.Timeout > 0 {
 		c.alarms.set(failure.Timeout, func() {
 			reason := job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout)
+			c.stop(syscall.SIGTERM, &cause{err: reason, hang: true})
 			c.hurry(syscall.SIGTERM, reason)
 		})
 	}

@@ -92,7 +92,7 @@ func newRig(agents ...*fakeAgent) *rig {
 		changes: make(chan nodeset.Change, 1), signals: signals.NewWatcher(nil, nil, nil),
 	}
 	r.spec.Programs = []job.Program{{Args: []string{"program"}, Ranks: len(agents)}}
-	r.spec.Output.Stdin = job.StdinNone
+	r.spec.Output.Stdin, r.spec.Failure.Inspect = job.StdinNone, "off"
 	return r
 }
 

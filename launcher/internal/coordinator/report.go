@@ -94,8 +94,11 @@ func (t *attempt) describe() job.AttemptResult {
 	if result := t.result(); result != nil {
 		described.Cause, _, _ = strings.Cut(result.Error(), "\n")
 	}
-	if number := t.failedRank(); number != noRank {
+	if number := t.blamedRank(); number != noRank {
 		described.FailedRank = &number
+	}
+	if t.cause != nil && len(t.cause.stacks) > 0 {
+		described.Stacks, _ = json.Marshal(t.cause.stacks) // they came as JSON
 	}
 	for number, r := range t.ranks {
 		entry := &described.Ranks[number]
@@ -110,7 +113,7 @@ func (t *attempt) describe() job.AttemptResult {
 			entry.Signal = process.SignalName(exit.Status.Signal())
 		}
 		if r.exit.Failed() {
-			entry.LastLines = r.remains.LastLines
+			entry.LastLines, entry.PythonStack = r.remains.LastLines, r.remains.Crash
 		}
 	}
 	return described

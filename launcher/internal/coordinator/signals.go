@@ -21,6 +21,9 @@ type forwarded struct {
 
 func (c *coordinator) signalled(action signals.Action, signal syscall.Signal) {
 	t := c.attempt
+	if t.inspecting && (action == signals.Stop || action == signals.Kill) {
+		c.signalRanks(signal)
+	}
 	switch action {
 	case signals.Stop:
 		c.hurry(signal, signals.Error(signal))

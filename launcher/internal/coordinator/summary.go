@@ -23,10 +23,14 @@ func (t *attempt) result() error {
 		exit := t.ranks[named].exit
 		err = job.Errorf(exit.Exit.Code(), "%s %v after %v", t.nameRank(named), exit.Exit, rounded(exit.Elapsed))
 	}
+	if t.blamedRank() != named {
+		err = fmt.Errorf("%s%w", t.nameAbsent(), err)
+	}
 	var s summary
 	if named != noRank {
 		t.explain(&s, named)
 	}
+	s.WriteString(t.cause.findings)
 	t.listOthers(&s, named)
 	return fmt.Errorf("%w%s", err, &s)
 }
@@ -58,6 +62,12 @@ func (t *attempt) explain(s *summary, number int) {
 		s.line("its last lines on stderr:")
 		for _, line := range r.remains.LastLines {
 			s.line("  | %s", printable(line))
+		}
+	}
+	if len(r.remains.Crash) > 0 {
+		s.line("the Python stack of the crash, innermost first:")
+		for _, frame := range r.remains.Crash {
+			s.line("  %s", printable(frame))
 		}
 	}
 	if r.remains.Error != "" {

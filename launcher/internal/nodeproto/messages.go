@@ -141,7 +141,18 @@ type Exited struct {
 	Elapsed time.Duration
 	// Stopped says that gorun had told the rank to end.
 	Stopped bool
+	Symptom Symptom `json:",omitempty"`
 }
+
+// Symptom is what a failed rank's stderr says of a collective of NCCL or Gloo.
+type Symptom int
+
+// The symptoms. Each shows that the cause lies with another rank.
+const (
+	NoSymptom Symptom = iota
+	TimedOut
+	LostPeer
+)
 
 // Failed reports whether the rank failed of its own accord.
 func (e *Exited) Failed() bool { return !e.Stopped && e.Exit.Code() != 0 }
@@ -155,6 +166,8 @@ type Done struct {
 type Remains struct {
 	Rank      int
 	LastLines []string
+	// Crash holds the Python frames of a fatal signal, innermost first.
+	Crash []string
 	// Error is from the file that torch's @record wrote at ErrorTime. ErrorFile is set if that is kept.
 	Error     string
 	ErrorTime time.Time

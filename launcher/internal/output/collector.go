@@ -53,7 +53,10 @@ func NewCollector(settings Settings) (*Collector, error) {
 type Rank struct {
 	// Stdout and Stderr are the rank's ends, and may be one file.
 	Stdout, Stderr *os.File
-	tail           *tail
+	tail           tail
+	// tailPipe is what poller feeds tail from.
+	tailPipe *pipe
+	poller   *poller
 }
 
 // Release closes the rank's ends, once the rank has its copies.
@@ -64,24 +67,21 @@ func (r *Rank) Release() {
 	}
 }
 
-// LastLines returns the end of the rank's stderr. It is valid after [Collector.Close].
-func (r *Rank) LastLines() []string { return r.tail.lines() }
-
 // Add makes a rank's pipes. reads says that the rank has gorun's input. Add may be called concurrently.
 func (c *Collector) Add(launch *jobplan.Launch, reads bool) (*Rank, error) {
 	errChannel := c.errChannel()
-	rank := &Rank{tail: &tail{}}
+	rank := &Rank{poller: c.poller}
 	var err error
 	// One pipe for both streams keeps their order.
 	if c.settings.MergeStderr || errChannel == Stdout && sameRoute(launch.Stdout, launch.Stderr) {
-		rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, rank.tail)
+		rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, rank)
 		rank.Stderr = rank.Stdout
 		return rank, err
 	}
-	if rank.Stdout, err = c.open(launch.Stdout, Stdout, reads); err != nil {
+	if rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, nil); err != nil {
 		return nil, err
 	}
-	if rank.Stderr, err = c.open(launch.Stderr, errChannel, reads, rank.tail); err != nil {
+	if rank.Stderr, err = c.open(launch.Stderr, errChannel, reads, rank); err != nil {
 		return nil, errors.Join(err, rank.Stdout.Close())
 	}
 	return rank, nil
@@ -111,8 +111,8 @@ func sameRoute(a, b jobplan.Route) bool {
 	return a.Console == b.Console && a.Tag == b.Tag && a.File == b.File && len(a.Filters)+len(b.Filters) == 0
 }
 
-// open returns the writing end of a stream that goes where route says, and to extra.
-func (c *Collector) open(route jobplan.Route, channel Channel, reads bool, extra ...sink) (*os.File, error) {
+// open returns the writing end of a stream that goes where route says, and to the tail of tailed if that is not nil.
+func (c *Collector) open(route jobplan.Route, channel Channel, reads bool, tailed *Rank) (*os.File, error) {
 	sinks, err := c.logSinks(route)
 	if err != nil {
 		return nil, err
@@ -127,7 +127,11 @@ func (c *Collector) open(route jobplan.Route, channel Channel, reads bool, extra
 		s.buffered, s.prompts = !terminal && !c.settings.Alone, reads && terminal
 		sinks = append(sinks, s)
 	}
-	if err := c.poller.add(&pipe{fd: ours, terminal: terminal, sinks: append(extra, sinks...)}); err != nil {
+	stream := &pipe{fd: ours, terminal: terminal, sinks: sinks}
+	if tailed != nil {
+		tailed.tailPipe, stream.sinks = stream, append(fanOut{&tailed.tail}, sinks...)
+	}
+	if err := c.poller.add(stream); err != nil {
 		return nil, errors.Join(err, unix.Close(ours), theirs.Close())
 	}
 	return theirs, nil

@@ -3,7 +3,6 @@ package output
 import (
 	"bytes"
 	"slices"
-	"strings"
 )
 
 // sink takes a stream's data. It must not keep it.
@@ -20,37 +19,6 @@ func (f fanOut) Write(data []byte) (int, error) {
 		sink.feed(data)
 	}
 	return len(data), nil
-}
-
-// How much of a rank's stderr the summary of a failure may show.
-const (
-	tailBytes = 4096
-	tailLines = 10
-)
-
-// tail keeps the end of a stream.
-type tail struct{ data []byte }
-
-func (t *tail) feed(data []byte) {
-	data = data[max(0, len(data)-tailBytes):]
-	if excess := len(t.data) + len(data) - tailBytes; excess > 0 {
-		t.data = slices.Delete(t.data, 0, excess)
-	}
-	t.data = append(t.data, data...)
-}
-
-func (t *tail) flush() {}
-
-// lines returns the last lines that hold text. Of a progress bar, only its last state is kept.
-func (t *tail) lines() []string {
-	var lines []string
-	for line := range strings.Lines(string(t.data)) {
-		line = strings.TrimRight(line, " \t\r\n")
-		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
-			lines = append(lines, line)
-		}
-	}
-	return lines[max(0, len(lines)-tailLines):]
 }
 
 // filter passes on the lines that contain one of its words. It judges a very long line piece by piece.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process/stack"
 )
 
 // Prefix begins the name of every message between the servers. Package nodeproto's version covers them.
@@ -22,11 +23,14 @@ const MaxGathered = wire.MaxFrame - 4<<20
 const (
 	TypeExchange wire.Message[WorldPart] = Prefix + "exchange"
 	// TypeMPIExchange carries the barriers of PMI and the fences of PMIx.
-	TypeMPIExchange wire.Message[Part]             = Prefix + "mpi-exchange"
-	TypeMeet        wire.Message[agentapi.Meet]    = Prefix + "meet"
-	TypeContinue    wire.Message[Round]            = Prefix + "continue"
-	TypeKV          wire.Message[agentapi.KV]      = Prefix + "kv"
-	TypeStatus      wire.Message[agentapi.JobInfo] = Prefix + "status"
+	TypeMPIExchange wire.Message[Part]                   = Prefix + "mpi-exchange"
+	TypeMeet        wire.Message[agentapi.Meet]          = Prefix + "meet"
+	TypeContinue    wire.Message[Round]                  = Prefix + "continue"
+	TypeKV          wire.Message[agentapi.KV]            = Prefix + "kv"
+	TypeStatus      wire.Message[agentapi.JobInfo]       = Prefix + "status"
+	TypeStacks      wire.Message[agentapi.StacksRequest] = Prefix + "stacks"
+	// TypeFail is answered once the coordinator knows.
+	TypeFail wire.Message[Failure] = Prefix + "fail"
 )
 
 // Messages to the job server that get no answer.
@@ -40,7 +44,6 @@ const (
 	TypeExit      wire.Message[Exit]              = Prefix + "exit"
 	TypeBlame     wire.Message[Blame]             = Prefix + "blame"
 	TypeWarn      wire.Message[string]            = Prefix + "warn"
-	TypeFail      wire.Message[Failure]           = Prefix + "fail"
 	TypeMPI       wire.Message[agentapi.MPIEvent] = Prefix + "mpi"
 	TypeTrace     wire.Message[Spans]             = Prefix + "trace"
 	TypeAudit     wire.Message[Audit]             = Prefix + "audit"
@@ -129,6 +132,8 @@ type Failure struct {
 	Code int
 	// Message is a whole clause, and may have several lines.
 	Message string
+	// Stacks are those of a hang, which Message shows.
+	Stacks []stack.Group `json:"-"`
 }
 
 // Blame says that a call of Rank failed because of Culprit.

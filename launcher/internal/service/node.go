@@ -71,10 +71,10 @@ func (n *Node) Warn(format string, args ...any) { n.Tell(TypeWarn.Frame(fmt.Spri
 
 // Fail ends the job with that exit code. culprit may be agentapi.NoRank.
 func (n *Node) Fail(culprit, code int, format string, args ...any) {
-	n.Tell(TypeFail.Frame(Failure{Rank: culprit, Code: code, Message: fmt.Sprintf(format, args...)}))
+	n.Ask(TypeFail.Frame(Failure{Rank: culprit, Code: code, Message: fmt.Sprintf(format, args...)}), nil, nil)
 }
 
-// Ask queues a request for the job server, and returns its ticket. answered must not block.
+// Ask queues a request for the job server, and returns its ticket. answered may be nil, and must not block.
 func (n *Node) Ask(request wire.Frame, payload []byte, answered func(Answer)) uint32 {
 	n.mu.Lock()
 	defer n.mu.Unlock()

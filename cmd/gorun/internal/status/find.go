@@ -1,5 +1,5 @@
 // Package status finds this user's jobs on this machine and shows what they
-// are doing, for gorun ps and gorun status.
+// are doing, for gorun ps, gorun status and gorun stacks.
 package status
 
 import (
@@ -46,20 +46,17 @@ func sockets() (map[string][]string, error) {
 	return byJob, nil
 }
 
-// question is a request that has no body.
-type question = wire.Message[wire.None]
-
 // ask returns the first answer from one of a job's sockets.
-func ask(ctx context.Context, names []string, limit time.Duration, method question, result any) (err error) {
+func ask(ctx context.Context, names []string, limit time.Duration, request wire.Frame, result any) (err error) {
 	for _, name := range names {
-		if err = askOne(ctx, name, limit, method, result); err == nil {
+		if err = askOne(ctx, name, limit, request, result); err == nil {
 			break
 		}
 	}
 	return err
 }
 
-func askOne(ctx context.Context, name string, limit time.Duration, method question, result any) error {
+func askOne(ctx context.Context, name string, limit time.Duration, request wire.Frame, result any) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	client, err := agentapi.Dial(ctx, name, nil)
@@ -67,7 +64,7 @@ func askOne(ctx context.Context, name string, limit time.Duration, method questi
 		return err
 	}
 	defer client.Close()
-	_, err = client.Call(ctx, method.Frame(wire.None{}), nil, result)
+	_, err = client.Call(ctx, request, nil, result)
 	return err
 }
 
@@ -84,7 +81,7 @@ func List(ctx context.Context) ([]agentapi.JobInfo, error) {
 		asking.Go(func() {
 			info := agentapi.JobInfo{ID: id}
 			// Any other error means that the job has just ended, or that the socket is another user's.
-			err := ask(ctx, names, describeLimit, agentapi.TypeDescribe, &info)
+			err := ask(ctx, names, describeLimit, agentapi.TypeDescribe.Frame(wire.None{}), &info)
 			if err == nil || errors.Is(err, context.DeadlineExceeded) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -98,29 +95,33 @@ func List(ctx context.Context) ([]agentapi.JobInfo, error) {
 }
 
 // Status describes the one job whose ID is, or else begins with, prefix.
-func Status(ctx context.Context, prefix string) (agentapi.Status, error) {
-	var status agentapi.Status
+func Status(ctx context.Context, prefix string) (status agentapi.Status, err error) {
+	err = askJob(ctx, prefix, statusLimit, agentapi.TypeStatus.Frame(wire.None{}), &status)
+	return status, err
+}
+
+func askJob(ctx context.Context, prefix string, limit time.Duration, request wire.Frame, result any) error {
 	byJob, err := sockets()
 	if err != nil {
-		return status, err
+		return err
 	}
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(byJob)), func(id string) bool {
 		return !strings.HasPrefix(id, prefix)
 	})
 	switch {
 	case len(ids) == 0 && prefix == "":
-		return status, job.Errorf(exitNoJob, "you have no job on this machine")
+		return job.Errorf(exitNoJob, "you have no job on this machine")
 	case len(ids) == 0:
-		return status, job.Errorf(exitNoJob, "you have no job %q on this machine: see gorun ps", prefix)
+		return job.Errorf(exitNoJob, "you have no job %q on this machine: see gorun ps", prefix)
 	case len(ids) > 1 && ids[0] != prefix:
-		return status, job.Usagef("name one of the jobs: %s", strings.Join(ids, ", "))
+		return job.Usagef("name one of the jobs: %s", strings.Join(ids, ", "))
 	}
-	err = ask(ctx, byJob[ids[0]], statusLimit, agentapi.TypeStatus, &status)
+	err = ask(ctx, byJob[ids[0]], limit, request, result)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it does not answer, so its gorun may be stopped")
 	}
 	if err != nil {
-		return status, job.Errorf(exitNoJob, "job %s: %w", ids[0], err)
+		return job.Errorf(exitNoJob, "job %s: %w", ids[0], err)
 	}
-	return status, nil
+	return nil
 }

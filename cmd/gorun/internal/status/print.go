@@ -31,9 +31,7 @@ func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 
 // PrintStatus writes a table with a line for each rank, and one more for each further operation that it is in.
 func PrintStatus(out io.Writer, status agentapi.Status) error {
-	j := status.Job
-	const heading = "job %s, attempt %d, %s, started %s ago: %s\n"
-	if _, err := fmt.Fprintf(out, heading, j.ID, j.Attempt, state(j), age(j), printable(command(j))); err != nil {
+	if _, err := io.WriteString(out, heading(status.Job)); err != nil {
 		return err
 	}
 	rows := [][]string{{"RANK", "HOST", "PID", "STATE", "TIME", "OPERATION", "WAITS FOR"}}
@@ -65,6 +63,11 @@ func printStraggler(out io.Writer, s agentapi.Straggler) error {
 	_, err := fmt.Fprintf(out, "rank %d is a straggler: %v late on average for %d recent operations, "+
 		"so the others wait %.0f%% of the time\n", s.Rank, each, s.Operations, 100*s.Seconds/s.Period)
 	return err
+}
+
+func heading(j agentapi.JobInfo) string {
+	const format = "job %s, attempt %d, %s, started %s ago: %s\n"
+	return fmt.Sprintf(format, j.ID, j.Attempt, state(j), age(j), printable(command(j)))
 }
 
 func age(j agentapi.JobInfo) string { return time.Since(j.Started).Truncate(time.Second).String() }

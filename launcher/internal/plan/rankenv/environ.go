@@ -46,6 +46,9 @@ func (r *rank) setVariables(v, program variables) error {
 	if c.MPI != job.MPINone && (r.spec.Style != job.StyleTorchrun || c.MPI != job.MPIAuto) {
 		r.setMPIVariables(v)
 	}
+	if r.spec.Failure.Inspect != "off" {
+		v.setDefault("PYTHONFAULTHANDLER", "1") // so that a crash prints its Python stack
+	}
 	if v["SLURM_JOB_ID"] != "" {
 		v.setInt("SLURM_PROCID", r.rank)
 		v.setInt("SLURM_LOCALID", r.local)

@@ -29,6 +29,8 @@ type Config struct {
 	CollectiveTimeout time.Duration
 	// WarnAfter is when such a rank is reported. Zero means ten minutes.
 	WarnAfter time.Duration
+	// Inspect allows reading the ranks' stacks, and FullStacks has reports show every frame.
+	Inspect, FullStacks bool
 	// Trace, if not nil, receives the operations that ranks report.
 	Trace *Trace
 }
@@ -47,6 +49,7 @@ type Server struct {
 	job      *service.Job
 	everyone []int
 	features []feature
+	stacks   *stacks
 	// routers and out are by node.
 	routers []wire.Router
 	out     []*queue.Queue[wire.Frame]
@@ -68,6 +71,7 @@ func New(config Config) *Server {
 	s.mu.Lock() // features start timers and listeners
 	defer s.mu.Unlock()
 	worlds, status := newWorlds(s), newStatus(s)
+	s.stacks = &stacks{server: s, status: status, captures: map[int]*capture{}}
 	s.features = []feature{
 		{routes: s.routes},
 		worlds.feature(),
@@ -75,6 +79,7 @@ func New(config Config) *Server {
 		storeFeature(s),
 		mpiFeature(s),
 		status.feature(),
+		{routes: s.stacks.routes},
 		watchdogFeature(s, status, worlds),
 		auditFeature(s),
 		traceFeature(s),
@@ -95,7 +100,11 @@ func (s *Server) routes(node int) wire.Router {
 		service.TypeExit.To(s.exit),
 		service.TypeBlame.To(func(b service.Blame) { s.blame(b.Rank, b.Culprit) }),
 		service.TypeWarn.To(s.warnOnce),
-		service.TypeFail.To(s.fail),
+		service.TypeFail.Handle(func(failure service.Failure, f wire.Frame) error {
+			s.fail(failure)
+			s.reply(nil, nil, ticket{node, f.ID})
+			return nil
+		}),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/watchdog"
 )
@@ -54,7 +55,7 @@ func (s *status) routes(node int) wire.Router {
 	}
 }
 
-// serve answers gorun ps and gorun status.
+// serve answers gorun ps, gorun status and gorun stacks.
 func (s *status) serve(conn net.Conn) {
 	const idleTimeout = time.Minute
 	c := service.Admit(conn)
@@ -72,6 +73,9 @@ func (s *status) serve(conn net.Conn) {
 			return nil
 		}),
 	}
+	requests = append(requests, agentapi.TypeStacks.Handle(func(request agentapi.StacksRequest, f wire.Frame) error {
+		return s.server.stacks.answer(request, func(groups []stack.Group) { c.Reply(f.ID, groups) })
+	}))
 	idle := time.AfterFunc(idleTimeout, func() { _ = c.Close() }) // which ends Serve
 	defer idle.Stop()
 	c.Serve(func(f wire.Frame) error {

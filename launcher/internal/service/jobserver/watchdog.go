@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/audit"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/internal/process/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/watchdog"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -94,16 +95,22 @@ func (w *watcher) inspect(snapshot *watchdog.Snapshot) {
 	}
 	rank, age := snapshot.Longest()
 	w.planLook(age)
-	switch {
-	case w.timedOut(age):
-		message := fmt.Sprintf("an operation has taken over %v (--collective-timeout):%s",
-			s.config.CollectiveTimeout, snapshot.Explain())
-		s.fail(service.Failure{Rank: snapshot.Culprit(rank), Code: job.ExitTimeout, Message: message})
-	case w.warningDue(age):
-		w.warned = s.clock.Now()
-		s.config.Warn(fmt.Sprintf("an operation has taken %v so far (--collective-timeout would end the job):%s",
-			age.Round(time.Second), snapshot.Explain()))
+	if !w.timedOut(age) && !w.warningDue(age) {
+		return
 	}
+	w.inspecting = true
+	s.stacks.add(snapshot, stack.Options{}, func(found *watchdog.Findings) {
+		w.inspecting = false
+		if !w.timedOut(age) {
+			w.warned = s.clock.Now()
+			s.config.Warn(fmt.Sprintf("an operation has taken %v so far (--collective-timeout would end the job):%s",
+				age.Round(time.Second), found.Explain(s.config.FullStacks)))
+			return
+		}
+		message := fmt.Sprintf("an operation has taken over %v (--collective-timeout):%s",
+			s.config.CollectiveTimeout, found.Explain(s.config.FullStacks))
+		s.fail(service.Failure{Rank: found.Culprit(rank), Code: job.ExitTimeout, Message: message, Stacks: found.Stacks})
+	})
 }
 
 // auditFeature compares the calls that vendors' backends have completed. A mismatch

@@ -105,7 +105,7 @@ func (c *pmiClient) serve(handled func()) {
 
 // Init also starts to watch for the program's end.
 func (c *pmiClient) Init() {
-	c.programs.report(c.rank, agentapi.MPIInit, 0)
+	c.programs.report(c.rank, agentapi.MPIInit)
 	ended := c.programs.endOf(c.rank)
 	if inherited, ok := c.conn.(*inheritedSocket); !ok {
 		c.atEnd = ended
@@ -114,8 +114,8 @@ func (c *pmiClient) Init() {
 	}
 }
 
-func (c *pmiClient) Finalize()      { c.programs.report(c.rank, agentapi.MPIFinalize, 0) }
-func (c *pmiClient) Abort(code int) { c.programs.report(c.rank, agentapi.MPIAbort, code) }
+func (c *pmiClient) Finalize()      { c.programs.report(c.rank, agentapi.MPIFinalize) }
+func (c *pmiClient) Abort(code int) { c.programs.abort(c.rank, code, func() {}) } // PMI has no reply to it
 
 // await reports whether answered is closed before the rank or the node ends.
 func (c *pmiClient) await(answered chan struct{}) bool {

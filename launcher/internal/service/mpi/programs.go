@@ -24,20 +24,24 @@ type programs struct {
 	finalizes []atomic.Int64
 }
 
-// report handles an agentapi.MPIEvent.
-func (p *programs) report(rank *service.Rank, kind string, code int) {
+// abort ends the job, and calls known once the coordinator has the news. A rank that ended sooner could make
+// a peer on another node fail, and be heard, first.
+func (p *programs) abort(rank *service.Rank, code int, known func()) {
+	failure := service.Failure{Rank: rank.Number, Code: code & 0xff}
+	if failure.Code == 0 && code != 0 {
+		failure.Code = 1 // a failure must not turn into success
+	}
+	failure.Message = fmt.Sprintf("%s called MPI_Abort with code %d", rank.Name(), code)
+	p.node.Ask(service.TypeFail.Frame(failure), nil, func(service.Answer) { known() })
+}
+
+// report handles the other kinds of agentapi.MPIEvent.
+func (p *programs) report(rank *service.Rank, kind string) {
 	switch kind {
 	case agentapi.MPIInit:
 		defer p.watchPortClient(rank) // so that its end is reported after its start
 	case agentapi.MPIFinalize:
 		p.finalizes[rank.Number].Add(1)
-	case agentapi.MPIAbort:
-		status := code & 0xff
-		if status == 0 && code != 0 {
-			status = 1 // a failure must not turn into success
-		}
-		p.node.Fail(rank.Number, status, "%s called MPI_Abort with code %d", rank.Name(), code)
-		return
 	}
 	p.node.Tell(service.TypeMPI.Frame(agentapi.MPIEvent{Rank: rank.Number, Kind: kind}))
 }
@@ -47,7 +51,7 @@ func (p *programs) endOf(rank *service.Rank) func() {
 	finalizes := p.finalizes[rank.Number].Load()
 	return func() {
 		if p.finalizes[rank.Number].Load() == finalizes {
-			p.report(rank, agentapi.MPILost, 0)
+			p.report(rank, agentapi.MPILost)
 		}
 	}
 }

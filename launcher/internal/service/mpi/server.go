@@ -126,8 +126,12 @@ func (s *Server) Requests(conn *service.Conn) wire.Router {
 	return wire.Router{
 		agentapi.TypeMPI.Handle(func(event agentapi.MPIEvent, f wire.Frame) error {
 			rank, err := s.node.ClaimedRank(event.Rank)
-			if err == nil {
-				s.programs.report(rank, event.Kind, event.Code)
+			switch {
+			case err != nil:
+			case event.Kind == agentapi.MPIAbort:
+				s.programs.abort(rank, event.Code, func() { conn.Reply(f.ID, nil) })
+			default:
+				s.programs.report(rank, event.Kind)
 				conn.Reply(f.ID, nil)
 			}
 			return err

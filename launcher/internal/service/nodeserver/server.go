@@ -32,8 +32,10 @@ type Config struct {
 	Environ            []string
 	// Reaper is the agent's, for plugins.
 	Reaper *process.Reaper
-	// Inspect has the ranks publish the operations of NCCL and Gloo.
+	// Inspect has the ranks publish the operations of NCCL and Gloo, and allows reading their stacks.
 	Inspect bool
+	// GaveUp, if not nil, reports whether a collective has failed in a rank that has started.
+	GaveUp func(rank int) bool
 	// PluginOutput, if not nil, returns where a rank's plugin prints, in whole lines.
 	PluginOutput func(rank int) io.Writer
 	// Send takes a frame to the job server's Deliver. It may block. Frames come in order, one at a time.
@@ -84,12 +86,14 @@ func New(config Config) (*Server, error) {
 		serveReports,
 		s.probes.connected,
 		status.connected,
+		s.serveStacks,
 		func(c *client) { c.handle(s.mpi.Requests(c.Conn)...) },
 	}
 	s.messages = wire.Router{
 		service.TypeAnswer.Handle(node.Settle),
 		service.TypeNotice.To(s.worlds.spread),
 		watchdog.TypePoll.To(status.answerPoll),
+		watchdog.TypeCapture.To(func(request watchdog.Capture) { go s.answerCapture(request) }),
 	}
 	node.Tasks.Go(status.sample)
 	node.Serve(listener, s.serve)
