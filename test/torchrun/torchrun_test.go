@@ -83,8 +83,9 @@ func TestWorkerSeesWhatTorchrunGivesIt(t *testing.T) {
 		t.Errorf("MASTER_PORT is %q", got.variables["MASTER_PORT"])
 	}
 	// Besides those that differ from run to run, the OpenMP runtime inside torchrun leaves variables in its
-	// environment, and gorun has two that load its probes.
-	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*|PYTHONPATH|PYTHONFAULTHANDLER|NCCL_PROFILER_PLUGIN)$`)
+	// environment, and gorun has three for --inspect.
+	unlike := regexp.MustCompile(`^(MASTER_PORT|HOME|PWD|TMPDIR|GORUN_.*|_*KMP_.*|` +
+		`PYTHONPATH|PYTHONFAULTHANDLER|NCCL_PROFILER_PLUGIN)$`)
 	all := maps.Clone(want.variables)
 	maps.Copy(all, got.variables)
 	for name := range all {
