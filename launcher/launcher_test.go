@@ -86,7 +86,8 @@ $`)
 }
 
 func TestJobsRunAtOnceAndLeakNoDescriptor(t *testing.T) {
-	meeting := t.TempDir()
+	meeting, ssh := t.TempDir(), testutil.FakeSSH(t)
+	t.Chdir(t.TempDir()) // where the stand-in for ssh records its logins
 	round := func(round int) {
 		var jobs sync.WaitGroup
 		for i, hosts := range [][]job.Host{nil, nil, {{Name: "a"}, {Name: "b"}}, {{Name: "localhost"}, {Name: "b"}}} {
@@ -95,7 +96,7 @@ func TestJobsRunAtOnceAndLeakNoDescriptor(t *testing.T) {
 				j := launcher.Command(2, "sh", "-c", `[ $RANK = 1 ] || exit 0; touch "$0/$NAME"
 					until [ $(ls "$0" | wc -l) = $1 ]; do sleep 0.05; done; echo $NAME $(pwd) $(cat); echo and >&2`,
 					meeting, fmt.Sprint(4*round))
-				j.Spec.Nodes.Hosts, j.Spec.Nodes.Rsh, j.Spec.Output.Stdin = hosts, testutil.FakeSSH(t), 1
+				j.Spec.Nodes.Hosts, j.Spec.Nodes.Rsh, j.Spec.Output.Stdin = hosts, ssh, 1
 				name := fmt.Sprint("job", round, i)
 				j.Env, j.Dir, j.Timeout = append(os.Environ(), "NAME="+name), t.TempDir(), testutil.Timeout
 				var out bytes.Buffer
