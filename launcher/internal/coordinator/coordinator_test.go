@@ -183,3 +183,15 @@ func TestBlame(t *testing.T) {
 		}
 	}
 }
+
+func TestASignalCutsTheLookAtAHungJobShort(t *testing.T) {
+	r := newRig(&fakeAgent{}) // which never says what its rank is doing
+	r.spec.Failure.Timeout, r.spec.Failure.Inspect = 500*time.Millisecond, "on"
+	r.agents[0].started = func(*fakeAgent, int) {
+		time.AfterFunc(time.Second, func() { _ = r.signals.Send(syscall.SIGINT) })
+	}
+	r.run(t, job.ExitTimeout, job.RankStopped)
+	if stops := r.agents[0].stops; !slices.Equal(stops, []syscall.Signal{syscall.SIGINT}) {
+		t.Errorf("the rank got %v", stops)
+	}
+}
