@@ -11,7 +11,8 @@ while ((SECONDS < ${EXPECT_SECONDS:-180})); do
 		grep -Eq -- "$pattern" <<<"$status" || continue 2
 	done
 	echo "$status"
-	exec touch "go-$fault"
+	touch "go-$fault"
+	exit
 done
 printf '%s: the status never matched; it was last:\n%s\n' "$fault" "$status" >&2
 exit 1
