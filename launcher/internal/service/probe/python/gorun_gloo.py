@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import json
 import mmap
 import os
@@ -51,6 +52,11 @@ OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
+
+
+@functools.cache
+def type_name(dtype: torch.dtype) -> bytes:
+    return str(dtype).removeprefix("torch.").encode()
 
 
 class Group:
@@ -192,15 +198,16 @@ class Probe:
 
     def kernel(self, operator: Any, key: Any, name: str, share: int) -> Callable[..., Any]:
         positions = {argument.name: i for i, argument in enumerate(operator._schema.arguments)}
+        autograd, tracing = key == Key.AutogradCPU, Key.Python
 
         def observe(keys: Any, *args: Any) -> Any:
             keys = keys.remove(key)
-            if key == Key.AutogradCPU:
+            if autograd:
                 keys = keys.add(Key.AutogradOther)  # which has the fallback that this kernel displaced
             # redispatch releases the GIL. Gloo's threads take it while they hold the lock on their queue.
             result = operator.redispatch(keys, *args)
             try:
-                if not keys.has(Key.Python):  # else the call is being traced
+                if not keys.has(tracing):
                     self.publish(name, args[share], positions, args, result[-1] if type(result) is tuple else result)
             except Exception:
                 pass
@@ -211,12 +218,12 @@ class Probe:
     def publish(self, name: str, share: Any, positions: dict[str, int], args: tuple[Any, ...], work: Any) -> None:
         group = self.groups[c10d.ProcessGroup.unbox(args[positions["process_group"]]).group_name]
         tensors = share if type(share) is list else [share]
-        if tensors[0].device.type not in group.devices:
+        if not tensors[0].is_cpu and tensors[0].device.type not in group.devices:
             return
         work = c10d.Work.unbox(work)
         root = args[positions["root_rank"]] if "root_rank" in positions else -1
-        dtype = b"" if name == "barrier" else str(tensors[0].dtype).removeprefix("torch.").encode()
-        call = sum(tensor.numel() for tensor in tensors), root, name.encode(), dtype
+        dtype = b"" if name == "barrier" else type_name(tensors[0].dtype)
+        call = sum(map(torch.Tensor.numel, tensors)), root, name.encode(), dtype
 
         def record_in(slot: int) -> Record:
             return Record(group, slot, group.number(slot) + 1, call)
@@ -238,8 +245,10 @@ class Probe:
         else:
             record = Record(group, group.ring + group.collectives % group.ring_length, group.collectives + 1, call)
             group.collectives += 1
-            record.write(ISSUED, 0)
-            future = work.get_future()
+            try:
+                future = work.get_future()
+            except RuntimeError:  # some kinds of work have none
+                return record.write(ISSUED, 0)
             if positions.get("async_op", len(args)) < len(args) and not args[positions["async_op"]]:
                 record.write(RUNNING, 0)
                 future.add_done_callback(record.finish)
