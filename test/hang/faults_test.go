@@ -125,7 +125,8 @@ func TestGlooBlamesTheRightRank(t *testing.T) {
 	program := []string{testutil.Peer(t, "torch/bin/python"), "testdata/faults.py", "gloo"}
 	for i := 0; i == 0 || testutil.Long() && i < 2*len(endings); i++ {
 		nodes, fault := 1+i%2, endings[i/2]
-		t.Run(fmt.Sprint(fault, nodes), func(t *testing.T) { checkEnd(t, append(layout(t, nodes), program...), fault, 1) })
+		command := append(layout(t, nodes), program...)
+		t.Run(fmt.Sprint(fault, nodes), func(t *testing.T) { checkEnd(t, command, fault, 1) })
 	}
 }
 

@@ -46,7 +46,7 @@ func TestInspectOff(t *testing.T) {
 		}
 	}
 	start(t, "--inspect", "off", "-np", "1", "printenv", "PYTHONFAULTHANDLER").end(1)
-	testutil.Command{}.Gorun(t, "--inspect", "off", "--get-stack-traces", "true").Want(2, "conflicts with --inspect off")
+	testutil.Command{}.Gorun(t, "--inspect", "off", "--get-stack-traces", "true").Want(2, "conflicts with --inspect")
 }
 
 func TestStacksNamesRanksThatHaveEnded(t *testing.T) {

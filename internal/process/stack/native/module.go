@@ -139,6 +139,7 @@ func (m *module) dynamicSymbols() (symbolTable, uint64) {
 	}
 	start, size := address(elf.DT_SYMTAB), uint64(math.MaxUint32)
 	// No size is recorded, but the table ends where the next one begins.
+	//nolint:misspell // it is ELF's name
 	for _, next := range []elf.DynTag{elf.DT_STRTAB, elf.DT_VERSYM, elf.DT_GNU_HASH, elf.DT_HASH, elf.DT_RELA} {
 		if tags[next] != 0 && address(next) > start {
 			size = min(size, address(next)-start)

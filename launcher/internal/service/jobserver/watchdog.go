@@ -109,7 +109,8 @@ func (w *watcher) inspect(snapshot *watchdog.Snapshot) {
 		}
 		message := fmt.Sprintf("an operation has taken over %v (--collective-timeout):%s",
 			s.config.CollectiveTimeout, found.Explain(s.config.FullStacks))
-		s.fail(service.Failure{Rank: found.Culprit(rank), Code: job.ExitTimeout, Message: message, Stacks: found.Stacks})
+		culprit := found.Culprit(rank)
+		s.fail(service.Failure{Rank: culprit, Code: job.ExitTimeout, Message: message, Stacks: found.Stacks})
 	})
 }
 

@@ -53,10 +53,12 @@ func NewFindings(snapshot *Snapshot, parts []Captured) *Findings {
 	return f
 }
 
+func (f *Findings) hasGivenUp(rank int) bool { return slices.Contains(f.gaveUp, rank) }
+
 // waitsOf returns what a rank waits in, or did when it ended.
 func (f *Findings) waitsOf(rank int) []agentapi.Wait {
 	status := f.Ranks[rank]
-	if status.LastWait != nil && (!Alive(status) || slices.Contains(f.gaveUp, rank)) {
+	if status.LastWait != nil && (!Alive(status) || f.hasGivenUp(rank)) {
 		return append(slices.Clip(status.Waits), *status.LastWait)
 	}
 	return status.Waits
@@ -84,7 +86,7 @@ func (f *Findings) awaited(from []int) []int {
 	}
 	var ends, most []int
 	for _, rank := range slices.Sorted(maps.Keys(waiters)) {
-		if f.Ranks[rank].State == Stopped || len(f.waitsOf(rank)) == 0 && !slices.Contains(f.gaveUp, rank) {
+		if f.Ranks[rank].State == Stopped || len(f.waitsOf(rank)) == 0 && !f.hasGivenUp(rank) {
 			ends = append(ends, rank)
 		}
 		if len(most) == 0 || waiters[rank] > waiters[most[0]] {
@@ -107,7 +109,7 @@ func (f *Findings) Absent(victim int) []int {
 	// The operation is unknown, as in start-up. The stacks tell if all ranks that do not wait stand in one place.
 	var absent []int
 	for _, g := range f.Stacks {
-		ranks := slices.DeleteFunc(slices.Clone(g.Ranks), func(rank int) bool { return slices.Contains(f.gaveUp, rank) })
+		ranks := slices.DeleteFunc(slices.Clone(g.Ranks), f.hasGivenUp)
 		switch {
 		case len(ranks) == 0 || !g.Known() || g.Waits() || g.Stack.State == stack.Exited:
 		case absent != nil:
