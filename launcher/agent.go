@@ -42,7 +42,7 @@ func ServeAgent(ctx context.Context, command, argument string) (*Running, error)
 	default:
 		err = job.Usagef("%[1]s is started by gorun itself: write ./%[1]s for a program of that name", command)
 	}
-	if err != nil {
+	if err != nil || stream == nil {
 		return nil, err
 	}
 	parent := spawn.Options{Gorun: spawn.Self, Stdin: os.Stdin, Stderr: os.Stderr, Subreaper: true}

@@ -122,8 +122,8 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicFailure, names: "--get-stack-traces", peers: openMPI,
 			help: "show every frame of the ranks' stacks when the job hangs",
 			set:  p.turnOn(&p.spec.Failure.FullStacks)},
-		{names: "--node-timeout", args: "DURATION", // for tests, and so under no topic
-			help: "take a node for lost after this much silence (default 10s)",
+		{topic: topicFailure, names: "--node-timeout", args: "DURATION",
+			help: "take a node for lost after this much silence (default 2m)",
 			set:  p.duration(&p.spec.Failure.NodeTimeout)},
 		{topic: topicFailure, names: "--grace", args: "DURATION", set: p.duration(&p.spec.Failure.Grace),
 			help: "time between SIGTERM and SIGKILL (default 30s)"},

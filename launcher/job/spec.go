@@ -236,7 +236,7 @@ type Failure struct {
 	Inspect string
 	// FullStacks has the reports of hangs show every frame of every rank.
 	FullStacks bool
-	// NodeTimeout is how long a node may be silent before it counts as lost. 0 is 10 seconds.
+	// NodeTimeout is how long a node may be silent before it counts as lost. 0 is 2 minutes.
 	NodeTimeout time.Duration
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace       time.Duration

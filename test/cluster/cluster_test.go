@@ -23,7 +23,7 @@ import (
 const (
 	bed = "../bed/bed"
 	// Nodes n1 to n3 are for all; each case that cuts a cable has one of the rest to itself.
-	nodes = "7"
+	nodes = "15"
 )
 
 // lacking is why there is no bed, if there is none.
@@ -48,6 +48,21 @@ func TestSchedulers(t *testing.T) { runInBed(t, "schedulers.bash") }
 func TestRendezvous(t *testing.T) { runInBed(t, "rendezvous.bash") }
 func TestElastic(t *testing.T)    { runInBed(t, "elastic.bash") }
 
+func TestBlips(t *testing.T) {
+	needBed(t)
+	testutil.Make(t, "build/opsuite")
+	runCases(t, "blips.bash")
+}
+
+func TestLongCut(t *testing.T) {
+	if !testutil.Long() {
+		t.Skip("make test-long runs it")
+	}
+	needBed(t)
+	makePMIx(t)
+	runCases(t, "longcut.bash")
+}
+
 func TestPrograms(t *testing.T) {
 	needBed(t)
 	testutil.Make(t, "build/opsuite")
@@ -56,10 +71,14 @@ func TestPrograms(t *testing.T) {
 
 func TestMPI(t *testing.T) {
 	needBed(t)
+	makePMIx(t)
+	runCases(t, "mpi.bash")
+}
+
+func makePMIx(t *testing.T) {
 	if exec.Command("pkg-config", "pmix").Run() == nil {
 		testutil.Make(t, "bin/gorun-plugin-pmix")
 	}
-	runCases(t, "mpi.bash")
 }
 
 // TestVendors runs on test doubles of the vendors' libraries.

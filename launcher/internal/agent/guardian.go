@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
@@ -45,6 +46,8 @@ type guardian struct {
 	// orphaned says that the coordinator is lost, and leaving that this node ends with the attempt.
 	orphaned, leaving bool
 	graceOver         <-chan time.Time
+	// quiet says that the coordinator has been silent for some heartbeats, and timedOut that --timeout has passed.
+	quiet, timedOut bool
 
 	result error
 	over   bool
@@ -85,6 +88,11 @@ func Guard(
 		})
 		mailbox.Put(func() { lost(err) })
 	}
+	g.coordinator.OnQuiet = func(quiet bool) { mailbox.Put(func() { g.setQuiet(quiet) }) }
+	var timeUp <-chan time.Time
+	if own != nil && own.Spec.Failure.Timeout > 0 { // for when the coordinator, which keeps the time, is cut off
+		timeUp = time.After(own.Spec.Failure.Timeout)
+	}
 	go serve(g.coordinator, nodeproto.TimedOnceHeard, g.fromCoordinator, g.coordinatorLost)
 	go serve(g.agent, nodeproto.Timed, g.fromAgent, g.agentLost)
 
@@ -99,6 +107,9 @@ func Guard(
 			g.leave(syscall.SIGTERM)
 		case err := <-consoleFailed:
 			g.coordinator.Send(nodeproto.Failure(err))
+		case <-timeUp:
+			g.timedOut = true
+			g.abandonQuiet()
 		case <-g.graceOver:
 			g.over = true // the agent kills what is left when its stream closes
 		}
@@ -230,6 +241,7 @@ func (g *guardian) leave(number syscall.Signal) {
 	if !g.leaving {
 		g.coordinator.Send(nodeproto.TypeLeaving.Frame(number))
 		g.stopRanks(number, signals.Error(number), killTimeout) // normally the coordinator's kill comes first
+		g.abandonQuiet()
 	}
 }
 
@@ -241,7 +253,7 @@ func (g *guardian) stopRanks(number syscall.Signal, result error, extra time.Dur
 }
 
 func (g *guardian) coordinatorLost(reason error) {
-	if g.orphaned {
+	if g.orphaned && !errors.Is(reason, nodeproto.ErrSilent) {
 		return
 	}
 	g.orphaned = true
@@ -252,6 +264,8 @@ func (g *guardian) coordinatorLost(reason error) {
 	case g.own == nil:
 		// Nobody is left to take the ranks' output, and the job may be starting anew elsewhere.
 		g.end(job.Errorf(job.ExitInternal, "the agent on %s has lost the coordinator: %w", hostname(), reason))
+	case !errors.Is(reason, resume.ErrGone): // it lives, for all that this node knows, and may start the next attempt
+		g.end(job.Errorf(job.ExitInternal, "the job's coordinator was lost: %w", reason))
 	case !g.leaving:
 		g.stopRanks(syscall.SIGTERM, job.Errorf(job.ExitInternal, "the job's coordinator was lost: %w", reason), 0)
 	}

@@ -41,7 +41,8 @@ type attempt struct {
 	ranks   []rank // nil until they start
 	running int
 	// failures lists the ranks that failed of their own accord, in order.
-	failures []int
+	failures     []int
+	firstFailure time.Time
 	// blameWait is the alarm that ends the wait for a rank that has been blamed.
 	blameWait *alarm
 
@@ -110,6 +111,9 @@ func (c *coordinator) runAttempt(t *attempt) {
 // form gets the attempt's nodes from the fleet, which may wait long for them.
 func (c *coordinator) form(t *attempt) {
 	c.closing.Wait()
+	if c.await(func() bool { return c.fences == 0 || t.cause != nil }); t.cause != nil {
+		return
+	}
 	returned := false
 	go func() {
 		members, err := c.Fleet.Form(c.forming, t.Number)
@@ -281,7 +285,7 @@ func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).
 		Msgf("a rank %v", exit.Exit)
 	if exit.Failed() {
-		t.failures = append(t.failures, exit.Rank)
+		t.failures, t.firstFailure = append(t.failures, exit.Rank), cmp.Or(t.firstFailure, time.Now())
 	}
 	c.judge(false)
 }
@@ -339,7 +343,7 @@ func (c *coordinator) kill() {
 	}
 	// Once the ranks have ended, only their filters and a slow reader of their output are awaited.
 	t.grace = c.alarms.set(killTimeout, func() {
-		if t.gaveUp = t.running > 0; t.gaveUp && c.final == nil {
+		if t.gaveUp = t.running > 0 && !t.awaitsQuiet(); t.gaveUp && c.final == nil {
 			c.final = errors.New("ranks that cannot be killed stand in the way of a restart")
 		}
 	})

@@ -63,6 +63,8 @@ type coordinator struct {
 	final error
 	// hurried says that somebody wants the job gone, so that a stuck reader may not hold it up.
 	hurried bool
+	// fences counts the lost nodes that may still be ending their ranks.
+	fences int
 	// lastForward is the signal that was last passed on.
 	lastForward forwarded
 }
@@ -199,6 +201,7 @@ func (c *coordinator) abort(signal syscall.Signal, reason error) {
 func (c *coordinator) hurry(signal syscall.Signal, reason error) {
 	c.hurried = true
 	c.abort(signal, reason)
+	c.abandonQuiet()
 	if c.attempt.killed {
 		c.kill()
 	}

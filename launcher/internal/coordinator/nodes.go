@@ -35,6 +35,9 @@ type node struct {
 	done     bool
 	leaving  bool
 	lost     error
+	// quiet says that it has been silent for some heartbeats. lastHeard is from before that.
+	quiet     bool
+	lastHeard time.Time
 }
 
 // busy reports whether the node has been told to start and has yet to finish.
@@ -47,6 +50,7 @@ func (c *coordinator) connect(member *nodeset.Node) *node {
 	}
 	n := &node{Node: member, name: member.Host.Name, peer: nodeproto.NewPeer(member.Stream), done: true}
 	n.peer.SetTimeout(c.Spec.Failure.NodeTimeout)
+	n.peer.OnQuiet = func(quiet bool) { c.post(func() { c.setQuiet(n, quiet) }) }
 	n.feed = n.peer.Feed(c.Console)
 	c.nodes[member] = n
 	timing := nodeproto.Timed
@@ -166,6 +170,10 @@ func (c *coordinator) lose(n *node, reason error) {
 	if !needed {
 		return
 	}
+	if n.quiet || errors.Is(reason, nodeproto.ErrSilent) {
+		c.fence(n)
+	}
+	t.blameSilence(n)
 	c.stop(syscall.SIGTERM, &cause{err: n.lost})
 	if t.ranks == nil {
 		return

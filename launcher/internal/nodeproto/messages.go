@@ -19,7 +19,7 @@ import (
 )
 
 // Version is that of all that a coordinator and an agent say to each other. Both must have the same.
-const Version = 2
+const Version = 3
 
 // Messages to an agent.
 const (

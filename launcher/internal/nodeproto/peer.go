@@ -13,28 +13,47 @@ import (
 )
 
 const (
-	typeHeartbeat wire.Message[wire.None] = "heartbeat"
+	// typeHeartbeat carries the number of beats that its sender has missed, so that both
+	// ends give up together even if only one direction fails.
+	typeHeartbeat wire.Message[int64] = "heartbeat"
 	// typeAsleep says that the sender falls silent until further notice, or that it is back.
 	typeAsleep wire.Message[bool] = "asleep"
 
 	// defaultTimeout is how long a peer may be silent.
-	defaultTimeout = 10 * time.Second
-	// silentBeats heartbeats in a row must be missed before a peer is lost. They
-	// are counted, not timed, so a machine that was frozen as a whole loses nobody.
-	silentBeats = 10
+	defaultTimeout = 2 * time.Minute
+	// Heartbeats are longestBeat apart, or closer so that fewestBeats fit into the timeout. Missed
+	// ones are counted, not timed, so a machine that was frozen as a whole loses nobody.
+	longestBeat, fewestBeats = time.Second, 10
+	// quietBeats missed in a row make a peer quiet.
+	quietBeats = 5
 	// flushTimeout bounds the wait for queued frames to leave.
 	flushTimeout = 2 * time.Second
 )
 
+// ErrSilent is why a peer is lost when its timeout has passed.
+var ErrSilent = errors.New("no heartbeat")
+
+// Link is a stream that outlasts its connections. A [Peer] tells such a stream when to look for a new one.
+type Link interface {
+	SetQuiet(quiet bool)
+	// Broken reports whether it has no connection.
+	Broken() bool
+}
+
 // Peer is one end of a stream between a coordinator and an agent. Its methods may be called concurrently.
 type Peer struct {
-	stream *listener
-	conn   *wire.Conn
-	outbox *queue.Queue[wire.Frame]
-	asleep atomic.Bool
-	// beats ticks silentBeats times in each timeout, which is a time.Duration.
+	// OnQuiet, if set before Serve, is told when the other end falls silent, and when it is heard again.
+	OnQuiet func(quiet bool)
+
+	stream  *listener
+	link    Link // nil for a plain stream
+	conn    *wire.Conn
+	outbox  *queue.Queue[wire.Frame]
+	asleep  atomic.Bool
 	beats   *time.Ticker
-	timeout atomic.Int64
+	timeout atomic.Int64 // a time.Duration
+	// missedThere is the count in the other end's last heartbeat.
+	missedThere atomic.Int64
 
 	closing sync.Once
 	closed  chan struct{}
@@ -45,12 +64,14 @@ type Peer struct {
 type listener struct {
 	io.ReadWriteCloser
 	heard atomic.Bool
+	last  atomic.Pointer[time.Time]
 }
 
 func (l *listener) Read(p []byte) (int, error) {
 	n, err := l.ReadWriteCloser.Read(p)
 	if n > 0 {
 		l.heard.Store(true)
+		l.last.Store(new(time.Now()))
 	}
 	return n, err
 }
@@ -58,6 +79,8 @@ func (l *listener) Read(p []byte) (int, error) {
 // NewPeer takes over stream.
 func NewPeer(stream io.ReadWriteCloser) *Peer {
 	p := &Peer{stream: &listener{ReadWriteCloser: stream}, closed: make(chan struct{}), served: make(chan struct{})}
+	p.link, _ = stream.(Link)
+	p.stream.last.Store(new(time.Now()))
 	p.conn = wire.NewConn(p.stream)
 	p.beats = time.NewTicker(defaultTimeout)
 	p.SetTimeout(defaultTimeout)
@@ -77,8 +100,21 @@ func (p *Peer) SetTimeout(timeout time.Duration) {
 		timeout = defaultTimeout
 	}
 	p.timeout.Store(int64(timeout))
-	p.beats.Reset(max(timeout/silentBeats, time.Millisecond))
+	p.beats.Reset(p.beat())
 }
+
+// Timeout returns how long the other end may be silent.
+func (p *Peer) Timeout() time.Duration { return time.Duration(p.timeout.Load()) }
+
+func (p *Peer) beat() time.Duration {
+	return max(min(p.Timeout()/fewestBeats, longestBeat), time.Millisecond)
+}
+
+// FenceTime is how much later than this end the other may give up, plus the time that it takes to kill its ranks.
+func (p *Peer) FenceTime() time.Duration { return 3*p.beat() + 2*time.Second }
+
+// LastHeard returns when bytes last arrived.
+func (p *Peer) LastHeard() time.Time { return *p.stream.last.Load() }
 
 // Send queues a frame, and never blocks.
 func (p *Peer) Send(f wire.Frame) { p.outbox.Put(f) }
@@ -128,7 +164,7 @@ func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 	defer close(p.served)
 	ended := make(chan error, 1)
 	go func() { ended <- p.receive(handle) }()
-	for missed := 0; missed < silentBeats; {
+	for missed, quiet := int64(0), false; missed+p.missedThere.Load() < int64(p.Timeout()/p.beat()); {
 		select {
 		case err := <-ended:
 			return err
@@ -139,14 +175,22 @@ func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 			timing = Timed
 		}
 		missed++
-		if heard || timing != Timed || p.asleep.Load() {
+		excused := timing != Timed || p.asleep.Load()
+		if heard || excused && (p.link == nil || !p.link.Broken()) {
 			missed = 0
 		}
+		if p.link != nil {
+			p.link.SetQuiet(missed >= quietBeats)
+		}
+		if quiet != (missed >= quietBeats) && p.OnQuiet != nil {
+			quiet = !quiet
+			p.OnQuiet(quiet)
+		}
 		if timing != TimedOnceHeard && !p.asleep.Load() { // otherwise nobody would read it
-			p.Send(typeHeartbeat.Frame(wire.None{}))
+			p.Send(typeHeartbeat.Frame(missed))
 		}
 	}
-	return fmt.Errorf("no heartbeat for %v", time.Duration(p.timeout.Load()))
+	return fmt.Errorf("%w for %v", ErrSilent, p.Timeout())
 }
 
 func (p *Peer) receive(handle func(wire.Frame) error) error {
@@ -158,7 +202,9 @@ func (p *Peer) receive(handle func(wire.Frame) error) error {
 		case err != nil:
 		case typeAsleep.Is(f):
 			err = wire.Router{typeAsleep.To(p.asleep.Store)}.Dispatch(f)
-		case !typeHeartbeat.Is(f):
+		case typeHeartbeat.Is(f):
+			err = wire.Router{typeHeartbeat.To(p.missedThere.Store)}.Dispatch(f)
+		default:
 			err = handle(f)
 		}
 		if err != nil {

@@ -66,7 +66,7 @@ func TestFramesArriveInOrderWithoutTheHeartbeats(t *testing.T) {
 
 func TestSilence(t *testing.T) {
 	const never = time.Hour
-	heartbeat := typeHeartbeat.Frame(wire.None{})
+	heartbeat := typeHeartbeat.Frame(0)
 	asleep, awake := typeAsleep.Frame(true), typeAsleep.Frame(false)
 	for name, c := range map[string]struct {
 		timing    Timing
@@ -74,13 +74,14 @@ func TestSilence(t *testing.T) {
 		heard     []wire.Frame
 		lostAfter time.Duration
 	}{
-		"by default":             {Timed, 0, nil, 10 * time.Second},
+		"by default":             {Timed, 0, nil, 2 * time.Minute},
 		"with a timeout":         {Timed, 3 * time.Second, nil, 3 * time.Second},
 		"untimed":                {Untimed, 0, nil, never},
 		"before the first frame": {TimedOnceHeard, 0, nil, never},
-		"after the first frame":  {TimedOnceHeard, 0, []wire.Frame{heartbeat}, 11 * time.Second},
+		"after the first frame":  {TimedOnceHeard, 0, []wire.Frame{heartbeat}, 121 * time.Second},
+		"unheard for a minute":   {Timed, 0, []wire.Frame{typeHeartbeat.Frame(60)}, 61 * time.Second},
 		"asleep":                 {Timed, 0, []wire.Frame{asleep}, never},
-		"awake again":            {Timed, 0, []wire.Frame{asleep, awake}, 11 * time.Second},
+		"awake again":            {Timed, 0, []wire.Frame{asleep, awake}, 121 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			overPipe(t, func(t *testing.T, near *Peer, far net.Conn) {

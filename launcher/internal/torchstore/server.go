@@ -98,8 +98,8 @@ func hostsFor(address string, local bool) []string {
 }
 
 func listen(port int, hosts ...string) ([]net.Listener, error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // isOurs asks about plain TCP
+	config := net.ListenConfig{KeepAlive: -1} // the coordinator decides when a silent node is lost
+	config.SetMultipathTCP(false)             // isOurs asks about plain TCP
 	var listeners []net.Listener
 	for _, host := range hosts {
 		listener, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))

@@ -98,7 +98,7 @@ gone() {
 cut_off() {
 	cable "$1" cut
 	local began=$SECONDS
-	await grep -q "^gorun.*$1" "$2"
+	await grep -q "^gorun.*$1 was lost" "$2"
 	((SECONDS - began <= 8)) || fail "$1 was named after $((SECONDS - began)) s"
 }
 

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
@@ -25,6 +24,8 @@ type Greeting struct {
 	Protocol int
 	Name     string
 	Network  netif.Node
+	// Resume is the address of the node's beacon or, over ssh, of its socket. See package resume.
+	Resume string `json:",omitempty"`
 	// Problem says why the node cannot take part.
 	Problem string `json:",omitempty"`
 }
@@ -148,6 +149,19 @@ func NewMember(node Node, g Greeting) *Member {
 // Lost reports whether the stream has been closed.
 func (m *Member) Lost() bool { return m.lost.Load() }
 
+// SetQuiet passes on to a stream that is a [nodeproto.Link].
+func (m *Member) SetQuiet(quiet bool) {
+	if link, ok := m.ReadWriteCloser.(nodeproto.Link); ok {
+		link.SetQuiet(quiet)
+	}
+}
+
+// Broken passes on likewise.
+func (m *Member) Broken() bool {
+	link, ok := m.ReadWriteCloser.(nodeproto.Link)
+	return ok && link.Broken()
+}
+
 // Close gives the node up.
 func (m *Member) Close() error {
 	m.lost.Store(true)
@@ -176,12 +190,4 @@ func Addressed(members []*Member) []*Node {
 		nodes[i].Address = chosen
 	}
 	return nodes
-}
-
-// ExplainLink words the end of a link for the user.
-func ExplainLink(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) {
-		return errors.New("its gorun ended or closed the link")
-	}
-	return err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -30,7 +31,8 @@ type hello struct {
 
 // reply is the server's answer to a hello. It comes when the node's turn does.
 type reply struct {
-	Admitted bool `json:",omitempty"`
+	// Admitted is set if the node is in the job.
+	Admitted *resume.Offer `json:",omitempty"`
 	// Refusal says why the node does not fit the job.
 	Refusal string `json:",omitempty"`
 	// End is set if the job has ended, or failed to form, without the node.
@@ -91,6 +93,12 @@ func (m *Meeting) tryJoin(ctx context.Context, g hello) (io.ReadWriteCloser, err
 	defer slow.Stop()
 
 	g.NoteEnds(conn)
+	beacon, err := resume.NewBeacon(conn)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	g.Resume = beacon.Address()
 	server := nodeset.NewConn(conn)
 	var v reply
 	if err = server.Send(g); err == nil {
@@ -98,14 +106,14 @@ func (m *Meeting) tryJoin(ctx context.Context, g hello) (io.ReadWriteCloser, err
 	}
 	switch {
 	case err != nil:
-	case v.Admitted:
-		server.Explain = nodeset.ExplainLink
-		return server, nil
+	case v.Admitted != nil:
+		return beacon.Join(server, m.key, *v.Admitted), nil
 	case v.End != nil:
 		err = v.End
 	default:
 		err = refusal{errors.New(v.Refusal)}
 	}
+	beacon.Close()
 	conn.Close()
 	return nil, err
 }

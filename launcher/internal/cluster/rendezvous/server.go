@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -32,7 +33,9 @@ type server struct {
 	*Meeting
 	bind     string
 	listener *tlslink.Listener
-	changes  chan nodeset.Change
+	// resumer takes the calls of members that reconnect. It has a port of its own, as ranks may borrow the listener's.
+	resumer *resume.Server
+	changes chan nodeset.Change
 	// arrived wakes Form.
 	arrived chan struct{}
 	// failure is why the last Form failed.
@@ -68,10 +71,17 @@ func (m *Meeting) serve(parent spawn.Options, g hello) (*server, error) {
 	if err := s.listen(); err != nil {
 		return nil, err
 	}
+	var err error
+	if s.resumer, err = resume.Listen(m.key, s.bind); err != nil {
+		s.closed = true
+		s.listener.Close()
+		return nil, err
+	}
 	own, err := nodeset.StartMember(parent, job.Host{Name: m.name}, g.Greeting)
 	if err != nil {
 		s.closed = true
 		s.listener.Close()
+		s.resumer.Close()
 		return nil, err
 	}
 	s.members = []*client{{Member: own}}
@@ -110,7 +120,6 @@ func (s *server) receive(conn net.Conn) {
 		conn.Close()
 		return
 	}
-	lines.Explain = nodeset.ExplainLink
 	node := nodeset.Node{Host: job.Host{Name: g.Name}, Stream: lines, Independent: true}
 	if seen, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil { // behind NAT, it is a further one
 		node.Sources = append(node.Sources, seen.Addr())
@@ -266,7 +275,9 @@ func (s *server) admit() []*nodeset.Node {
 		return cmp.Or(a.rank-b.rank, len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
 	})
 	for _, g := range newcomers {
-		g.tell(reply{Admitted: true})
+		stream, offer := s.resumer.Accept(g.conn, g.Resume)
+		g.ReadWriteCloser = stream
+		g.tell(reply{Admitted: &offer})
 		s.members = append(s.members, g)
 	}
 	if !s.elastic() {
@@ -335,5 +346,5 @@ func (s *server) Close() error {
 	for _, m := range s.members {
 		m.Close()
 	}
-	return nil
+	return s.resumer.Close()
 }

@@ -1,5 +1,5 @@
 // Package slurm starts agents as the tasks of an srun step. They dial back
-// to a port that is open only until all have come.
+// to a port that is open only until all have come, and to a second one if their connection breaks.
 package slurm
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
@@ -40,6 +41,8 @@ type starter struct {
 	// gres holds further variables for each component's srun.
 	gres  [][]string
 	steps []*step
+	// servers take the calls of each step's agents that reconnect.
+	servers []*resume.Server
 }
 
 // step is a running srun.
@@ -50,12 +53,18 @@ type step struct {
 	unfinished atomic.Int64
 }
 
-// linkEnded notes the error that ended an agent's link, and words it.
-func (st *step) linkEnded(err error) error {
-	if !errors.Is(err, net.ErrClosed) {
-		st.unfinished.Add(-1)
+// link is the stream to one of a step's agents.
+type link struct {
+	*resume.Stream
+	step *step
+}
+
+func (l link) Read(p []byte) (int, error) {
+	n, err := l.Stream.Read(p)
+	if err != nil && !errors.Is(err, net.ErrClosed) {
+		l.step.unfinished.Add(-1)
 	}
-	return nodeset.ExplainLink(err)
+	return n, err
 }
 
 // New returns what starts agents within the Slurm job that spec's environment shows.
@@ -146,6 +155,11 @@ func (s *starter) listen(
 	}
 	// A login node may lack the compute nodes' interface, and then offers all that it has.
 	network, _ := netif.Describe(o.Interfaces)
+	server, err := resume.Listen(key, network.Pinned)
+	if err != nil {
+		return o, err
+	}
+	s.servers = append(s.servers, server)
 	var awaited sync.Map
 	for name, i := range st.share.wanted {
 		awaited.Store(name, i)
@@ -155,8 +169,9 @@ func (s *starter) listen(
 		agent := nodeset.NewConn(conn)
 		if agent.Receive(&g) == nil {
 			if i, ok := awaited.LoadAndDelete(g.Name); ok {
-				agent.Explain = st.linkEnded
-				m := nodeset.NewMember(nodeset.Node{Host: wanted[i.(int)], Stream: agent}, g)
+				stream, offer := server.Accept(agent, g.Resume)
+				_ = agent.Send(offer) // the stream finds a broken connection by itself
+				m := nodeset.NewMember(nodeset.Node{Host: wanted[i.(int)], Stream: link{stream, st}}, g)
 				report(nodeset.Arrival{Index: i.(int), Member: m})
 				return
 			}
@@ -178,6 +193,9 @@ func (s *starter) listen(
 }
 
 func (s *starter) Close() {
+	for _, server := range s.servers {
+		server.Close()
+	}
 	for _, st := range s.steps {
 		if st.unfinished.Load() <= 0 {
 			st.process.Ends(epilogTimeout)

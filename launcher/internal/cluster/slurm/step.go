@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -112,5 +113,15 @@ func DialBack(ctx context.Context) (io.ReadWriteCloser, error) {
 			"(open the firewall, or choose a network with --interface): %w", g.Name, err)
 	}
 	g.NoteEnds(conn)
-	return conn, nodeset.NewConn(conn).Send(g)
+	beacon, err := resume.NewBeacon(conn)
+	if err != nil {
+		return nil, err
+	}
+	g.Resume = beacon.Address()
+	coordinator := nodeset.NewConn(conn)
+	var offer resume.Offer
+	if coordinator.Send(g) != nil || coordinator.Receive(&offer) != nil {
+		return nil, job.Exit(job.ExitInternal) // the job did not form, and the coordinator says why
+	}
+	return beacon.Join(coordinator, key, offer), nil
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 )
 
@@ -18,10 +19,13 @@ type setup struct {
 	// Interfaces is the value of --interface, and User the one that the host's entry names.
 	Interfaces, User string
 	Limits           []limit
+	// Token names the agent's stream. Rejoin is the agent's socket, in a login that only resumes that stream.
+	Token, Rejoin string
 }
 
 // OverStdio greets the coordinator that started this process through ssh. It
 // takes over standard input and output, so that no child can write to the stream.
+// In a login that resumes another's stream, it returns no stream, once that login is over.
 func OverStdio() (io.ReadWriteCloser, error) {
 	in, err := takeDescriptor(unix.Stdin)
 	if err != nil {
@@ -38,6 +42,9 @@ func OverStdio() (io.ReadWriteCloser, error) {
 	if err := conn.Receive(&o); err != nil {
 		return nil, fmt.Errorf("read the coordinator's setup: %w", err)
 	}
+	if o.Rejoin != "" {
+		return nil, relay(conn, o)
+	}
 	name, _ := os.Hostname() // the coordinator has a name of its own for this node
 	g := nodeset.NewGreeting(name, o.Interfaces)
 	if err := o.shapeLogin(); err != nil {
@@ -48,7 +55,12 @@ func OverStdio() (io.ReadWriteCloser, error) {
 		g.Network.Remote, _ = netip.ParseAddr(ends[clientAddress])
 		g.Network.Local, _ = netip.ParseAddr(ends[serverAddress])
 	}
-	return conn, conn.Send(g)
+	stream, socket, err := resume.Await(conn, o.Token)
+	if err != nil {
+		return nil, err
+	}
+	g.Resume = socket
+	return stream, conn.Send(g)
 }
 
 // shapeLogin sets what the agent and its ranks inherit from this process.

@@ -30,11 +30,12 @@ type login struct {
 	// script's chatter, or the reason for a failure.
 	said tail
 	// closed gives how long ssh may take to end.
-	closed chan time.Duration
+	closed          chan time.Duration
+	dismissExecutor func()
 }
 
-// login starts the agent on one host.
-func (s *starter) login(ctx context.Context, host job.Host) (*nodeset.Member, error) {
+// login runs gorun on one host, and returns its greeting.
+func (s *starter) login(ctx context.Context, host job.Host, o setup) (_ *nodeset.Conn, g nodeset.Greeting, err error) {
 	args := slices.Clone(s.args)
 	if host.User != "" {
 		args = append(args, "-l", host.User)
@@ -46,26 +47,30 @@ func (s *starter) login(ctx context.Context, host job.Host) (*nodeset.Member, er
 	// One plain word means the same to every login shell. The script follows on standard input.
 	l, err := s.startLogin(process.Command{Path: s.path, Args: append(args, "/bin/sh"), Env: s.spec.Environ})
 	if err != nil {
-		return nil, job.Errorf(job.ExitInternal, "host %s: %w", host.Name, err)
+		return nil, g, job.Errorf(job.ExitInternal, "host %s: %w", host.Name, err)
 	}
-	s.logins.Go(func() { l.process.Stop(<-l.closed) })
+	s.logins.Go(func() {
+		timeout := <-l.closed
+		l.dismissExecutor()
+		l.process.Stop(timeout)
+	})
 	conn := nodeset.NewConn(l)
 	abandon := context.AfterFunc(ctx, func() { l.end(0) })
-	g, err := s.bundle.bootstrap(conn, setup{s.spec.Nodes.Interface, host.User, s.limits}, &l.said)
+	g, err = s.bundle.bootstrap(conn, o, &l.said)
 	if !abandon() {
-		return nil, context.Cause(ctx)
+		return nil, g, context.Cause(ctx)
 	}
 	if err != nil {
 		defer l.Close()
 		if _, known := errors.AsType[*job.Error](err); known {
-			return nil, fmt.Errorf("host %s: %w", host.Name, err)
+			return nil, g, fmt.Errorf("host %s: %w", host.Name, err)
 		}
-		return nil, job.Errorf(job.ExitInternal, "no agent started on host %s: %w%s\n"+
+		return nil, g, job.Errorf(job.ExitInternal, "no agent started on host %s: %w%s\n"+
 			"check that `%s true` works without a prompt, and that the command passes its input on (no -n)",
 			host.Name, l.explain(err), &l.said, shellquote.Join(args...))
 	}
-	conn.Explain, g.Name = l.explain, host.Name
-	return nodeset.NewMember(nodeset.Node{Host: host, Stream: conn}, g), nil
+	conn.Explain = l.explain
+	return conn, g, nil
 }
 
 func (s *starter) startLogin(command process.Command) (*login, error) {
@@ -79,7 +84,7 @@ func (s *starter) startLogin(command process.Command) (*login, error) {
 	defer theirs.Close()
 	l := &login{File: ours, name: name, closed: make(chan time.Duration, 1)}
 	started := false
-	command.Files = []*os.File{theirs, theirs}
+	command.Files, command.OutlivesParent = []*os.File{theirs, theirs}, true
 	// In a session of its own, ssh is spared the terminal's Ctrl-C, and fails rather than prompts.
 	l.process, err = tool.Start(command, func(line string) {
 		switch {
@@ -91,6 +96,11 @@ func (s *starter) startLogin(command process.Command) (*login, error) {
 			l.said.add(line)
 		}
 	})
+	if err == nil {
+		if l.dismissExecutor, err = startExecutor(ours, l.process.PID); err != nil {
+			l.process.Stop(0)
+		}
+	}
 	if err != nil {
 		ours.Close()
 	}

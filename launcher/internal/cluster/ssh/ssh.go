@@ -81,7 +81,7 @@ func (s *starter) Start(ctx context.Context, hosts []job.Host, report func(nodes
 			case <-ctx.Done():
 				return
 			}
-			m, err := s.login(ctx, host)
+			m, err := s.startAgent(ctx, host)
 			<-turns
 			report(nodeset.Arrival{Index: i, Member: m, Err: err})
 		})

@@ -27,8 +27,10 @@ import (
 const (
 	magic     = "gorunsh1"
 	nonceSize = 16
-	// handshakeLimit allows for a peer whose machine is heavily oversubscribed.
-	handshakeLimit = 60 * time.Second
+	// handshakeLimit outlasts the silence that the launcher allows a node by default.
+	handshakeLimit = 150 * time.Second
+	// noKeepAlive leaves it to the launcher to say when a silent node is lost.
+	noKeepAlive = -1
 )
 
 type hello struct {
@@ -63,7 +65,7 @@ func Listen(ip string, secret []byte) (*Listener, error) {
 		return nil, errors.New("the job spans several nodes, " +
 			"but the agent gave no address and secret for links between them")
 	}
-	var config net.ListenConfig
+	config := net.ListenConfig{KeepAlive: noKeepAlive}
 	config.SetMultipathTCP(false)
 	socket, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(ip, "0"))
 	if err != nil {
@@ -122,7 +124,7 @@ func (l *Listener) admit(conn net.Conn) {
 func connect(ctx context.Context, address string, secret []byte, h *hello) (fd int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	conn, err := call(ctx, address)
 	if err != nil {
 		return 0, err
 	}
@@ -145,6 +147,24 @@ func connect(ctx context.Context, address string, secret []byte, h *hello) (fd i
 		return 0, fmt.Errorf("%s does not belong to this job", address)
 	}
 	return duplicate(conn)
+}
+
+// call dials until ctx ends, unless the peer's node answers with a refusal: the node may be cut off for a while.
+func call(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: 10 * time.Second, KeepAlive: noKeepAlive}
+	for {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		failure, _ := errors.AsType[net.Error](err)
+		unreachable := errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, unix.ENETUNREACH)
+		if failure == nil || !failure.Timeout() && !unreachable {
+			return conn, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(time.Second):
+		}
+	}
 }
 
 // duplicate returns a non-blocking descriptor of conn that Go's poller does not watch.

@@ -1,0 +1,59 @@
+package coordinator
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// setQuiet handles a node that has fallen silent, or is heard again.
+func (c *coordinator) setQuiet(n *node, quiet bool) {
+	if n.lost != nil {
+		return
+	}
+	n.quiet = quiet
+	if quiet {
+		n.lastHeard = n.peer.LastHeard()
+		if c.abandonQuiet(); n.lost == nil {
+			c.Log.Warn().Msgf("%s has gone quiet; it is lost after %v of silence (--node-timeout)",
+				n.title(), n.peer.Timeout())
+		}
+		return
+	}
+	c.Log.Warn().Msgf("%s is back after %v", n.title(), time.Since(n.lastHeard).Round(time.Second))
+	if c.attempt.killed {
+		c.kill() // the time for its ranks to vanish begins only now
+	}
+}
+
+// abandonQuiet loses the quiet nodes if somebody waits for the job to be gone. They end their ranks by themselves.
+func (c *coordinator) abandonQuiet() {
+	for _, n := range c.nodes {
+		if c.hurried && n.quiet {
+			c.lose(n, errors.New("it was silent when the job ended"))
+		}
+	}
+}
+
+// awaitsQuiet reports whether the attempt waits for a node that is quiet.
+func (t *attempt) awaitsQuiet() bool {
+	return slices.ContainsFunc(t.nodes, func(n *node) bool { return n.quiet && n.busy() })
+}
+
+// fence holds the next attempt back until a node that was lost in silence has had time to end its ranks.
+func (c *coordinator) fence(n *node) {
+	c.fences++
+	c.alarms.set(n.peer.FenceTime(), func() { c.fences-- })
+	if c.attempt.killed {
+		c.kill()
+	}
+}
+
+// blameSilence makes a lost node the attempt's cause if a rank failed after the node was last heard. The loss took
+// time to confirm, and that rank has most likely failed for want of its peer.
+func (t *attempt) blameSilence(n *node) {
+	if t.cause != nil && t.cause.ofRank && t.ranks[t.cause.rank].node != n &&
+		n.peer.LastHeard().Before(t.firstFailure) {
+		t.cause = &cause{err: n.lost}
+	}
+}
