@@ -61,6 +61,9 @@ func (j *Job) Plan(ctx context.Context) (*Plan, error) {
 	if choice.Mode != cluster.ModeLocal {
 		fmt.Fprintf(&text, "\nAgents start through %v. Other nodes are assumed to be like this one.\n", choice)
 	}
+	for _, spare := range choice.Spares {
+		fmt.Fprintf(&text, "Host %s is a spare.\n", spare.Name)
+	}
 	p := &Plan{Backend: placed.Backend, Notes: placed.Notes, text: text.String()}
 	if warning := choice.Warning(); warning != "" {
 		p.Notes = append(p.Notes, warning)

@@ -111,6 +111,9 @@ func (r *Running) Signal(signal os.Signal) error {
 }
 
 func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options, console *output.Console) error {
+	if spec.Output.Fold {
+		console.Fold()
+	}
 	log := newLogger(console, spec.Output)
 	var nodes nodeset.Fleet
 	var upstream io.ReadWriteCloser // leads to the coordinator, if that is another program

@@ -14,7 +14,8 @@ import (
 // subcommands returns them all, sorted by name.
 func subcommands() []*cli.Command {
 	all := slices.Concat(
-		pluginCommands(), benchCommands(), statusCommands(), rankCommands(), manualCommands(), agentCommands())
+		pluginCommands(), benchCommands(), statusCommands(), controlCommands(),
+		rankCommands(), manualCommands(), agentCommands())
 	for _, command := range all {
 		reportUsageErrors(command)
 	}

@@ -95,6 +95,8 @@ type JobInfo struct {
 	Command []string  `json:"command"`
 	// Suspended says that the job was stopped with Ctrl-Z.
 	Suspended bool `json:"suspended"`
+	// Starting says that the attempt's ranks have yet to be started.
+	Starting bool `json:"starting"`
 }
 
 // Status describes a job's ranks.
@@ -102,6 +104,9 @@ type Status struct {
 	Job       JobInfo      `json:"job"`
 	Ranks     []RankStatus `json:"ranks"`
 	Straggler *Straggler   `json:"straggler,omitempty"`
+	// Earlier holds the latest attempts that have ended, and LostSeconds what all of them have cost.
+	Earlier     []PastAttempt `json:"earlier_attempts,omitempty"`
+	LostSeconds float64       `json:"lost_seconds,omitempty"`
 }
 
 // Straggler is a rank that the others keep waiting for.

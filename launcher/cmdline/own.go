@@ -130,10 +130,23 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicFailure, names: "--max-restarts", args: "N", peers: torchrun | openMPI,
 			help: "start all ranks again after a failure, at most this often",
 			set:  p.number(0, 1<<31-1, &p.spec.Failure.MaxRestarts)},
+		{topic: topicFailure, names: "--no-restart-on", args: "CODES", set: one(p.setNoRestartOn),
+			help: "do not restart after one of these exit codes, such as 2,64-78"},
+		{topic: topicFailure, names: "--backoff", args: "DURATION", set: p.duration(&p.spec.Failure.Backoff),
+			help: "the longest wait before a restart, when failures come in quick succession (default 1m)"},
+		{topic: topicFailure, names: "--health-check", args: "COMMAND", set: text(p, &p.spec.Failure.HealthCheck),
+			help: "a shell command that each node must pass before every attempt"},
+		{topic: topicFailure, names: "--health-timeout", args: "DURATION",
+			help: "how long that command may take (default 1m)",
+			set:  p.duration(&p.spec.Failure.HealthTimeout)},
+		{topic: topicFailure, names: "--spares", args: "N", set: p.number(0, job.MaxRanks, &p.spec.Nodes.Spares),
+			help: "keep the last N hosts back, to replace those that are lost or fail the check"},
 
 		{topic: topicOutput, names: "--tag-output -l -prepend-rank", peers: openMPI | hydra,
 			help: "put the rank before each line: [3] text",
 			set:  constant(p, rankTag, &p.spec.Output.Tag)},
+		{topic: topicOutput, names: "--fold-output", set: none(p.foldOutput),
+			help: "print a line that several ranks wrote once: [0-7] text"},
 		{topic: topicOutput, names: "--timestamp-output", peers: openMPI, set: p.turnOn(&p.spec.Output.Timestamp),
 			help: "put the time before each line"},
 		{topic: topicOutput, names: "--merge-stderr-to-stdout", peers: openMPI,
@@ -168,6 +181,20 @@ func (p *parser) ownFlags() []flag {
 }
 
 const rankTag = "[${rank}] "
+
+// foldOutput also rules out the flags that would make the ranks' lines differ.
+func (p *parser) foldOutput() error {
+	output := &p.spec.Output
+	return cmp.Or(assign(p, &output.Fold, true), assign(p, &output.Tag, rankTag), assign(p, &output.Timestamp, false))
+}
+
+func (p *parser) setNoRestartOn(value string) error {
+	codes, err := textio.ParseCPUList(strings.ReplaceAll(value, ", ", ","))
+	if err != nil || codes[0] < 1 || codes[len(codes)-1] > 255 {
+		return errors.New("want exit codes from 1 to 255, such as 2,64-78")
+	}
+	return assign(p, &p.spec.Failure.NoRestartOn, codes)
+}
 
 func (p *parser) setStdin(value string) error {
 	switch value {

@@ -75,9 +75,11 @@ func TestFlagsFillTheSpec(t *testing.T) {
 		Layout:     job.Layout{BindTo: job.UnitCore, CPUSet: []int{0, 1, 4}},
 		Collectives: job.Collectives{Backend: "nccl", Options: map[string]string{"k": "v=w"}, Placement: "rank",
 			StreamPolicy: "multi", Streams: 2, ShareDevices: true, MPI: job.MPIPMIx},
-		Failure: job.Failure{Timeout: 1500 * time.Millisecond, CollectiveTimeout: 2 * time.Minute, MaxRestarts: 4},
-		Output:  job.Output{Tag: "[${rank}] ", LogDir: "logs", Stdin: job.StdinNone, Report: "r", Trace: "t"},
-		Torch:   job.Torch{Role: "default", Interpreter: "py"},
+		Failure: job.Failure{
+			Timeout: 1500 * time.Millisecond, CollectiveTimeout: 2 * time.Minute, MaxRestarts: 4, Backoff: time.Minute,
+		},
+		Output: job.Output{Tag: "[${rank}] ", LogDir: "logs", Stdin: job.StdinNone, Report: "r", Trace: "t"},
+		Torch:  job.Torch{Role: "default", Interpreter: "py"},
 	}
 	if got := mustParse(t, flags); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

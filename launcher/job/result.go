@@ -12,6 +12,8 @@ type Result struct {
 	Seconds  float64   `json:"seconds"`
 	ExitCode int       `json:"exit_code"`
 	Restarts int       `json:"restarts"`
+	// LostSeconds is the sum of those of the earlier attempts.
+	LostSeconds float64 `json:"lost_seconds"`
 	// The embedded attempt is the last.
 	AttemptResult
 	Earlier []AttemptResult `json:"earlier_attempts,omitempty"`
@@ -19,9 +21,17 @@ type Result struct {
 
 // AttemptResult is how one start of the ranks ended. Cause is the first line of its summary, if it failed.
 type AttemptResult struct {
-	Cause      string       `json:"cause,omitempty"`
-	FailedRank *int         `json:"failed_rank,omitempty"`
-	Ranks      []RankResult `json:"ranks"`
+	Attempt    int    `json:"attempt"`
+	Cause      string `json:"cause,omitempty"`
+	FailedRank *int   `json:"failed_rank,omitempty"`
+	// FailedHost is that rank's host, or else one that was lost or failed its health check.
+	FailedHost string `json:"failed_host,omitempty"`
+	// UnhealthyHosts failed their health check before this attempt.
+	UnhealthyHosts []string `json:"unhealthy_hosts,omitempty"`
+	// RanSeconds runs from the start of the ranks to their end or failure, LostSeconds from there to the next start.
+	RanSeconds  float64      `json:"ran_seconds"`
+	LostSeconds float64      `json:"lost_seconds"`
+	Ranks       []RankResult `json:"ranks"`
 	// Stacks is the list that gorun stacks --json has under that name, if the attempt ended in a hang.
 	Stacks json.RawMessage `json:"stacks,omitempty"`
 }

@@ -60,7 +60,7 @@ func Defaults() Spec {
 			Backend: BackendAuto, Placement: env.PlacementAuto,
 			StreamPolicy: env.PolicyAuto, Streams: env.DefaultStreams, MPI: MPIAuto,
 		},
-		Failure: Failure{Grace: 30 * time.Second},
+		Failure: Failure{Grace: 30 * time.Second, Backoff: time.Minute},
 		Torch:   Torch{Role: "default"},
 	}
 }
@@ -100,6 +100,8 @@ type Nodes struct {
 	Hosts []Host
 	// HostFile is --hostfile.
 	HostFile string
+	// Spares is how many of the hosts, from the last, are kept back to replace others.
+	Spares int
 	// Dialect says whose rules turn the hosts into places. It is empty until a flag or variable chooses.
 	Dialect Dialect
 	// Scheduler is -rmk: the only one whose allocation counts. Empty means any.
@@ -241,6 +243,13 @@ type Failure struct {
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace       time.Duration
 	MaxRestarts int
+	// NoRestartOn lists the exit codes after which the job is not restarted.
+	NoRestartOn []int
+	// Backoff is the longest wait before a restart, when failures come in quick succession.
+	Backoff time.Duration
+	// HealthCheck is a shell command that each node must pass before an attempt, within HealthTimeout. 0 is a minute.
+	HealthCheck   string
+	HealthTimeout time.Duration
 	// StopSignals holds the numbers of --signals-to-handle: signals that are
 	// passed on and end the job, beyond those that always do.
 	StopSignals []int
@@ -273,6 +282,8 @@ type Output struct {
 	// PatternsCopy keeps the console beside those files.
 	PatternsCopy bool
 
+	// Fold prints a line that several ranks wrote once. It needs the Tag "[${rank}] ", and no Timestamp.
+	Fold bool
 	// Timestamp puts the time before each line on the console.
 	Timestamp bool
 	// MergeStderr sends the ranks' stderr wherever their stdout goes.

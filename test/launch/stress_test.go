@@ -84,7 +84,7 @@ func TestStressRestartsKeepNoDescriptors(t *testing.T) {
 	const rank = `above() { cut -d' ' -f4 /proc/$1/stat; }; gorun=$(above $(above $PPID))
 		echo $(ls /proc/$PPID/fd /proc/$gorun/fd | wc -l); exit 1`
 	restarts := max(*launches/5, 30)
-	code, stdout := runJob(t, "--max-restarts", strconv.Itoa(restarts), "sh", "-c", rank)
+	code, stdout := runJob(t, "--max-restarts", strconv.Itoa(restarts), "--backoff", "0", "sh", "-c", rank)
 	var counts []int
 	for field := range strings.FieldsSeq(stdout) {
 		count, _ := strconv.Atoi(field)

@@ -43,8 +43,9 @@ const killTimeout = 2 * time.Second
 type agent struct {
 	peer    *nodeproto.Peer
 	windows [2]output.Window
-	// attempt belongs to the goroutine that receives frames.
+	// attempt and control belong to the goroutine that receives frames.
 	attempt *attempt
+	control controlRelay
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
@@ -111,8 +112,10 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 	err := wire.Router{
 		nodeproto.TypeSurvey.To(func(request nodeproto.Survey) {
 			a.peer.SetTimeout(request.NodeTimeout)
+			a.control.listen(request.JobID, a.peer)
 			go a.survey(ctx, request)
 		}),
+		nodeproto.TypeControlled.To(a.control.answer),
 		nodeproto.TypeStart.Handle(a.start),
 		nodeproto.TypeOutputTaken.To(a.windows[f.ID%2].Return),
 	}.Dispatch(f)
@@ -147,6 +150,11 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	if request.Version != nodeproto.Version || request.Spec == nil {
 		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: "+
 			"install the same version on all nodes", nodeproto.Version, request.Version)
+	} else if unhealthy := checkHealth(request.Spec); unhealthy != nil {
+		a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{
+			Survey: jobplan.Survey{Hostname: hostname()}, Unhealthy: unhealthy,
+		}))
+		return
 	} else if a.found, err = a.surveyor.Take(ctx, request.Spec, os.Environ()); err == nil {
 		a.spec = request.Spec
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others

@@ -41,6 +41,8 @@ type Choice struct {
 	// Hosts are the job's nodes. At a rendezvous they are placeholders for those
 	// that are needed to start.
 	Hosts []job.Host
+	// Spares are the hosts that --spares keeps back.
+	Spares []job.Host
 
 	// Spec is the job, with what the choice has settled: its host file and dialect,
 	// its default slots, and the MasterPort that ranks may use.
@@ -66,6 +68,9 @@ func Choose(spec job.Spec) (Choice, error) {
 		err = c.meet("SLURM_STEP_NODELIST", rendezvous.InStep)
 	default:
 		err = c.useAllocation()
+	}
+	if err == nil {
+		err = c.keepSpares()
 	}
 	if err != nil {
 		return Choice{}, job.Usagef("%w", err)
@@ -102,10 +107,10 @@ func (c Choice) Open(
 	switch c.Mode {
 	case ModeSSH:
 		starter, err := ssh.New(&c.Spec, parent)
-		return nodeset.Started(starter, c.Hosts, log), nil, err
+		return nodeset.Started(starter, c.Hosts, c.Spares, log), nil, err
 	case ModeSrun:
 		starter, err := slurm.New(&c.Spec, parent)
-		return nodeset.Started(starter, c.Hosts, log), nil, err
+		return nodeset.Started(starter, c.Hosts, c.Spares, log), nil, err
 	case ModeRendezvous:
 		return c.meeting.Attend(ctx, &c.Spec, parent, log)
 	}

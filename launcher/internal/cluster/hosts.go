@@ -105,6 +105,23 @@ func (c *Choice) useHostFile(variable string, dialect job.Dialect) error {
 	return nil
 }
 
+// keepSpares takes the spares from the end of the hosts.
+func (c *Choice) keepSpares() error {
+	count := c.Spec.Nodes.Spares
+	switch working := len(c.Hosts) - count; {
+	case count <= 0:
+	case c.Mode == ModeRendezvous:
+		return errors.New("--spares is for hosts on which gorun starts the agents: " +
+			"in a rendezvous, each gorun beyond --nnodes waits as a spare")
+	case working < 1:
+		return fmt.Errorf("--spares %d leaves no host for the ranks, as the job has %d: "+
+			"name more with -H or --hostfile, or allocate more", count, len(c.Hosts))
+	default:
+		c.Hosts, c.Spares = c.Hosts[:working], c.Hosts[working:]
+	}
+	return nil
+}
+
 // mergeLocal makes one host of all the names for this machine.
 func mergeLocal(given []job.Host) []job.Host {
 	var merged []job.Host

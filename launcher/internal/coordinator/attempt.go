@@ -38,6 +38,11 @@ type attempt struct {
 	plan  jobplan.Plan
 	input *input.Sender // nil unless it is relayed
 
+	// unhealthy names the nodes that failed their health check.
+	unhealthy []string
+	// began is when the ranks were started, and halted when the attempt failed or they had all ended.
+	began, halted time.Time
+
 	ranks   []rank // nil until they start
 	running int
 	// failures lists the ranks that failed of their own accord, in order.
@@ -78,10 +83,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 			}
 		}
 	}()
-	if c.form(t); t.cause != nil {
-		return
-	}
-	offered := c.survey(t)
+	offered := c.gather(t)
 	if t.cause != nil {
 		return
 	}
@@ -93,6 +95,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 	center := c.start(t)
 	c.await(func() bool { return t.running == 0 && !t.inspecting || t.gaveUp })
 	c.judge(true)
+	t.halt(0)
 	c.Log.Debug().Msg("all ranks have ended")
 	if t.input != nil {
 		t.input.Stop()
@@ -109,14 +112,14 @@ func (c *coordinator) runAttempt(t *attempt) {
 }
 
 // form gets the attempt's nodes from the fleet, which may wait long for them.
-func (c *coordinator) form(t *attempt) {
+func (c *coordinator) form(t *attempt, round int) {
 	c.closing.Wait()
 	if c.await(func() bool { return c.fences == 0 || t.cause != nil }); t.cause != nil {
 		return
 	}
 	returned := false
 	go func() {
-		members, err := c.Fleet.Form(c.forming, t.Number)
+		members, err := c.Fleet.Form(c.forming, round)
 		c.post(func() {
 			returned = true
 			for _, member := range members {
@@ -138,12 +141,14 @@ func (c *coordinator) form(t *attempt) {
 // survey asks each node what it has.
 func (c *coordinator) survey(t *attempt) []jobplan.Node {
 	for _, n := range t.nodes {
-		request := nodeproto.Survey{Version: nodeproto.Version, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: c.Spec}
+		request := nodeproto.Survey{
+			Version: nodeproto.Version, JobID: c.jobID, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: c.Spec,
+		}
 		if n.Independent {
 			request.Spec = nil
 		}
 		if n.lost != nil { // while the fleet was forming
-			c.stop(syscall.SIGTERM, &cause{err: n.lost})
+			c.stop(syscall.SIGTERM, &cause{err: n.lost, node: n})
 		}
 		n.surveyed = nil
 		n.surveys++
@@ -194,7 +199,7 @@ func (t *attempt) address(n *node) string {
 
 // start has the agents start their ranks.
 func (c *coordinator) start(t *attempt) *jobserver.Server {
-	c.history = append(c.history, t)
+	t.began = time.Now()
 	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
 	start := nodeproto.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
 	if len(t.nodes) > 1 {
@@ -286,6 +291,7 @@ func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 		Msgf("a rank %v", exit.Exit)
 	if exit.Failed() {
 		t.failures, t.firstFailure = append(t.failures, exit.Rank), cmp.Or(t.firstFailure, time.Now())
+		t.halt(0)
 	}
 	c.judge(false)
 }
@@ -299,6 +305,7 @@ func (c *coordinator) stop(signal syscall.Signal, why *cause) {
 		return
 	}
 	t.cause = why
+	t.halt(0)
 	if len(t.failures) > 0 && !why.ofRank { // a rank had failed, and its culprit was being awaited
 		first, _ := t.traceBlame()
 		t.cause = &cause{ofRank: true, rank: first}

@@ -25,8 +25,10 @@ type cause struct {
 	// ofRank says that rank is to blame.
 	ofRank bool
 	rank   int
-	// growth says that nothing has failed: a node is joining.
-	growth bool
+	// node is to blame, if no rank is.
+	node *node
+	// planned, if set, says why the ranks restart though nothing has failed.
+	planned string
 
 	// hang asks for a look at the ranks before they are stopped, which gives the rest.
 	hang   bool
@@ -90,6 +92,9 @@ func (c *coordinator) judge(final bool) {
 
 // servicesFailed handles MPI_Abort and collective time-outs.
 func (c *coordinator) servicesFailed(failure service.Failure) {
+	if failure.Code == job.ExitTimeout { // the work ended when the wait began
+		c.attempt.halt(c.Spec.Failure.CollectiveTimeout)
+	}
 	c.stop(syscall.SIGTERM, &cause{
 		err:    &job.Error{Code: failure.Code, Message: failure.Message},
 		ofRank: c.attempt.hasRank(failure.Rank) && len(c.attempt.failures) == 0, rank: failure.Rank,

@@ -18,7 +18,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
-	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
@@ -41,6 +40,7 @@ type Config struct {
 type coordinator struct {
 	Config
 	jobID string
+	began time.Time
 	trace *jobserver.Trace
 	noted map[string]bool
 	input *input.Source
@@ -58,7 +58,10 @@ type coordinator struct {
 	center atomic.Pointer[jobserver.Server]
 
 	attempt *attempt
+	// history holds all attempts, by number.
 	history []*attempt
+	// backingOff is true during the wait before a restart.
+	backingOff bool
 	// final, once set, forbids a restart. It is the job's result unless the attempt has an earlier cause.
 	final error
 	// hurried says that somebody wants the job gone, so that a stuck reader may not hold it up.
@@ -92,7 +95,8 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 	defer context.AfterFunc(ctx, func() {
 		c.post(func() { c.hurry(syscall.SIGTERM, fmt.Errorf("the job was cancelled: %w", context.Cause(ctx))) })
 	})()
-	began := time.Now()
+	c.began = time.Now()
+	defer c.listen()()
 
 	report, err := c.openFiles()
 	if err == nil {
@@ -101,7 +105,7 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 	if c.trace != nil {
 		err = addError(err, c.trace.Close())
 	}
-	result = c.describe(began, err)
+	result = c.describe(err)
 	if report != nil {
 		err = addError(err, writeReport(report, result))
 	}
@@ -121,39 +125,6 @@ func addError(result, extra error) error {
 		return extra
 	}
 	return job.Errorf(job.ExitCode(result), "%w\ngorun: %w", result, extra)
-}
-
-func (c *coordinator) runAttempts() error {
-	failure := c.Spec.Failure
-	if failure.Timeout > 0 {
-		c.alarms.set(failure.Timeout, func() {
-			reason := job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout)
-			c.stop(syscall.SIGTERM, &cause{err: reason, hang: true})
-			c.hurry(syscall.SIGTERM, reason)
-		})
-	}
-	for number, restarts := 0, 0; c.final == nil; number++ {
-		t := &attempt{Attempt: jobplan.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
-		c.attempt = t
-		c.runAttempt(t)
-		result := t.result()
-		switch {
-		case job.ExitCode(result) == 0:
-			return addError(result, c.final)
-		case t.cause.growth:
-			c.announce("a node is joining: restarting the ranks")
-		case c.final != nil:
-			return result
-		case restarts < failure.MaxRestarts:
-			restarts++
-			c.announce(fmt.Sprintf("%v\ngorun: restart %d of %d", result, restarts, failure.MaxRestarts))
-		case restarts > 0:
-			return addError(result, fmt.Errorf("no restart is left (--max-restarts %d)", restarts))
-		default:
-			return result
-		}
-	}
-	return c.final
 }
 
 // announce shows a note here and on the nodes that print their own.

@@ -30,6 +30,8 @@ type fakeAgent struct {
 	started func(a *fakeAgent, attempt int)
 	// deaf makes the rank ignore all but a kill.
 	deaf bool
+	// sick is how many health checks it fails.
+	sick int
 
 	peer    *nodeproto.Peer
 	rank    int
@@ -50,7 +52,12 @@ func (a *fakeAgent) exit(status syscall.WaitStatus, stopped bool) {
 func (a *fakeAgent) serve() {
 	router := wire.Router{
 		nodeproto.TypeSurvey.Do(func() {
-			a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{Survey: jobplan.Survey{CPUs: []int{0}}}))
+			reply := nodeproto.Surveyed{Survey: jobplan.Survey{CPUs: []int{0}}}
+			if a.sick > 0 {
+				a.sick--
+				reply.Unhealthy = &nodeproto.Unhealthy{How: "exited with status 1", LastLines: []string{"no GPU"}}
+			}
+			a.peer.Send(nodeproto.TypeSurveyed.Frame(reply))
 		}),
 		nodeproto.TypeStart.To(func(start nodeproto.Start) {
 			a.rank, a.running = start.Node, true
@@ -83,6 +90,8 @@ type rig struct {
 	agents  []*fakeAgent
 	nodes   []*nodeset.Node
 	changes chan nodeset.Change
+	// fewest is how many nodes the job can shrink to, or 0.
+	fewest  int
 	signals *signals.Watcher
 }
 
@@ -99,6 +108,14 @@ func newRig(agents ...*fakeAgent) *rig {
 func (r *rig) Form(context.Context, int) ([]*nodeset.Node, error) { return r.nodes, nil }
 func (r *rig) Changes() <-chan nodeset.Change                     { return r.changes }
 func (r *rig) Close() error                                       { return nil }
+
+func (r *rig) Replace(bad []*nodeset.Node) bool {
+	if r.fewest == 0 || len(r.nodes)-len(bad) < r.fewest {
+		return false
+	}
+	r.nodes = slices.DeleteFunc(r.nodes, func(n *nodeset.Node) bool { return slices.Contains(bad, n) })
+	return true
+}
 
 // run checks the job's exit code and how each rank of the last attempt ended. It returns the summary too.
 func (r *rig) run(t *testing.T, code int, want ...job.Outcome) (*job.Result, string) {

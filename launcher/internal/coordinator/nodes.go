@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
@@ -101,6 +102,9 @@ func (c *coordinator) handle(n *node, f wire.Frame) error {
 		nodeproto.TypeLeaving.To(func(signal syscall.Signal) { c.nodeLeaving(n, signal) }),
 		nodeproto.TypeLost.To(func(reason string) { c.lose(n, errors.New(reason)) }),
 		nodeproto.TypeForward.To(func(signal syscall.Signal) { c.forward(n, signal) }),
+		nodeproto.TypeControl.To(func(action agentapi.Action) {
+			n.peer.Send(nodeproto.TypeControlled.Frame(c.control(action)))
+		}),
 		nodeproto.TypeNote.To(func(note string) { c.Log.Log().Msg(note) }),
 	}.Dispatch(f)
 }
@@ -140,7 +144,7 @@ func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
 	if t := c.attempt; t.active && slices.Contains(t.nodes, n) {
 		reason := job.Errorf(job.ExitSignal+int(signal), "%s was stopped by %s", n.title(), process.SignalName(signal))
 		if n.Independent {
-			c.stop(signal, &cause{err: reason})
+			c.stop(signal, &cause{err: reason, node: n})
 		} else { // as by scancel; nobody would start it again
 			c.abort(signal, reason)
 		}
@@ -150,7 +154,7 @@ func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
 func (c *coordinator) fleetChanged(change nodeset.Change) {
 	if change.Left == nil {
 		if t := c.attempt; t.ranks == nil || t.running > 0 { // else the job is as good as over
-			c.stop(syscall.SIGTERM, &cause{err: errors.New("a node joined the job"), growth: true})
+			c.stop(syscall.SIGTERM, &cause{err: errors.New("a node joined the job"), planned: "a node is joining"})
 		}
 	} else if n := c.nodes[change.Left]; n != nil {
 		c.lose(n, errors.New(change.Reason))
@@ -172,9 +176,10 @@ func (c *coordinator) lose(n *node, reason error) {
 	}
 	if n.quiet || errors.Is(reason, nodeproto.ErrSilent) {
 		c.fence(n)
+		t.halt(time.Since(n.peer.LastHeard()))
 	}
 	t.blameSilence(n)
-	c.stop(syscall.SIGTERM, &cause{err: n.lost})
+	c.stop(syscall.SIGTERM, &cause{err: n.lost, node: n})
 	if t.ranks == nil {
 		return
 	}
@@ -205,18 +210,22 @@ func (c *coordinator) drop(n *node) {
 
 // dismissNodes tells every node the job's result, and closes its stream.
 func (c *coordinator) dismissNodes(result error) {
-	finish := cmp.Or(nodeproto.AsError(result), &job.Error{})
 	for _, n := range c.nodes {
-		if n.dropped.Swap(true) {
-			continue
-		}
-		c.closing.Go(func() {
-			if !n.Local {
-				n.peer.Send(nodeproto.TypeFinish.Frame(*finish))
-				n.peer.Part()
-			}
-			n.peer.Close()
-		})
+		c.dismiss(n, result)
 	}
 	c.closing.Wait()
+}
+
+// dismiss tells a node that runs no rank how the job ends for it, and closes its stream.
+func (c *coordinator) dismiss(n *node, result error) {
+	if n.dropped.Swap(true) {
+		return
+	}
+	c.closing.Go(func() {
+		if !n.Local {
+			n.peer.Send(nodeproto.TypeFinish.Frame(*cmp.Or(nodeproto.AsError(result), &job.Error{})))
+			n.peer.Part()
+		}
+		n.peer.Close()
+	})
 }

@@ -54,6 +54,6 @@ func (c *coordinator) fence(n *node) {
 func (t *attempt) blameSilence(n *node) {
 	if t.cause != nil && t.cause.ofRank && t.ranks[t.cause.rank].node != n &&
 		n.peer.LastHeard().Before(t.firstFailure) {
-		t.cause = &cause{err: n.lost}
+		t.cause = &cause{err: n.lost, node: n}
 	}
 }

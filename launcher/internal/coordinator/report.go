@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,23 +75,26 @@ func writeReport(file *os.File, result *job.Result) error {
 	return nil
 }
 
-func (c *coordinator) describe(began time.Time, err error) *job.Result {
+func (c *coordinator) describe(err error) *job.Result {
 	result := &job.Result{
-		JobID: c.jobID, Started: began, Seconds: time.Since(began).Seconds(), ExitCode: job.ExitCode(err),
+		JobID: c.jobID, Started: c.began, Seconds: time.Since(c.began).Seconds(), ExitCode: job.ExitCode(err),
 		Restarts: c.attempt.Restarts, AttemptResult: c.attempt.describe(),
 	}
 	for _, t := range c.history {
 		if t != c.attempt {
-			result.Earlier = append(result.Earlier, t.describe())
+			earlier := t.describe()
+			earlier.LostSeconds = c.lostAfter(t).Seconds()
+			result.Earlier = append(result.Earlier, earlier)
+			result.LostSeconds += earlier.LostSeconds
 		}
 	}
 	return result
 }
 
 func (t *attempt) describe() job.AttemptResult {
-	described := job.AttemptResult{Ranks: make([]job.RankResult, len(t.ranks))}
-	if result := t.result(); result != nil {
-		described.Cause, _, _ = strings.Cut(result.Error(), "\n")
+	described := job.AttemptResult{
+		Attempt: t.Number, Cause: t.firstLine(), FailedHost: t.failedHost(), UnhealthyHosts: t.unhealthy,
+		RanSeconds: t.ran().Seconds(), Ranks: make([]job.RankResult, len(t.ranks)),
 	}
 	if number := t.blamedRank(); number != noRank {
 		described.FailedRank = &number

@@ -74,6 +74,8 @@ const (
 // Survey opens an attempt.
 type Survey struct {
 	Version int
+	// JobID names the control socket. It is empty in a dry run.
+	JobID string
 	// NodeTimeout is for [Peer.SetTimeout].
 	NodeTimeout time.Duration
 	// Spec is nil on the way to a node that has its own.
@@ -84,6 +86,14 @@ type Survey struct {
 type Surveyed struct {
 	Survey jobplan.Survey
 	Error  *job.Error
+	// Unhealthy, if set, takes the survey's place.
+	Unhealthy *Unhealthy `json:",omitempty"`
+}
+
+// Unhealthy says how a node's health check failed, in a predicate, and what it printed last.
+type Unhealthy struct {
+	How       string
+	LastLines []string
 }
 
 // Input says where the rank that reads gorun's input gets it.
@@ -124,13 +134,19 @@ func (s *Start) HubJob(spec *job.Spec) service.Job {
 			described.Apps = append(described.Apps, s.Plan.Program(rank))
 		}
 	}
+	described.Command = Command(spec)
+	return described
+}
+
+// Command returns the job's programs as gorun ps shows them.
+func Command(spec *job.Spec) (words []string) {
 	for i, program := range spec.Programs {
 		if i > 0 {
-			described.Command = append(described.Command, ":")
+			words = append(words, ":")
 		}
-		described.Command = append(described.Command, program.Args...)
+		words = append(words, program.Args...)
 	}
-	return described
+	return words
 }
 
 // Exited is the end of one rank.

@@ -51,6 +51,7 @@ type Console struct {
 	mergers  [channels]*merger
 	messages *queue.Queue[[]byte]
 	failed   chan error
+	folders  []*folder
 
 	mu    sync.Mutex
 	feeds []*Feed
@@ -160,6 +161,9 @@ func (c *Console) Flushed() <-chan struct{} {
 			}
 		}
 		<-c.messages.Idle()
+		for _, f := range c.folders {
+			f.flush()
+		}
 		close(done)
 	}()
 	return done

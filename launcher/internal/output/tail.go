@@ -1,6 +1,7 @@
 package output
 
 import (
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -39,10 +40,21 @@ func (r *Rank) Tail() []string {
 	for began := time.Now(); r.unread() && time.Since(began) < catchUpTimeout; {
 		time.Sleep(pace)
 	}
-	r.tail.mu.Lock()
-	defer r.tail.mu.Unlock()
+	return r.tail.lines()
+}
+
+// TailOf is like [Rank.Tail] for all that a reader gives before its end or first error.
+func TailOf(r io.Reader) []string {
+	var t tail
+	_, _ = io.Copy(fanOut{&t}, r)
+	return t.lines()
+}
+
+func (t *tail) lines() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var lines []string
-	for line := range strings.Lines(string(r.tail.data[max(0, len(r.tail.data)-tailBytes):])) {
+	for line := range strings.Lines(string(t.data[max(0, len(t.data)-tailBytes):])) {
 		line = strings.TrimRight(line, " \t\r\n")
 		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
 			lines = append(lines, line)

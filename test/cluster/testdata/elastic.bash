@@ -43,7 +43,7 @@ test_preempted_node_leaves() {
 }
 
 test_spare_replaces_a_cut_off_node() {
-	join a n1 2:2 --max-restarts 1 --node-timeout 3
+	join a n1 2:2 --max-restarts 1 --node-timeout 3 --report report.json
 	join b n6 2:2 --max-restarts 1
 	formed 4 0
 	join c n2 2:2 --max-restarts 1
@@ -53,6 +53,8 @@ test_spare_replaces_a_cut_off_node() {
 	touch "done"
 	for name in a c d; do ends $name 0; done
 	ends b 125
+	says report.json '"failed_host": "n6"'
+	says report.json '^  "lost_seconds": ([3-9]|[1-9][0-9])' # the silence counts
 	says <(cat err.c err.d) 'without needing this spare'
 }
 

@@ -19,7 +19,7 @@ import (
 func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 	rows := [][]string{{"JOB", "RANKS", "NODES", "ATTEMPT", "TIME", "STATE", "COMMAND"}}
 	for _, j := range jobs {
-		if j.Ranks == 0 {
+		if j.Started.IsZero() {
 			rows = append(rows, []string{j.ID, "", "", "", "", "not answering", ""})
 			continue
 		}
@@ -33,6 +33,16 @@ func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 func PrintStatus(out io.Writer, status agentapi.Status) error {
 	if _, err := io.WriteString(out, heading(status.Job)); err != nil {
 		return err
+	}
+	if err := printRanks(out, status); err != nil {
+		return err
+	}
+	return printHistory(out, status)
+}
+
+func printRanks(out io.Writer, status agentapi.Status) error {
+	if len(status.Ranks) == 0 {
+		return nil
 	}
 	rows := [][]string{{"RANK", "HOST", "PID", "STATE", "TIME", "OPERATION", "WAITS FOR"}}
 	for _, rank := range status.Ranks {
@@ -73,8 +83,11 @@ func heading(j agentapi.JobInfo) string {
 func age(j agentapi.JobInfo) string { return time.Since(j.Started).Truncate(time.Second).String() }
 
 func state(j agentapi.JobInfo) string {
-	if j.Suspended {
+	switch {
+	case j.Suspended:
 		return "suspended"
+	case j.Starting:
+		return "starting"
 	}
 	return "running"
 }

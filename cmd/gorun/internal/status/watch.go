@@ -14,11 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 )
 
-const (
-	watchInterval = time.Second
-	// restartGap is how many intervals a job may be missing, as it is between two attempts.
-	restartGap = 3
-)
+const watchInterval = time.Second
 
 // Watch shows a job's status again and again until the job ends. With inPlace, on a terminal, each replaces the last.
 func Watch(ctx context.Context, prefix string, out *os.File, inPlace bool,
@@ -27,7 +23,7 @@ func Watch(ctx context.Context, prefix string, out *os.File, inPlace bool,
 	if err != nil {
 		return err
 	}
-	for id, drawn, missed := status.Job.ID, 0, 0; missed <= restartGap; {
+	for id, drawn := status.Job.ID, 0; ; {
 		if err == nil {
 			var text strings.Builder
 			_ = show(&text, status) // writing to memory cannot fail
@@ -41,13 +37,10 @@ func Watch(ctx context.Context, prefix string, out *os.File, inPlace bool,
 		}
 		time.Sleep(watchInterval)
 		status, err = Status(ctx, id)
-		if byJob, _ := sockets(); len(byJob[id]) > 0 { // one that does not answer is still there
-			missed = 0
-		} else {
-			missed++
+		if hasEnded(id) { // one that does not answer is still there
+			return nil
 		}
 	}
-	return nil
 }
 
 // redraw returns what replaces the last drawn lines of a terminal with text, and how many lines that takes.

@@ -3,6 +3,7 @@ package nodeset
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,34 +34,35 @@ type Arrival struct {
 	Index  int
 	Member *Member
 	Err    error
+	// OfHost says that Err concerns that host alone.
+	OfHost bool
 }
 
 // Started returns a fixed set of hosts on which gorun starts the agents. After
-// the loss of one, the next attempt starts a new agent on that host.
-func Started(agents Starter, hosts []job.Host, log zerolog.Logger) Fleet {
-	return &startedFleet{agents: agents, hosts: hosts, members: make([]*Member, len(hosts)), log: log}
+// the loss of one, the next attempt starts an agent on a spare, or else on that host again.
+func Started(agents Starter, hosts, spares []job.Host, log zerolog.Logger) Fleet {
+	members := make([]*Member, len(hosts))
+	return &startedFleet{agents: agents, hosts: slices.Clone(hosts), spares: spares, members: members, log: log}
 }
 
 type startedFleet struct {
 	agents  Starter
 	hosts   []job.Host
+	spares  []job.Host
 	members []*Member
 	log     zerolog.Logger
 }
 
 func (f *startedFleet) Form(ctx context.Context, _ int) ([]*Node, error) {
-	var places []int
-	var wanted []job.Host
 	for i, m := range f.members {
 		if m != nil && m.Lost() && m.Node.Local {
 			return nil, ErrOwnAgentLost
-		}
-		if m == nil || m.Lost() {
-			f.members[i], places, wanted = nil, append(places, i), append(wanted, f.hosts[i])
+		} else if m != nil && m.Lost() {
+			f.vacate(i)
 		}
 	}
-	if len(wanted) > 0 {
-		if err := f.fill(ctx, places, wanted); err != nil {
+	for slices.Contains(f.members, nil) {
+		if err := f.fill(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -71,8 +73,15 @@ func (f *startedFleet) Form(ctx context.Context, _ int) ([]*Node, error) {
 var ErrOwnAgentLost = job.Errorf(job.ExitInternal,
 	"the job cannot restart without the agent on the coordinator's own node")
 
-// fill starts the wanted hosts' agents, and puts them in the given places of f.members.
-func (f *startedFleet) fill(ctx context.Context, places []int, wanted []job.Host) error {
+// fill starts agents for the empty places. One whose agent cannot start goes to a spare, and stays empty for now.
+func (f *startedFleet) fill(ctx context.Context) error {
+	var places []int
+	var wanted []job.Host
+	for i, m := range f.members {
+		if m == nil {
+			places, wanted = append(places, i), append(wanted, f.hosts[i])
+		}
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	arrivals := make(chan Arrival)
@@ -89,14 +98,18 @@ func (f *startedFleet) fill(ctx context.Context, places []int, wanted []job.Host
 	for missing := len(wanted); missing > 0; {
 		select {
 		case a := <-arrivals:
-			if a.Err != nil {
+			missing--
+			if a.Err != nil && (len(f.spares) == 0 || !a.OfHost && len(wanted) > 1) {
 				return a.Err
+			} else if a.Err != nil {
+				f.log.Warn().Msg(a.Err.Error())
+				f.vacate(places[a.Index])
+				continue
 			}
 			f.members[places[a.Index]] = a.Member
 			if err := a.Member.Check(); err != nil {
 				return err
 			}
-			missing--
 		case <-slow:
 			f.log.Warn().Msgf("still waiting for the agent on %s", f.absent())
 		case <-overdue:

@@ -83,7 +83,7 @@ func (s *starter) Start(ctx context.Context, hosts []job.Host, report func(nodes
 			}
 			m, err := s.startAgent(ctx, host)
 			<-turns
-			report(nodeset.Arrival{Index: i, Member: m, Err: err})
+			report(nodeset.Arrival{Index: i, Member: m, Err: err, OfHost: true})
 		})
 	}
 }
