@@ -1,3 +1,4 @@
+// Package textio reads the sizes and lists of CPUs that users write, and writes lists of numbers for them.
 package textio
 
 import (

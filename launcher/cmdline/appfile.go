@@ -10,7 +10,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -30,7 +30,7 @@ func (p *parser) readAppFile() error {
 	if !filepath.IsAbs(path) {
 		path = string(p.spec.Dir) + "/" + path
 	}
-	lines, err := textio.Lines(path, maxAppFileSize)
+	lines, err := textfile.Lines(path, maxAppFileSize)
 	if err != nil {
 		return job.Usagef("file of programs: %w", err)
 	}

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
+	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -105,7 +105,7 @@ func refuseALPS(string) ([]Host, error) {
 
 // readGridEngine reads lines of host, slots, queue and processor range. A host has a line for each of its queues.
 func readGridEngine(path string) ([]Host, error) {
-	lines, err := textio.Lines(path, MaxFileSize)
+	lines, err := textfile.Lines(path, MaxFileSize)
 	if err != nil {
 		return nil, err
 	}

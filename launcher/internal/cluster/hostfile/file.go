@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/textio"
+	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 )
 
 // MaxFileSize bounds a host file, in bytes.
@@ -20,7 +20,7 @@ var padded = regexp.MustCompile(`[\s\p{Zs}]*([=,])[\s\p{Zs}]*`)
 // ("host slots=4"), Hydra ("host:4") or PBS (one line a slot). Forms may mix,
 // and repeats add slots. Errors name the file and the line.
 func ReadFile(path string) ([]Host, error) {
-	lines, err := textio.Lines(path, MaxFileSize)
+	lines, err := textfile.Lines(path, MaxFileSize)
 	if err != nil {
 		return nil, fmt.Errorf("host file: %w", err)
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
-	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -26,7 +26,7 @@ const NeedsSuffix = ".needs"
 // mayServe reports whether a plugin is worth starting: it lists no needs, or one of them is met.
 // Each is the vendor of a visible device, or a pattern such as /dev/acme* that matches a file.
 func mayServe(plugin loader.Plugin, visible []discover.Set) bool {
-	lines, err := textio.Lines(plugin.Path+NeedsSuffix, 1<<20)
+	lines, err := textfile.Lines(plugin.Path+NeedsSuffix, 1<<20)
 	return err != nil || slices.ContainsFunc(strings.Fields(strings.Join(lines, " ")), func(need string) bool {
 		if files, _ := filepath.Glob(need); filepath.IsAbs(need) { // a bad pattern matches nothing
 			return files != nil

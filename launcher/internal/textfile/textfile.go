@@ -1,6 +1,5 @@
-// Package textio reads the text that users write for gorun, such as host files
-// and lists of CPUs, and writes lists of numbers for them.
-package textio
+// Package textfile reads the files that users write for gorun, such as host files, as their editors save them.
+package textfile
 
 import (
 	"fmt"
