@@ -11,6 +11,8 @@ lint: lint-go lint-shell lint-python
 LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gorun-lint$(CURDIR)
 
 # golangci-lint includes the checks of go vet. It cannot see cgo, of which ccl and plugins/backend must link none.
+# So does Go's cache under -trimpath, where it keeps what cgo has written for any checkout.
+lint-go: export GOFLAGS := $(filter-out -trimpath,$(GOFLAGS))
 lint-go:
 	for module in $(GO_MODULES); do (cd $$module && $(GO) mod tidy -diff && \
 		GOLANGCI_LINT_CACHE='$(LINT_CACHE)' $(PEERS)/lint/bin/golangci-lint run ./...) || exit; done
