@@ -25,7 +25,8 @@ func held() holdings {
 	runtime.ReadMemStats(&memory)
 	files, _ := os.ReadDir("/proc/self/fd")
 	mappings, _ := os.ReadFile("/proc/self/maps")
-	return holdings{runtime.NumGoroutine(), len(files), strings.Count(string(mappings), "memfd:gorun"), int(memory.HeapAlloc >> 10)}
+	return holdings{runtime.NumGoroutine(), len(files), strings.Count(string(mappings), "memfd:gorun"),
+		int(memory.HeapAlloc >> 10)}
 }
 
 // staysLevel runs cycle on every rank, and has rank 0 fail if the process then holds more than after a warm-up.
@@ -42,7 +43,8 @@ func staysLevel(ctx context.Context, world *ccl.Comm, cycles int, cycle func() e
 	for deadline := time.Now().Add(patience / 10); world.Rank() == 0; time.Sleep(50 * time.Millisecond) {
 		const slack, slackKiB = 8, 256
 		now := held()
-		if max(now.goroutines-before.goroutines, now.files-before.files, now.segments-before.segments) <= slack && now.heapKiB-before.heapKiB <= slackKiB {
+		if max(now.goroutines-before.goroutines, now.files-before.files, now.segments-before.segments) <= slack &&
+			now.heapKiB-before.heapKiB <= slackKiB {
 			break
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("the process held %+v, and after %d cycles holds %+v", before, cycles, now)

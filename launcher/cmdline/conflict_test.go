@@ -62,11 +62,13 @@ func TestConflicts(t *testing.T) {
 		"PET_STANDALONE=1 torchrun --standalone=false a":    "conflicts with PET_STANDALONE=1",
 		"HYDRA_BINDING=core HYDRA_MAPPING=core:2 mpiexec a": `HYDRA_MAPPING=core:2: the modifier "2" is not supported`,
 		"HYDRA_MEMBIND=interleave:0,1 mpiexec a":            "HYDRA_MEMBIND=interleave:0,1: not supported: put numactl",
-		"HYDRA_CONFIG_FILE=f mpiexec a":                     "HYDRA_CONFIG_FILE=f: a file of default flags is not supported",
-		"OMPI_MCA_rmaps=seq mpirun a":                       "OMPI_MCA_rmaps=seq: this key is for Open MPI's own launcher",
-		"OMPI_MCA_orte_rankfile=f mpirun a":                 "OMPI_MCA_orte_rankfile=f: this key",
-		"mpirun --mca hwloc_base_slot_list 0:1 a":           "this key is for Open MPI's own launcher",
-		"mpirun --mca ras ^slurm a":                         "name the hosts with -H",
+		"HYDRA_CONFIG_FILE=f mpiexec a": "HYDRA_CONFIG_FILE=f: a file of default flags is not " +
+			"supported",
+		"OMPI_MCA_rmaps=seq mpirun a": "OMPI_MCA_rmaps=seq: this key is for Open MPI's own " +
+			"launcher",
+		"OMPI_MCA_orte_rankfile=f mpirun a":       "OMPI_MCA_orte_rankfile=f: this key",
+		"mpirun --mca hwloc_base_slot_list 0:1 a": "this key is for Open MPI's own launcher",
+		"mpirun --mca ras ^slurm a":               "name the hosts with -H",
 
 		"HYDRA_BINDING=core OMPI_MCA_hwloc_base_binding_policy=none mpirun a": "conflicts with HYDRA_BINDING=core",
 	} {
@@ -78,12 +80,13 @@ func TestConflicts(t *testing.T) {
 
 func TestVariablesGiveDefaults(t *testing.T) {
 	for line, same := range map[string]string{
-		"OMPI_MCA_rmaps_base_mapping_policy=node mpirun a":                      "mpirun --map-by node a",
-		"PRTE_MCA_rmaps_default_mapping_policy=ppr:2:package gorun a":           "gorun --map-by ppr:2:socket a",
-		"OMPI_MCA_hwloc_base_binding_policy=core OMPI_MCA_btl=self mpirun a":    "mpirun --bind-to core a",
-		"OMPI_MCA_hwloc_base_cpu_list=1 mpirun a":                               "mpirun --cpu-set 1 a",
-		"OMPI_MCA_mca_base_env_list='A=1;B=2' mpirun a":                         "mpirun -x A=1 -x B=2 a",
-		"HYDRA_IFACE=ib0 HYDRA_ENV=none HYDRA_MEMBIND=none mpiexec a":           "mpiexec -iface ib0 --mca ras_base_verbose 1 -genvnone a",
+		"OMPI_MCA_rmaps_base_mapping_policy=node mpirun a":                   "mpirun --map-by node a",
+		"PRTE_MCA_rmaps_default_mapping_policy=ppr:2:package gorun a":        "gorun --map-by ppr:2:socket a",
+		"OMPI_MCA_hwloc_base_binding_policy=core OMPI_MCA_btl=self mpirun a": "mpirun --bind-to core a",
+		"OMPI_MCA_hwloc_base_cpu_list=1 mpirun a":                            "mpirun --cpu-set 1 a",
+		"OMPI_MCA_mca_base_env_list='A=1;B=2' mpirun a":                      "mpirun -x A=1 -x B=2 a",
+		"HYDRA_IFACE=ib0 HYDRA_ENV=none HYDRA_MEMBIND=none mpiexec a": "mpiexec -iface ib0 --mca " +
+			"ras_base_verbose 1 -genvnone a",
 		"HYDRA_BOOTSTRAP=slurm OMPI_MCA_plm_slurm_args=-x mpiexec a":            "mpiexec a",
 		"OMPI_MCA_rmaps_base_mapping_policy=slot:PE=2 mpirun --map-by node a":   "mpirun --map-by node a",
 		"OMPI_MCA_hwloc_base_binding_policy=core mpirun --bind-to-socket a":     "mpirun --bind-to socket a",

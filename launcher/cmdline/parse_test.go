@@ -139,7 +139,8 @@ func describePrograms(spec job.Spec) string {
 
 func TestPrograms(t *testing.T) {
 	for line, want := range map[string]string{
-		"gorun -np 1 printf --log --mo 1 --r=16 -np 3 -h -- ''":       `1["printf" "--log" "--mo" "1" "--r=16" "-np" "3" "-h" "--" ""][]`,
+		"gorun -np 1 printf --log --mo 1 --r=16 -np 3 -h -- " +
+			"''": `1["printf" "--log" "--mo" "1" "--r=16" "-np" "3" "-h" "--" ""][]`,
 		"gorun -np 1 cut -d : -f 1 : -n 2 b":                          `1["cut" "-d" ":" "-f" "1"][] 2["b"][]`,
 		"gorun -np 1 a : --np=2 b : -n3 c":                            `1["a"][] 2["b"][] 3["c"][]`,
 		"gorun -np 1 a : -x A=1 -env B 2 -np 2 b":                     `1["a"][] 2["b"][A=1 B=2]`,
@@ -213,7 +214,8 @@ func TestMistakes(t *testing.T) {
 
 func TestRequests(t *testing.T) {
 	for line, want := range map[string]error{
-		"gorun -np 2 -h": ErrHelp, "mpirun -V": ErrVersion, "torchrun --print-completion zsh": CompletionRequest{Shell: "zsh"},
+		"gorun -np 2 -h": ErrHelp, "mpirun -V": ErrVersion,
+		"torchrun --print-completion zsh": CompletionRequest{Shell: "zsh"},
 	} {
 		if _, err := parse(t, line); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", line, err, want)

@@ -89,7 +89,8 @@ print("last words", file=sys.stderr)
 inner()`
 	for version, signal := range map[string]string{"3.10": "11", "3.12": "6", "3.14": "11", "3.14t": "6"} {
 		python := testutil.Peer(t, "python"+version+"/bin/python")
-		report, _ := start(t, "-np", "1", python, "-c", program, signal).end(map[string]int{"11": 139, "6": 134}[signal],
+		report, _ := start(t, "-np", "1", python, "-c", program,
+			signal).end(map[string]int{"11": 139, "6": 134}[signal],
 			`\| last words\n.*Fatal Python error.*\n  the Python stack.*\n.*line 3 in inner\n.*line 6 in <module>\n`)
 		if frames := report.Ranks[0].PythonStack; len(frames) != 2 {
 			t.Errorf("%s: the report has %q", version, frames)

@@ -195,8 +195,9 @@ func TestVariables(t *testing.T) {
 			"OMP_NUM_THREADS TORCH_NCCL_ASYNC_ERROR_HANDLING CUDA_VISIBLE_DEVICES SLURM_PROCID",
 		"torchrun": "RANK=3 OMP_NUM_THREADS=1 TORCH_NCCL_ASYNC_ERROR_HANDLING=1 " +
 			"TORCHELASTIC_RUN_ID=none OMPI_COMM_WORLD_RANK PMI_SIZE",
-		"OMP_NUM_THREADS=5 torchrun":   "OMP_NUM_THREADS=5",
-		"MASTER_PORT=5 mpirun":         "OMPI_COMM_WORLD_LOCAL_RANK=1 GORUN_RANK=3 MASTER_PORT=5 RANK LOCAL_RANK MASTER_ADDR TORCHELASTIC_RUN_ID",
+		"OMP_NUM_THREADS=5 torchrun": "OMP_NUM_THREADS=5",
+		"MASTER_PORT=5 mpirun": "OMPI_COMM_WORLD_LOCAL_RANK=1 GORUN_RANK=3 MASTER_PORT=5 RANK LOCAL_RANK " +
+			"MASTER_ADDR TORCHELASTIC_RUN_ID",
 		"gorun --mpi none":             "RANK=3 OMPI_COMM_WORLD_RANK PMI_SIZE",
 		"gorun -x MASTER_PORT=5":       "MASTER_PORT=5",
 		outer + "gorun":                "RANK=3 MASTER_PORT=7 TORCHELASTIC_USE_AGENT_STORE=False PMI_FD OMPI_MCA_pml",
@@ -246,13 +247,16 @@ func TestRoutes(t *testing.T) {
 	}
 	// Each case gives the stdout and stderr of rank 3, which is local rank 1 of node 1.
 	for line, want := range map[string][2]string{
-		"gorun":                                         {"console|||", "console|||"},
-		"gorun --tag-output --log-dir l":                {"console|[3] |/l/id/attempt_2/3/stdout.log|", "console|[3] |/l/id/attempt_2/3/stderr.log|"},
-		"torchrun --log-dir l":                          {"console|||", "console|||"},
-		"torchrun --log-dir l -t 1 -r 3":                {"console|[default1]:|/l/none_id-1/attempt_2/1/stdout.log|", "||/l/none_id-1/attempt_2/1/stderr.log|"},
-		"torchrun --log-dir l -r 0:3,1:2":               {"console|||", "||/l/none_id-1/attempt_2/1/stderr.log|"},
-		"torchrun --local-ranks-filter 0":               {"|||", "|||"},
-		"mpirun --output-filename o":                    {"console||/o/1/rank.3/stdout|", "console||/o/1/rank.3/stderr|"},
+		"gorun": {"console|||", "console|||"},
+		"gorun --tag-output --log-dir l": {"console|[3] |/l/id/attempt_2/3/stdout.log|",
+			"console|[3] |/l/id/attempt_2/3/stderr.log|"},
+		"torchrun --log-dir l": {"console|||", "console|||"},
+		"torchrun --log-dir l -t 1 -r 3": {"console|[default1]:|/l/none_id-1/attempt_2/1/stdout.log|",
+			"||/l/none_id-1/attempt_2/1/stderr.log|"},
+		"torchrun --log-dir l -r 0:3,1:2": {"console|||", "||/l/none_id-1/attempt_2/1/stderr.log|"},
+		"torchrun --local-ranks-filter 0": {"|||", "|||"},
+		"mpirun --output-filename o": {"console||/o/1/rank.3/stdout|",
+			"console||/o/1/rank.3/stderr|"},
 		"mpiexec -outfile-pattern '/o/${rank}%%.%r' -l": {"|[3] |/o/${rank}%.3|", "console|[3] ||"},
 		"torchrun --log-dir l --rdzv-id ../x -t 1 --role r --log-line-prefix-template '$role_name/${rank} ' " +
 			"--duplicate-stdout-filters a": {

@@ -39,7 +39,8 @@ func main() {
 	check(err)
 	input, feed := io.Pipe()
 	output, sink := io.Pipe()
-	running, err := (&launcher.Job{Spec: spec, Gorun: os.Args[1], Stdin: input, Stdout: sink}).Start(context.Background())
+	running, err := (&launcher.Job{Spec: spec, Gorun: os.Args[1], Stdin: input,
+		Stdout: sink}).Start(context.Background())
 	check(err)
 	line, err := bufio.NewReader(output).ReadString('\n')
 	check(err)
