@@ -12,7 +12,7 @@ expect.sh skipped '^0 .* NCCL allreduce\(5 float32\) #1 +rank 2$' '^1 .* #1 +ran
 expect.sh gil '^0 .* NCCL allreduce\(6 float32\) #4 +rank 1$' '^1 .* - +- +-$'
 expect.sh subgroup '^1 .* NCCL broadcast\(7 float32, root rank 2\) #1 among ranks 1-2 +rank 2$'
 expect.sh ddp '^1 .* NCCL allreduce\(8 float32\) #[0-9]+ +rank 0$'
-expect.sh transfer '^0 .* NCCL send\(9 float32, to rank 1\) #1 +rank 1$'
+expect.sh transfer '^0 .* NCCL send\(16777216 float32, to rank 1\) #1 +rank 1$'
 expect.sh straggler '^rank 1 is a straggler'
 expect.sh side '^0 .* Gloo allgather\(1 int64\) #0 +rank 1$'
 expect.sh cycle '^0 .* NCCL send\(16777216 float32.* rank 1$' '^2 .* NCCL send\(16777216 float32.* rank 0$'

@@ -85,7 +85,7 @@ def ddp():
 
 
 def transfer():
-    x = ones(9) * rank
+    x = ones(1 << 24 if backend == "nccl" else 9) * rank  # NCCL completes a small send without its receiver
     if rank == 0:
         dist.send(x, 1)
     if rank == 1:

@@ -65,6 +65,9 @@ func (g group) ranks(test func(*Member) bool) (ranks []int) {
 	return slices.Compact(ranks)
 }
 
+// needEveryMember lists the collectives that no member can finish before all have issued them.
+var needEveryMember = []string{"allreduce", "allgather", "reducescatter", "alltoall"}
+
 // addGroup adds each member's oldest unfinished collective, and its unfinished transfers.
 func (s *Snapshot) addGroup(g group) {
 	among := ""
@@ -73,8 +76,9 @@ func (s *Snapshot) addGroup(g group) {
 	}
 	// add reports whether the operation is one that the member waits in, or did so last.
 	add := func(m *Member, op probe.Operation, missing []int) bool {
-		// An operation that timed out is done, too.
-		if len(missing) == 0 && op.State != probe.Running || op.State == probe.Done && !m.Closed {
+		// An operation of Gloo's that timed out is done, too. NCCL's kernel events can end one too early.
+		done := op.State == probe.Done && (m.Library != "NCCL" || !slices.Contains(needEveryMember, op.Name))
+		if len(missing) == 0 && op.State != probe.Running || done && !m.Closed {
 			return false
 		}
 		wait := agentapi.Wait{Operation: g.describe(m, op, among), Seconds: op.Age.Seconds(), For: missing}

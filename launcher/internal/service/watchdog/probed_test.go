@@ -68,3 +68,14 @@ func TestOnlyAKnownMemberIsWaitedFor(t *testing.T) {
 		}
 	}
 }
+
+func TestNCCLCannotFinishAnAllReduceThatAMemberHasNotIssued(t *testing.T) {
+	for name, want := range map[string]time.Duration{"allreduce": time.Second, "broadcast": 0} {
+		members := pair("a", [2]int{0, 1}, secondBy(0))
+		members[1].Collectives = members[1].Collectives[:9]
+		members[0].Collectives[9].Name, members[0].Collectives[9].State = name, probe.Done
+		if _, age := snapshotOf(members).Longest(); age != want {
+			t.Errorf("%s: a rank has waited for %v, want %v", name, age, want)
+		}
+	}
+}
