@@ -51,9 +51,14 @@ func Start(t testing.TB, options Options) *Job {
 		description.Hosts = append(description.Hosts, fmt.Sprint("node", node))
 	}
 	j.nodes = make([]*nodeserver.Server, len(description.Hosts))
+	nodesExist := make(chan struct{})
+	defer close(nodesExist)
 	jobServer := jobserver.New(jobserver.Config{
-		Job:  description,
-		Send: func(node int, f wire.Frame) { j.nodes[node].Deliver(f) },
+		Job: description,
+		Send: func(node int, f wire.Frame) {
+			<-nodesExist
+			j.nodes[node].Deliver(f)
+		},
 		Fail: func(failure service.Failure) { t.Log("gorun would end the job:", failure.Message) },
 		Warn: func(text string) {
 			j.mu.Lock()

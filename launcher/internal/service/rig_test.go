@@ -51,7 +51,12 @@ func start(t *testing.T, config jobserver.Config, nodes ...int) *rig {
 	}
 	j.nodes, j.uplinks = make([]*nodeserver.Server, len(j.job.Hosts)), make([]sync.Mutex, len(j.job.Hosts))
 	config.Job = j.job
-	config.Send = func(node int, f wire.Frame) { j.nodes[node].Deliver(f) }
+	nodesExist := make(chan struct{})
+	defer close(nodesExist)
+	config.Send = func(node int, f wire.Frame) {
+		<-nodesExist
+		j.nodes[node].Deliver(f)
+	}
 	config.Fail = func(failure service.Failure) { j.failed <- failure }
 	config.Blame = func(rank, culprit int) {
 		j.mu.Lock()
