@@ -59,7 +59,9 @@ func (p *Process) describe(code loaded, address uint64) []Frame {
 	if function, found := p.goTable(code).functionAt(address); found {
 		frames = function.frames(address)
 	} else {
+		code.dwarfMu.Lock()
 		frames = sourceFrames(code.dwarf(), address)
+		code.dwarfMu.Unlock()
 		if name := code.functionAt(address); name != "" {
 			frames[len(frames)-1].Function = name
 		}

@@ -28,6 +28,9 @@ type module struct {
 	rules     memo[uint64, *unwindRule]
 	frames    memo[uint64, []Frame]
 
+	// dwarfMu is held while the DWARF data is read, since that fills caches of its own.
+	dwarfMu sync.Mutex
+
 	goOnce  sync.Once
 	goTable *goTable
 }
