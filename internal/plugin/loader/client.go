@@ -90,6 +90,9 @@ func (c *Client) Probe(ctx context.Context, options map[string]string) (backend.
 // explain turns the error of a call into one that names the plugin and the cause.
 func (c *Client) explain(ctx context.Context, doing string, err error) error {
 	cause := errors.New(status.Convert(err).Message())
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		<-ctx.Done() // the plugin has the deadline too, and may act on it before ctx's timer does
+	}
 	if ctx.Err() != nil {
 		cause = context.Cause(ctx)
 	} else if status.Code(err) == codes.Unavailable {
