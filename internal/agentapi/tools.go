@@ -137,4 +137,6 @@ type Wait struct {
 	Seconds   float64 `json:"seconds"`
 	// For lists the ranks that have not reached the operation.
 	For []int `json:"for,omitempty"`
+	// Unlisted counts further such ranks, in a job whose lists would hold over a million in all.
+	Unlisted int `json:"unlisted,omitempty"`
 }

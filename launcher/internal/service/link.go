@@ -57,8 +57,10 @@ const (
 
 // Part is one rank's part in an exchange.
 type Part struct {
-	agentapi.Exchange
-	Rank int
+	// Key and Members are as in agentapi.Exchange.
+	Key     string
+	Members Ranks
+	Rank    int
 	// Operation names the wait for the user.
 	Operation string
 	// Timeout, if positive, ends the wait. The part stays in the exchange.
@@ -77,9 +79,10 @@ type Round struct {
 	Meet uint32
 }
 
-// Answer settles requests of one node with Error, or else with Body and Payload.
+// Answer settles requests with Error, or else with Body and Payload.
 type Answer struct {
-	Tickets []uint32
+	// Tickets holds the requests by node.
+	Tickets map[int][]uint32
 	Body    json.RawMessage `json:",omitempty"`
 	Error   *agentapi.Error `json:",omitempty"`
 	Payload []byte          `json:"-"`
@@ -116,7 +119,7 @@ type Notice struct {
 	agentapi.Notice
 	World int
 	// Members limits who is told. Nil means everybody.
-	Members []int `json:",omitempty"`
+	Members Ranks `json:",omitempty"`
 }
 
 // AbortNotice fails a whole world. culprit may be agentapi.NoRank.

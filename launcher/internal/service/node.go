@@ -87,7 +87,7 @@ func (n *Node) Ask(request wire.Frame, payload []byte, answered func(Answer)) ui
 // Settle handles [TypeAnswer].
 func (n *Node) Settle(answer Answer, f wire.Frame) error {
 	answer.Payload = f.Payload
-	for _, ticket := range answer.Tickets {
+	for _, ticket := range answer.Tickets[n.Number] {
 		n.mu.Lock()
 		answered := n.pending[ticket]
 		delete(n.pending, ticket)

@@ -26,6 +26,8 @@ type exchange struct {
 	parts   [][]byte
 	arrived []bool
 	waiters []*waiter
+	// absent is the result of missing, until another part comes.
+	absent []int
 }
 
 func newGroup(s *Server, members []int) *group {
@@ -75,7 +77,7 @@ func (g *group) fail(key string, err error) {
 
 // add takes a rank's part, and answers all members if it is the last.
 func (g *group) add(t ticket, part service.Part, data []byte) error {
-	members, key := part.Members, part.Key
+	members, key := []int(part.Members), part.Key
 	if members == nil {
 		members = g.members
 	}
@@ -100,7 +102,7 @@ func (g *group) add(t ticket, part service.Part, data []byte) error {
 	case e.arrived[i]:
 		return fmt.Errorf("rank %d is already in exchange %q", part.Rank, part.Key)
 	}
-	g.exchanges[key] = e
+	g.exchanges[key], e.absent = e, nil
 	e.parts[i], e.arrived[i], e.waiters = data, true, append(e.waiters, me)
 	if len(e.waiters) < len(members) {
 		me.missing = e.missing
@@ -135,9 +137,11 @@ func (g *group) exchange(key string, members []int) (*exchange, error) {
 }
 
 func (e *exchange) missing() []int {
-	ranks := slices.DeleteFunc(slices.Clone(e.members), func(rank int) bool { return e.arrived[e.index[rank]] })
-	slices.Sort(ranks)
-	return ranks
+	if e.absent == nil {
+		e.absent = slices.DeleteFunc(slices.Clone(e.members), func(rank int) bool { return e.arrived[e.index[rank]] })
+		slices.Sort(e.absent)
+	}
+	return e.absent
 }
 
 func joinParts(parts [][]byte) (sizes []int, joined []byte, err error) {

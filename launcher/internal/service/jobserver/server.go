@@ -18,6 +18,10 @@ type Config struct {
 	Job service.Job
 	// Send takes a frame to a node server's Deliver. It may block. Each node's frames come in order, one at a time.
 	Send func(node int, f wire.Frame)
+	// Broadcast, if not nil, takes a frame to every node for the price of Fanout calls of Send. It may block.
+	// Its frames come in order, but in none with those of Send.
+	Broadcast func(wire.Frame)
+	Fanout    int
 	// Warn shows the user a text.
 	Warn func(text string)
 	// Blame, if not nil, says that a call of rank failed because of culprit.
@@ -53,6 +57,7 @@ type Server struct {
 	// routers and out are by node.
 	routers []wire.Router
 	out     []*queue.Queue[wire.Frame]
+	toAll   *queue.Queue[wire.Frame]
 
 	mu             sync.Mutex
 	closed, failed bool
@@ -67,6 +72,7 @@ func New(config Config) *Server {
 	s := &Server{
 		config: config, job: &config.Job, everyone: config.Job.RanksOn(service.AllNodes), clock: service.NewClock(),
 		waiting: map[ticket]*waiter{}, exits: map[int]string{}, warned: map[string]bool{},
+		toAll: queue.New(config.Broadcast),
 	}
 	s.mu.Lock() // features start timers and listeners
 	defer s.mu.Unlock()
@@ -139,7 +145,7 @@ func (s *Server) NodeLost(node int, why string) {
 // Suspend stops the clocks of all time-outs, or starts them again.
 func (s *Server) Suspend(on bool) { s.whileOpen(func() { s.clock.Suspend(on) }) }
 
-// Close ends the services. No callback is called after it returns, Send aside.
+// Close ends the services. No callback is called after it returns, Send and Broadcast aside.
 func (s *Server) Close() {
 	s.whileOpen(func() {
 		s.closed = true
@@ -172,6 +178,10 @@ func (s *Server) after(d time.Duration, event func()) *time.Timer {
 }
 
 func (s *Server) broadcast(f wire.Frame) {
+	if s.config.Broadcast != nil {
+		s.toAll.Put(f)
+		return
+	}
 	for _, out := range s.out {
 		out.Put(f)
 	}

@@ -24,6 +24,8 @@ type shell struct {
 type meeting struct {
 	members []int
 	queues  map[int][]*meetPart // by rank; never empty
+	// absent is the result of missing, until a part comes or goes.
+	absent []int
 }
 
 type meetPart struct {
@@ -72,7 +74,7 @@ func (s *shell) meet(t ticket, request agentapi.Meet, data []byte) error {
 		ticket: t, rank: request.Rank, operation: "gorun " + request.Operation,
 		missing: m.missing, withdraw: func() { m.remove(part) },
 	}
-	m.queues[part.rank] = append(m.queues[part.rank], part)
+	m.queues[part.rank], m.absent = append(m.queues[part.rank], part), nil
 	s.server.wait(part.waiter, request.Timeout)
 	if len(m.queues) == len(m.members) {
 		s.complete(m)
@@ -82,10 +84,14 @@ func (s *shell) meet(t ticket, request agentapi.Meet, data []byte) error {
 }
 
 func (m *meeting) missing() []int {
-	return slices.DeleteFunc(slices.Clone(m.members), func(rank int) bool { return m.queues[rank] != nil })
+	if m.absent == nil {
+		m.absent = slices.DeleteFunc(slices.Clone(m.members), func(rank int) bool { return m.queues[rank] != nil })
+	}
+	return m.absent
 }
 
 func (m *meeting) remove(part *meetPart) {
+	m.absent = nil
 	m.queues[part.rank] = slices.DeleteFunc(m.queues[part.rank], func(other *meetPart) bool { return other == part })
 	if len(m.queues[part.rank]) == 0 {
 		delete(m.queues, part.rank)
@@ -151,6 +157,7 @@ func (s *shell) failIfMemberExited(m *meeting) {
 			}
 		}
 		clear(m.queues)
+		m.absent = nil
 		s.server.refuse(&agentapi.Error{Message: message + " without taking part", Culprit: rank}, waiters...)
 		return
 	}

@@ -22,7 +22,7 @@ type waiter struct {
 	rank      int
 	operation string
 	since     time.Duration
-	// missing returns the ranks that it waits for.
+	// missing returns the ranks that it waits for, in a list that other waiters may share.
 	missing func() []int
 	// withdraw, if not nil, undoes the request.
 	withdraw func()
@@ -80,15 +80,20 @@ func (s *Server) refuse(err error, waiters ...*waiter) {
 	s.answer(ticketsOf(waiters), service.Answer{Error: failure})
 }
 
-// answer settles the tickets, with one frame for each node.
+// answer settles the tickets, with one frame for each node or, if they are many, one for all.
 func (s *Server) answer(tickets []ticket, answer service.Answer) {
 	byNode := map[int][]uint32{}
 	for _, t := range tickets {
 		s.forget(t)
 		byNode[t.node] = append(byNode[t.node], t.id)
 	}
+	if s.config.Broadcast != nil && len(byNode) > s.config.Fanout {
+		answer.Tickets = byNode
+		s.broadcast(service.TypeAnswer.Frame(answer).With(0, answer.Payload))
+		return
+	}
 	for node, ids := range byNode {
-		answer.Tickets = ids
+		answer.Tickets = map[int][]uint32{node: ids}
 		s.out[node].Put(service.TypeAnswer.Frame(answer).With(0, answer.Payload))
 	}
 }

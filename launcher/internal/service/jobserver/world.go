@@ -9,16 +9,10 @@ import (
 // worlds runs the exchanges of each world and spreads its notices, until every rank has left it.
 type worlds struct {
 	server *Server
-	open   map[int]*world
+	open   map[int]*group
 }
 
-type world struct {
-	*group
-	nodes   []int
-	history []wire.Frame // the notices for nodes that open it later
-}
-
-func newWorlds(s *Server) *worlds { return &worlds{server: s, open: map[int]*world{}} }
+func newWorlds(s *Server) *worlds { return &worlds{server: s, open: map[int]*group{}} }
 
 func (ws *worlds) feature() feature {
 	return feature{routes: ws.routes, rankExited: func(exit service.Exit) {
@@ -30,7 +24,7 @@ func (ws *worlds) feature() feature {
 
 func (ws *worlds) routes(node int) wire.Router {
 	return wire.Router{
-		service.TypeOpenWorld.To(func(number int) { ws.subscribe(number, node) }),
+		service.TypeOpenWorld.To(func(number int) { ws.world(number) }),
 		service.TypeExchange.Handle(func(part service.WorldPart, f wire.Frame) error {
 			return ws.world(part.World).add(ticket{node, f.ID}, part.Part, f.Payload)
 		}),
@@ -39,10 +33,10 @@ func (ws *worlds) routes(node int) wire.Router {
 	}
 }
 
-func (ws *worlds) world(number int) *world {
+func (ws *worlds) world(number int) *group {
 	w := ws.open[number]
 	if w == nil {
-		w = &world{group: newGroup(ws.server, ws.server.everyone)}
+		w = newGroup(ws.server, ws.server.everyone)
 		ws.open[number] = w
 		for rank, message := range w.departed {
 			ws.notify(leftNotice(number, service.Departure{Rank: rank, Message: message}))
@@ -56,15 +50,6 @@ func leftNotice(world int, d service.Departure) service.Notice {
 	return service.Notice{Notice: notice, World: world}
 }
 
-// subscribe sends a node the world's notices, past ones included.
-func (ws *worlds) subscribe(number, node int) {
-	w := ws.world(number)
-	w.nodes = append(w.nodes, node)
-	for _, f := range w.history {
-		ws.server.out[node].Put(f)
-	}
-}
-
 func (ws *worlds) notify(notice service.Notice) {
 	w := ws.open[notice.World]
 	if w == nil {
@@ -76,16 +61,7 @@ func (ws *worlds) notify(notice service.Notice) {
 		}
 		w.abort(&agentapi.Error{Message: notice.Message, Culprit: notice.Rank})
 	}
-	f := service.TypeNotice.Frame(notice)
-	if notice.Comm > agentapi.WorldComm {
-		// There may be too many of these to keep, so they also go to nodes whose subscription is still on its way.
-		ws.server.broadcast(f)
-		return
-	}
-	w.history = append(w.history, f)
-	for _, node := range w.nodes {
-		ws.server.out[node].Put(f)
-	}
+	ws.server.broadcast(service.TypeNotice.Frame(notice))
 }
 
 func (ws *worlds) leave(left service.LeftWorld) {

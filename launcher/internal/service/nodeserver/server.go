@@ -75,7 +75,7 @@ func New(config Config) (*Server, error) {
 		PMI: config.PMI, PMIx: config.PMIx, PMIPort: config.PMIPort, Environ: config.Environ, Secret: config.Secret,
 		Reaper: config.Reaper,
 	})
-	s.worlds = &worlds{server: s, open: map[int]*world{}, joins: map[*service.Rank]int{}}
+	s.worlds = newWorlds(s)
 	s.probes = newProbes(s)
 	status := &status{server: s}
 	s.features = []func(*client){

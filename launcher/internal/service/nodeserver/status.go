@@ -92,7 +92,7 @@ func (s *status) answerPoll(poll int) {
 	report := watchdog.Report{Poll: poll, Ranks: s.ranks(), Worlds: map[int]watchdog.World{}}
 	report.Members = s.server.probes.report()
 	for w, records := range s.readBoards() {
-		part := watchdog.World{Comms: map[uint64][]int{}, Records: watchdog.Essential(records)}
+		part := watchdog.World{Comms: map[uint64]service.Ranks{}, Records: watchdog.Essential(records)}
 		for _, r := range part.Records {
 			if members := w.membersOf(r.Comm); members != nil {
 				part.Comms[r.Comm] = members

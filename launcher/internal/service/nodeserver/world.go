@@ -26,6 +26,8 @@ type worlds struct {
 	open   map[int]*world
 	// joins counts the worlds that each rank has entered.
 	joins map[*service.Rank]int
+	// early holds the notices of worlds that none of the node's ranks has entered yet.
+	early map[int][]service.Notice
 }
 
 // world is a node's part of a world. It lasts from the first join until no rank
@@ -48,12 +50,16 @@ type communicator struct {
 	open map[*service.Rank]bool
 }
 
+func newWorlds(s *Server) *worlds {
+	return &worlds{server: s, open: map[int]*world{}, joins: map[*service.Rank]int{}, early: map[int][]service.Notice{}}
+}
+
 func (ws *worlds) connected(c *client) {
 	c.handle(agentapi.TypeJoin.Handle(func(join agentapi.Join, f wire.Frame) error { return ws.join(c, f.ID, join) }))
 	c.handleMember(
 		agentapi.TypeExchange.Handle(func(request agentapi.Exchange, f wire.Frame) error {
 			operation := fmt.Sprintf("set-up exchange %q", request.Key)
-			part := service.Part{Exchange: request, Rank: c.rank.Number, Operation: operation}
+			part := service.Part{Key: request.Key, Members: request.Members, Rank: c.rank.Number, Operation: operation}
 			return c.relay(f, service.TypeExchange.Frame(service.WorldPart{Part: part, World: c.world.number}))
 		}),
 		agentapi.TypeOpenComm.To(func(comm agentapi.Comm) { c.world.openComm(c, comm) }),
@@ -145,7 +151,8 @@ func (ws *worlds) world(number int, allowSystemV bool) (*world, error) {
 	if w.board, w.boardFile, err = oplog.Create(len(node.Ranks)); err != nil {
 		return nil, errors.Join(err, w.heap.Close())
 	}
-	ws.open[number] = w
+	ws.open[number], w.history = w, ws.early[number]
+	delete(ws.early, number)
 	node.Tell(service.TypeOpenWorld.Frame(number))
 	return w, nil
 }
@@ -180,11 +187,16 @@ func (ws *worlds) leave(c *client) {
 
 func (ws *worlds) freeUnused() {
 	for _, w := range ws.open {
-		mayEnter := func(rank *service.Rank) bool { return rank.Exit() == "" && ws.joins[rank] <= w.number }
-		if len(w.members) == 0 && !slices.ContainsFunc(ws.server.node.Ranks, mayEnter) {
+		if len(w.members) == 0 && !ws.mayBeEntered(w.number) {
 			ws.free(w)
 		}
 	}
+}
+
+func (ws *worlds) mayBeEntered(number int) bool {
+	return slices.ContainsFunc(ws.server.node.Ranks, func(rank *service.Rank) bool {
+		return rank.Exit() == "" && ws.joins[rank] <= number
+	})
 }
 
 func (ws *worlds) freeAll() {
@@ -239,6 +251,9 @@ func (w *world) closeComm(c *client, id uint64) {
 func (ws *worlds) spread(notice service.Notice) {
 	w := ws.open[notice.World]
 	if w == nil {
+		if notice.Comm <= agentapi.WorldComm && ws.mayBeEntered(notice.World) {
+			ws.early[notice.World] = append(ws.early[notice.World], notice)
+		}
 		return
 	}
 	if notice.Comm <= agentapi.WorldComm || w.comms[notice.Comm] != nil {

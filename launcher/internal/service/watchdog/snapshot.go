@@ -45,7 +45,7 @@ func (s *Snapshot) AddReport(report Report) {
 	for number, part := range report.Worlds {
 		w := s.Worlds[number]
 		if w == nil {
-			w = &World{Comms: map[uint64][]int{agentapi.WorldComm: s.job.RanksOn(service.AllNodes)}}
+			w = &World{Comms: map[uint64]service.Ranks{agentapi.WorldComm: s.job.RanksOn(service.AllNodes)}}
 			s.Worlds[number] = w
 		}
 		maps.Copy(w.Comms, part.Comms)
@@ -54,9 +54,11 @@ func (s *Snapshot) AddReport(report Report) {
 	}
 }
 
-// AddWait adds an operation in which a rank waits for the missing ranks.
+// AddWait adds an operation in which a rank waits for the missing ranks, which ascend. It keeps that list.
 func (s *Snapshot) AddWait(rank int, operation string, age time.Duration, missing []int) {
-	missing = slices.DeleteFunc(slices.Clone(missing), func(other int) bool { return !s.job.HasRank(other) })
+	first, _ := slices.BinarySearch(missing, 0)
+	end, _ := slices.BinarySearch(missing, s.job.Size())
+	missing = missing[first:end]
 	wait := agentapi.Wait{Operation: operation, Seconds: age.Seconds(), For: missing}
 	s.Ranks[rank].Waits = append(s.Ranks[rank].Waits, wait)
 }
@@ -84,7 +86,7 @@ func (s *Snapshot) addRecords(w *World) {
 		reached[key] = max(reached[key], r.Seq+1)
 	}
 	shown := map[rankSequence]bool{}
-	missingAt := map[step][]int{}
+	missingAt, places := map[step][]int{}, map[step]string{}
 	for _, r := range w.Records {
 		key, at := rankSequence{r.Rank, r.sequence()}, r.step()
 		if !r.Pending || shown[key] {
@@ -93,22 +95,45 @@ func (s *Snapshot) addRecords(w *World) {
 		shown[key] = true
 		missing, known := missingAt[at]
 		if !known {
-			members := w.Comms[r.Comm]
+			members := []int(w.Comms[r.Comm])
 			if r.Kind == backend.Batch {
 				members = []int{at.from, at.to}
 			}
 			arrived := func(rank int) bool { return reached[rankSequence{rank, at.sequence}] > r.Seq }
 			missing = slices.DeleteFunc(slices.Clone(members), arrived)
 			slices.Sort(missing)
-			missingAt[at] = missing
+			missingAt[at], places[at] = missing, r.place(w.Comms[r.Comm])
 		}
-		s.AddWait(r.Rank, r.Call()+r.place(w.Comms[r.Comm]), r.Age, missing)
+		s.AddWait(r.Rank, r.Call()+places[at], r.Age, missing)
 	}
 }
 
-// Status returns what gorun status shows.
+// Status returns what gorun status shows. If thousands of ranks wait for thousands, it cuts their lists short.
 func (s *Snapshot) Status(job agentapi.JobInfo) agentapi.Status {
-	return agentapi.Status{Job: job, Ranks: s.Ranks, Straggler: s.Straggler}
+	const mostListed, alwaysListed = 1 << 20, 16
+	waits := 1
+	for _, status := range s.Ranks {
+		waits += len(status.Waits)
+		if status.LastWait != nil {
+			waits++
+		}
+	}
+	shorten := func(wait agentapi.Wait) agentapi.Wait {
+		kept := min(len(wait.For), max(mostListed/waits, alwaysListed))
+		wait.For, wait.Unlisted = wait.For[:kept], len(wait.For)-kept
+		return wait
+	}
+	ranks := slices.Clone(s.Ranks)
+	for i, status := range s.Ranks {
+		ranks[i].Waits = nil
+		for _, wait := range status.Waits {
+			ranks[i].Waits = append(ranks[i].Waits, shorten(wait))
+		}
+		if status.LastWait != nil {
+			ranks[i].LastWait = new(shorten(*status.LastWait))
+		}
+	}
+	return agentapi.Status{Job: job, Ranks: ranks, Straggler: s.Straggler}
 }
 
 // Longest returns the rank that has waited longest, and for how long.
@@ -148,7 +173,7 @@ func (s *Snapshot) Explain() string {
 	}
 	var groups []*group
 	byOperation := map[string]*group{}
-	awaited := map[int]bool{}
+	awaited := make([]bool, len(s.Ranks))
 	for _, status := range s.Ranks {
 		for _, wait := range status.Waits {
 			key := fmt.Sprint(wait.Operation, textio.NameRanks(wait.For))

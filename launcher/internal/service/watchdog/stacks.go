@@ -2,7 +2,6 @@ package watchdog
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -67,13 +66,14 @@ func (f *Findings) waitsOf(rank int) []agentapi.Wait {
 // awaited follows who waits for whom from some ranks, and returns those at the ends of the chains.
 // In a deadlock, where no chain ends, it is the rank that more ranks wait for than for any other.
 func (f *Findings) awaited(from []int) []int {
-	waiters, seen := map[int]int{}, map[int]bool{}
+	waiters, seen := make([]int, len(f.Ranks)), map[int]bool{}
+	var missing []int
 	for queue := slices.Clone(from); len(queue) > 0; queue = queue[1:] {
 		if seen[queue[0]] {
 			continue
 		}
 		seen[queue[0]] = true
-		var missing []int
+		missing = missing[:0]
 		for _, wait := range f.waitsOf(queue[0]) {
 			missing = append(missing, wait.For...)
 		}
@@ -85,7 +85,10 @@ func (f *Findings) awaited(from []int) []int {
 		}
 	}
 	var ends, most []int
-	for _, rank := range slices.Sorted(maps.Keys(waiters)) {
+	for rank := range waiters {
+		if waiters[rank] == 0 {
+			continue
+		}
 		if f.Ranks[rank].State == Stopped || len(f.waitsOf(rank)) == 0 && !f.hasGivenUp(rank) {
 			ends = append(ends, rank)
 		}

@@ -45,7 +45,7 @@ type Report struct {
 
 // World holds records of one world, and the members of the communicators that they name.
 type World struct {
-	Comms   map[uint64][]int
+	Comms   map[uint64]service.Ranks
 	Records []Record
 }
 
