@@ -24,6 +24,8 @@ type Info struct {
 	Forked bool
 	// Running is true unless it sleeps, is stopped or has ended.
 	Running bool
+	// Stopped is true while a signal, and not a debugger, has stopped it.
+	Stopped bool
 
 	ended            bool   // a zombie with no thread left
 	handled, ignored uint64 // masks of signals
@@ -88,7 +90,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	return Info{
 		PID: pid, Parent: int(number(parent)), Group: int(number(group)), Name: string(stat[open+1 : end]),
 		Session: int(number(session)), Running: fields[state] == "R" || fields[state] == "D",
-		Dying: number(flags)&dying != 0, Forked: number(flags)&forked != 0,
+		Dying: number(flags)&dying != 0, Forked: number(flags)&forked != 0, Stopped: fields[state] == "T",
 		ended: fields[state] == "Z" && number(threads) <= 1, handled: number(caught), ignored: number(ignored),
 		born: time.Duration(number(born)) * tick, ticks: number(userTime) + number(systemTime),
 	}, true

@@ -43,9 +43,10 @@ const killTimeout = 2 * time.Second
 type agent struct {
 	peer    *nodeproto.Peer
 	windows [2]output.Window
-	// attempt and control belong to the goroutine that receives frames.
-	attempt *attempt
-	control controlRelay
+	// handling is held while a frame is handled, and guards attempt and control.
+	handling sync.Mutex
+	attempt  *attempt
+	control  controlRelay
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
@@ -70,18 +71,24 @@ func Serve(ctx context.Context, argument string) error {
 	signal.Notify(received, signals.Stops()...)
 	go a.reportSignals(received)
 
-	var malformed error
-	_ = a.peer.Serve(nodeproto.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
-		malformed = a.handle(ctx, f)
-		return malformed
+	var failure error
+	ended := a.peer.Serve(nodeproto.Untimed, func(f wire.Frame) error { // the stream's end is the normal way out
+		a.handling.Lock()
+		defer a.handling.Unlock()
+		failure = a.handle(ctx, f)
+		return failure
 	})
+	a.handling.Lock() // for good, as a gorun that was silent may wake
+	if errors.Is(ended, nodeproto.ErrSilent) {
+		failure = fmt.Errorf("the agent on %s ends its ranks, as its gorun is stopped or stuck: %w", hostname(), ended)
+	}
 	if a.attempt != nil {
 		a.attempt.abandon()
 	}
 	if left := process.Sweep(killTimeout); len(left) > 0 {
-		return errors.Join(malformed, errors.New(describeUnkillable(left)))
+		return errors.Join(failure, errors.New(describeUnkillable(left)))
 	}
-	return malformed
+	return failure
 }
 
 // openStream moves the stream to a low descriptor, since each fork copies the table up to the highest.
@@ -112,6 +119,9 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 	err := wire.Router{
 		nodeproto.TypeSurvey.To(func(request nodeproto.Survey) {
 			a.peer.SetTimeout(request.NodeTimeout)
+			if request.Timed {
+				a.peer.SetTimed()
+			}
 			a.control.listen(request.JobID, a.peer)
 			go a.survey(ctx, request)
 		}),

@@ -70,6 +70,7 @@ func Guard(
 		return err
 	}
 	g.agent = nodeproto.NewPeer(agent)
+	g.agent.Upstream = g.coordinator
 	var consoleFailed <-chan error
 	if own != nil {
 		g.feed, consoleFailed, g.grace = g.agent.Feed(own.Console), own.Console.Failed(), own.Spec.Failure.Grace
@@ -280,6 +281,7 @@ func (g *guardian) wrapUpAlone() {
 }
 
 func (g *guardian) agentLost(reason error) {
+	g.agent.Close() // its ranks must be gone by the time that the coordinator may start others
 	g.coordinator.Send(nodeproto.TypeLost.Frame(reason.Error()))
 	g.end(job.Errorf(job.ExitInternal, "host %s has left the job: %w", hostname(), reason))
 }

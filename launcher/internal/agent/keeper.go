@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +15,9 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
+
+// wakeInterval is short enough for an agent that is woken to end its ranks within the coordinator's fence.
+const wakeInterval = 500 * time.Millisecond
 
 // Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
 // agent, and kills what that leaves behind, even if gorun has died with it. It then prints how the agent ended.
@@ -25,6 +29,7 @@ func Keep(argument string) error {
 	if err := process.Adopt(); err != nil {
 		return err
 	}
+	gorun := os.Getppid()
 	agent, err := spawn.StartAgent(argument)
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", err)
@@ -42,6 +47,7 @@ func Keep(argument string) error {
 			agent.Signal(syscall.SIGCONT)
 		}
 	}()
+	go wakeIfAlone(agent, gorun)
 
 	exit := agent.Wait()
 	process.Sweep(killTimeout)
@@ -50,6 +56,23 @@ func Keep(argument string) error {
 		return job.Exit(job.ExitInternal)
 	}
 	return nil
+}
+
+// wakeIfAlone continues a stopped agent if gorun is stopped too, or dead, since nobody else would end the ranks.
+// It looks twice, so as not to undo a scheduler's stop that is about to reach this process as well.
+func wakeIfAlone(agent *process.Process, gorun int) {
+	stopped := func(pid int) bool {
+		info, _ := process.Inspect(pid)
+		return info.Stopped
+	}
+	wasAlone := false
+	for range time.Tick(wakeInterval) {
+		alone := stopped(agent.PID) && (os.Getppid() != gorun || stopped(gorun))
+		if alone && wasAlone {
+			agent.Signal(syscall.SIGCONT)
+		}
+		wasAlone = alone
+	}
 }
 
 // streamDescriptor checks the argument of a hidden command, which is the descriptor of a socket.

@@ -144,6 +144,10 @@ func (c *coordinator) survey(t *attempt) []jobplan.Node {
 		request := nodeproto.Survey{
 			Version: nodeproto.Version, JobID: c.jobID, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: c.Spec,
 		}
+		if !n.Local || len(t.nodes) > 1 || c.Spec.Rendezvous.MaxNodes > 1 {
+			request.Timed = true
+			n.peer.SetTimed()
+		}
 		if n.Independent {
 			request.Spec = nil
 		}

@@ -78,6 +78,8 @@ type Survey struct {
 	JobID string
 	// NodeTimeout is for [Peer.SetTimeout].
 	NodeTimeout time.Duration
+	// Timed has the agent end its ranks after that much silence, since the job could go on elsewhere.
+	Timed bool
 	// Spec is nil on the way to a node that has its own.
 	Spec *job.Spec
 }

@@ -26,6 +26,8 @@ const (
 	longestBeat, fewestBeats = time.Second, 10
 	// quietBeats missed in a row make a peer quiet.
 	quietBeats = 5
+	// upstreamLead is how many beats an end that still runs has for acting on its upstream's silence by itself.
+	upstreamLead = 2
 	// flushTimeout bounds the wait for queued frames to leave.
 	flushTimeout = 2 * time.Second
 )
@@ -44,6 +46,9 @@ type Link interface {
 type Peer struct {
 	// OnQuiet, if set before Serve, is told when the other end falls silent, and when it is heard again.
 	OnQuiet func(quiet bool)
+	// Upstream, if set before Serve, is the peer on whose behalf this end speaks. Its silence is passed on, so that
+	// the other end gives up in time even if this process is stopped meanwhile.
+	Upstream *Peer
 
 	stream  *listener
 	link    Link // nil for a plain stream
@@ -52,8 +57,10 @@ type Peer struct {
 	asleep  atomic.Bool
 	beats   *time.Ticker
 	timeout atomic.Int64 // a time.Duration
-	// missedThere is the count in the other end's last heartbeat.
-	missedThere atomic.Int64
+	// missedThere is the count in the other end's last heartbeat, and overdue its sum with this end's.
+	missedThere, overdue atomic.Int64
+	// timed overrides Serve's timing. handling says that nothing is read because a frame is being handled.
+	timed, handling atomic.Bool
 
 	closing sync.Once
 	closed  chan struct{}
@@ -102,6 +109,9 @@ func (p *Peer) SetTimeout(timeout time.Duration) {
 	p.timeout.Store(int64(timeout))
 	p.beats.Reset(p.beat())
 }
+
+// SetTimed makes the timing [Timed] from here on.
+func (p *Peer) SetTimed() { p.timed.Store(true) }
 
 // Timeout returns how long the other end may be silent.
 func (p *Peer) Timeout() time.Duration { return time.Duration(p.timeout.Load()) }
@@ -171,11 +181,11 @@ func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 		case <-p.beats.C:
 		}
 		heard := p.stream.heard.Swap(false)
-		if heard && timing == TimedOnceHeard {
+		if heard && timing == TimedOnceHeard || p.timed.Load() {
 			timing = Timed
 		}
 		missed++
-		excused := timing != Timed || p.asleep.Load()
+		excused := timing != Timed || p.asleep.Load() || p.handling.Load()
 		if heard || excused && (p.link == nil || !p.link.Broken()) {
 			missed = 0
 		}
@@ -186,8 +196,13 @@ func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 			quiet = !quiet
 			p.OnQuiet(quiet)
 		}
+		p.overdue.Store(missed + p.missedThere.Load())
+		told := missed
+		if p.Upstream != nil {
+			told = max(told, p.Upstream.overdue.Load()-upstreamLead)
+		}
 		if timing != TimedOnceHeard && !p.asleep.Load() { // otherwise nobody would read it
-			p.Send(typeHeartbeat.Frame(missed))
+			p.Send(typeHeartbeat.Frame(told))
 		}
 	}
 	return fmt.Errorf("%w for %v", ErrSilent, p.Timeout())
@@ -205,7 +220,9 @@ func (p *Peer) receive(handle func(wire.Frame) error) error {
 		case typeHeartbeat.Is(f):
 			err = wire.Router{typeHeartbeat.To(p.missedThere.Store)}.Dispatch(f)
 		default:
+			p.handling.Store(true)
 			err = handle(f)
+			p.handling.Store(false)
 		}
 		if err != nil {
 			return err

@@ -150,3 +150,24 @@ func TestFlushGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
 		}
 	})
 }
+
+// A guardian that is stopped late in a cut must not give its agent a whole time-out more.
+func TestUpstreamSilenceIsPassedOn(t *testing.T) {
+	overPipe(t, func(t *testing.T, guardian *Peer, far net.Conn) {
+		cut, _ := net.Pipe()
+		guardian.Upstream = NewPeer(cut)
+		defer guardian.Upstream.Close()
+		began := time.Now()
+		serve(guardian.Upstream, Timed, ignore)
+		serve(guardian, Untimed, ignore)
+		agent := NewPeer(far)
+		agent.SetTimed()
+		ended := serve(agent, Untimed, ignore)
+		time.Sleep(defaultTimeout - 10*time.Second)
+		guardian.beats.Stop()
+		err := <-ended
+		if late := time.Since(began) - defaultTimeout; !errors.Is(err, ErrSilent) || late >= agent.FenceTime() {
+			t.Errorf("%v after the time-out: %v", late, err)
+		}
+	})
+}

@@ -30,3 +30,11 @@ test_mpi() {
 	export OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self
 	survives n15 salloc --quiet --nodelist n1,n15 --nodes 2 gorun --interface eth0 -np 2 ./steps
 }
+
+# srun then ends the other nodes' tasks as well. The case has a bed of its own, as it breaks a node for good.
+test_slurm_spare_replaces_a_node_without_slurmd() {
+	run 0 env -C / "$ROOT/test/bed/bed" --nodes 3 salloc --quiet --no-kill --nodes 3 \
+		sh -c 'kill -KILL $(on n2 cat $BED/local/slurmd.pid); exec "$0" --spares 1 sh -c "$1"' "$ROOT/bin/gorun" "$WHO"
+	lines out '0/2 n1' '1/2 n3'
+	says err 'no agent started on host n2: its slurmd'
+}

@@ -41,6 +41,14 @@ test_slurm_spare_replaces_a_lost_node() {
 	ends job 143
 }
 
+test_slurm_spare_replaces_a_node_whose_agent_fails() {
+	local node copy=$BED/local/not-on-n2/gorun
+	for node in n1 n3; do on $node install -D "$(command -v gorun)" "$copy"; done
+	run 0 salloc --quiet --nodelist 'n[1-3]' --nodes 3 on n1 "$copy" --spares 1 sh -c "$WHO"
+	lines out '0/2 n1' '1/2 n3'
+	says err 'no agent started on host n2'
+}
+
 lines_written() { (($(wc -l <out.job) == $1)); }
 
 test_elastic_job_leaves_a_bad_node_out() {

@@ -40,7 +40,7 @@ type Node struct {
 	// error of a failed Read is shown as the reason why the node was lost.
 	Stream io.ReadWriteCloser
 	// Local marks this process's own agent, from [StartLocal]. It has gorun's
-	// descriptor 0, and is not timed by heartbeats.
+	// descriptor 0, and is timed by heartbeats only if the job may have other nodes.
 	Local bool
 	// Independent marks a node whose gorun has a command line of its own. It is
 	// sent no Spec and no input, and prints its ranks' output itself.

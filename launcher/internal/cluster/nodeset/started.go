@@ -36,6 +36,8 @@ type Arrival struct {
 	Err    error
 	// OfHost says that Err concerns that host alone.
 	OfHost bool
+	// EndsOthers says that the host's failure takes along the agents that were started with it.
+	EndsOthers bool
 }
 
 // Started returns a fixed set of hosts on which gorun starts the agents. After
@@ -104,6 +106,10 @@ func (f *startedFleet) fill(ctx context.Context) error {
 			} else if a.Err != nil {
 				f.log.Warn().Msg(a.Err.Error())
 				f.vacate(places[a.Index])
+				if a.EndsOthers {
+					f.release(places)
+					return nil
+				}
 				continue
 			}
 			f.members[places[a.Index]] = a.Member
@@ -119,6 +125,16 @@ func (f *startedFleet) fill(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// release empties places, which keep their hosts.
+func (f *startedFleet) release(places []int) {
+	for _, place := range places {
+		if m := f.members[place]; m != nil {
+			m.Close()
+			f.members[place] = nil
+		}
+	}
 }
 
 // absent names the hosts that have no agent yet.

@@ -51,6 +51,8 @@ type step struct {
 	process *tool.Process
 	// unfinished counts the agents that have yet to close their links.
 	unfinished atomic.Int64
+	// awaited maps the hosts whose outcome has yet to be reported to their places among the wanted.
+	awaited sync.Map
 }
 
 // link is the stream to one of a step's agents.
@@ -98,8 +100,35 @@ func (s *starter) Start(ctx context.Context, wanted []job.Host, report func(node
 	}
 }
 
-// taskEnded matches srun's report of a task that failed.
-var taskEnded = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
+// These match srun's reports of a task that failed, and of a node that took no task. The latter ends the step.
+var (
+	taskEnded    = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
+	launchFailed = regexp.MustCompile(`error: Task launch for \S+ failed on node (\S+): `)
+)
+
+// failures returns the arrivals that a line from srun stands for.
+func (s *starter) failures(st *step, line string) (failed []nodeset.Arrival) {
+	match, remedy := taskEnded.FindStringSubmatch(line),
+		"it needs gorun at "+s.self+", in a container too, and a route to this machine"
+	aborted := launchFailed.FindStringSubmatch(line)
+	if aborted != nil {
+		match, remedy = aborted, "its slurmd does not take the task (see sinfo --list-reasons)"
+	}
+	if match == nil {
+		return nil
+	}
+	names, _ := hostfile.Expand(match[1]) // what is no host list names no awaited host
+	for _, name := range names {
+		if i, ok := st.awaited.LoadAndDelete(name); ok {
+			failed = append(failed, nodeset.Arrival{
+				Index: i.(int), OfHost: true, EndsOthers: aborted != nil,
+				Err: job.Errorf(job.ExitInternal, "no agent started on host %s: %s", name, remedy),
+			})
+			st.unfinished.Add(-1)
+		}
+	}
+	return failed
+}
 
 func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, report func(nodeset.Arrival)) error {
 	st := &step{share: part}
@@ -121,10 +150,8 @@ func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, 
 		if !strings.Contains(line, "lacks support for cpu binding") { // its answer to --cpu-bind=none
 			fmt.Fprint(s.parent.Stderr, line)
 		}
-		if match := taskEnded.FindStringSubmatch(line); match != nil {
-			go report(nodeset.Arrival{Err: job.Errorf(job.ExitInternal,
-				"no agent started on host %s: it needs gorun at %s, in a container too, and a route to this machine",
-				match[1], s.self)})
+		for _, failure := range s.failures(st, line) {
+			report(failure)
 		}
 	}
 	args := slices.Concat([]string{"srun"}, part.options(), s.spec.Nodes.SrunArgs, []string{s.self, "agent", "dial"})
@@ -139,7 +166,10 @@ func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, 
 	go func() {
 		exit := st.process.Wait()
 		st.process.Stop(tool.ExitTimeout) // its last messages say more
-		report(nodeset.Arrival{Err: job.Errorf(job.ExitInternal, "srun %v before all agents had started", exit)})
+		err := job.Errorf(job.ExitInternal, "srun %v before all agents had started", exit)
+		for _, i := range st.awaited.Range {
+			report(nodeset.Arrival{Index: i.(int), Err: err})
+		}
 	}()
 	return nil
 }
@@ -160,15 +190,14 @@ func (s *starter) listen(
 		return o, err
 	}
 	s.servers = append(s.servers, server)
-	var awaited sync.Map
 	for name, i := range st.share.wanted {
-		awaited.Store(name, i)
+		st.awaited.Store(name, i)
 	}
 	listener, err := key.Listen(net.JoinHostPort(network.Pinned, "0"), func(conn net.Conn) {
 		var g nodeset.Greeting
 		agent := nodeset.NewConn(conn)
 		if agent.Receive(&g) == nil {
-			if i, ok := awaited.LoadAndDelete(g.Name); ok {
+			if i, ok := st.awaited.LoadAndDelete(g.Name); ok {
 				stream, offer := server.Accept(agent, g.Resume)
 				_ = agent.Send(offer) // the stream finds a broken connection by itself
 				m := nodeset.NewMember(nodeset.Node{Host: wanted[i.(int)], Stream: link{stream, st}}, g)
