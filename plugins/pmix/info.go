@@ -27,8 +27,7 @@ type (
 	procMap string
 )
 
-// array returns the list in the library's form. It is made a few times in the
-// life of the process, and never freed.
+// array returns the list in the library's form. It is made once for each world, and never freed.
 func (l infoList) array() (*C.pmix_data_array_t, error) {
 	list := C.PMIx_Info_list_start()
 	defer C.PMIx_Info_list_release(list)
@@ -88,4 +87,41 @@ func (i info) addTo(list unsafe.Pointer) error {
 		return add(unsafe.Pointer(array), C.PMIX_DATA_ARRAY)
 	}
 	return fmt.Errorf("attribute %s has the unknown type %T", i.key, i.value)
+}
+
+// attributes are those that the library passes to a callback, by key. They last as long as the call.
+type attributes map[string]*C.pmix_value_t
+
+func newAttributes(first *C.pmix_info_t, count C.size_t) attributes {
+	all, list := attributes{}, unsafe.Slice(first, count)
+	for i := range list {
+		all[C.GoString(&list[i].key[0])] = &list[i].value
+	}
+	return all
+}
+
+// bytes returns a copy of the string or byte object under the first of the keys that is there.
+func (a attributes) bytes(keys ...string) []byte {
+	for _, key := range keys {
+		if value := a[key]; value != nil {
+			found := C.bytes_of(value)
+			return C.GoBytes(unsafe.Pointer(found.bytes), C.int(found.size))
+		}
+	}
+	return nil
+}
+
+func (a attributes) number(key string) int {
+	if a[key] == nil {
+		return 0
+	}
+	return int(C.number_of(a[key]))
+}
+
+// copyStrings copies a list that ends in NULL.
+func copyStrings(list **C.char) (texts [][]byte) {
+	for at := list; at != nil && *at != nil; at = (**C.char)(unsafe.Add(unsafe.Pointer(at), unsafe.Sizeof(*at))) {
+		texts = append(texts, []byte(C.GoString(*at)))
+	}
+	return texts
 }

@@ -6,6 +6,9 @@ package pmix
 import "C"
 
 import (
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/plugin/pmixproc"
@@ -15,58 +18,88 @@ import (
 // nodeOversubscribed is PMIX_NODE_OVERSUBSCRIBED, which older headers lack.
 const nodeOversubscribed = "pmix.ndosub"
 
-// layout describes the job in the attributes of the PMIx standard.
+// layout describes a world in the attributes of the PMIx standard.
 type layout struct {
-	pmixproc.Job
-	ranksOn [][]int
+	pmixproc.World
+	job       *pmixproc.Job
+	namespace string
+	ranksOn   [][]int
 }
 
-func newLayout(job pmixproc.Job) layout {
-	l := layout{Job: job, ranksOn: make([][]int, len(job.Hosts))}
-	for rank, node := range job.Nodes {
+func newLayout(job *pmixproc.Job, world pmixproc.World) layout {
+	l := layout{World: world, job: job, namespace: job.Namespace(world.Number)}
+	l.ranksOn = make([][]int, max(len(world.Hosts), job.Node+1))
+	for rank, node := range world.Nodes {
 		l.ranksOn[node] = append(l.ranksOn[node], rank)
 	}
 	return l
 }
 
-func (l layout) serverInfo() infoList {
+func serverInfo(job *pmixproc.Job) infoList {
 	return infoList{
-		{C.PMIX_SERVER_NSPACE, l.ServerNamespace()},
-		{C.PMIX_SERVER_RANK, rankValue(l.Node)},
-		{C.PMIX_SERVER_TMPDIR, l.Dir},
-		{C.PMIX_SYSTEM_TMPDIR, l.Dir},
-		{C.PMIX_HOSTNAME, l.Hosts[l.Node]},
-		{C.PMIX_NODEID, uint32(l.Node)},
+		{C.PMIX_SERVER_NSPACE, job.ServerNamespace()},
+		{C.PMIX_SERVER_RANK, rankValue(job.Node)},
+		{C.PMIX_SERVER_TMPDIR, job.Dir},
+		{C.PMIX_SYSTEM_TMPDIR, job.Dir},
+		{C.PMIX_HOSTNAME, job.Host},
+		{C.PMIX_NODEID, uint32(job.Node)},
 	}
 }
 
+// nodeInfo describes the nodes that have ranks of the world.
+func (l layout) nodeInfo() (list infoList) {
+	var hosts, placement []string
+	for node, ranks := range l.ranksOn {
+		if len(ranks) == 0 {
+			continue
+		}
+		if node != len(hosts) { // the library would number it by its place in the map
+			list = append(list, info{C.PMIX_NODE_INFO_ARRAY, infoList{
+				{C.PMIX_HOSTNAME, l.Hosts[node]}, {C.PMIX_NODEID, uint32(node)},
+			}})
+		}
+		hosts, placement = append(hosts, l.Hosts[node]), append(placement, pmixproc.List(ranks, ","))
+	}
+	list = append(list,
+		info{C.PMIX_NUM_NODES, uint32(len(hosts))},
+		info{C.PMIX_NODE_MAP, nodeMap(strings.Join(hosts, ","))},
+		info{C.PMIX_PROC_MAP, procMap(strings.Join(placement, ";"))},
+	)
+	if local := l.ranksOn[l.job.Node]; len(local) > 0 {
+		list = append(list,
+			info{C.PMIX_LOCAL_SIZE, uint32(len(local))},
+			info{C.PMIX_LOCAL_PEERS, pmixproc.List(local, ",")},
+			info{C.PMIX_LOCALLDR, rankValue(local[0])},
+		)
+	}
+	return list
+}
+
 func (l layout) jobInfo() (infoList, error) {
-	size, local := uint32(len(l.Nodes)), l.ranksOn[l.Node]
+	size := uint32(len(l.Nodes))
 	firsts, sizes := l.Programs()
-	var placement []string
-	for _, ranks := range l.ranksOn {
-		placement = append(placement, pmixproc.List(ranks, ","))
+	dir := l.job.Dir
+	if l.Number > 0 && len(l.ranksOn[l.job.Node]) > 0 { // Open MPI names some of its files by rank alone
+		dir = filepath.Join(dir, strconv.Itoa(l.Number))
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return nil, err
+		}
 	}
 	list := infoList{
-		{C.PMIX_JOBID, l.Namespace},
+		{C.PMIX_JOBID, l.namespace},
 		{C.PMIX_JOB_SIZE, size},
-		{C.PMIX_UNIV_SIZE, size},
+		{C.PMIX_UNIV_SIZE, uint32(l.job.Universe)},
 		{C.PMIX_MAX_PROCS, size},
 		{C.PMIX_JOB_NUM_APPS, uint32(len(sizes))},
-		{C.PMIX_NPROC_OFFSET, rankValue(0)},
-		{C.PMIX_NUM_NODES, uint32(len(l.Hosts))},
-		{C.PMIX_NODE_MAP, nodeMap(strings.Join(l.Hosts, ","))},
-		{C.PMIX_PROC_MAP, procMap(strings.Join(placement, ";"))},
-		{C.PMIX_LOCAL_SIZE, uint32(len(local))},
-		{C.PMIX_LOCAL_PEERS, pmixproc.List(local, ",")},
-		{C.PMIX_LOCALLDR, rankValue(local[0])},
-		{C.PMIX_TMPDIR, l.Dir},
-		{C.PMIX_NSDIR, l.Dir},
+		{C.PMIX_NPROC_OFFSET, rankValue(l.First)},
+		{C.PMIX_TMPDIR, l.job.Dir},
+		{C.PMIX_NSDIR, dir},
 		{C.PMIX_TDIR_RMCLEAN, true},
 		// Open MPI 5 shows these in MPI_INFO_ENV.
 		{"OMPI_FIRST_RANKS", pmixproc.List(firsts, " ")},
 		{"OMPI_APP_SIZES", pmixproc.List(sizes, " ")},
 	}
+	list = append(list, l.nodeInfo()...)
 	if l.Oversubscribed { // Open MPI looks only for its presence
 		list = append(list, info{nodeOversubscribed, true})
 	}
@@ -85,7 +118,7 @@ func (l layout) jobInfo() (infoList, error) {
 			}
 			list = append(list, info{C.PMIX_PROC_INFO_ARRAY, append(infoList{
 				{C.PMIX_RANK, rankValue(rank)},
-				{C.PMIX_GLOBAL_RANK, rankValue(rank)},
+				{C.PMIX_GLOBAL_RANK, rankValue(l.First + rank)},
 				{C.PMIX_APPNUM, uint32(l.Apps[rank])},
 				{C.PMIX_APP_RANK, rankValue(rank - firsts[l.Apps[rank]])},
 				{C.PMIX_NODEID, uint32(node)},

@@ -1,30 +1,79 @@
 //go:build pmix
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "_cgo_export.h"
 
 static pmix_status_t on_connect(const pmix_proc_t *proc, void *object, pmix_op_cbfunc_t done, void *context) {
-	reportEvent(EVENT_INIT, proc->rank, 0, done, context);
+	reportEvent(EVENT_INIT, (pmix_proc_t *)proc, 0, done, context);
 	return PMIX_SUCCESS;
 }
 
 static pmix_status_t on_finalize(const pmix_proc_t *proc, void *object, pmix_op_cbfunc_t done, void *context) {
-	reportEvent(EVENT_FINALIZE, proc->rank, 0, done, context);
+	reportEvent(EVENT_FINALIZE, (pmix_proc_t *)proc, 0, done, context);
 	return PMIX_SUCCESS;
 }
 
 // As with mpirun, an abort of any communicator ends the whole job.
 static pmix_status_t on_abort(const pmix_proc_t *proc, void *object, int code, const char message[], pmix_proc_t victims[],
                               size_t count, pmix_op_cbfunc_t done, void *context) {
-	reportEvent(EVENT_ABORT, proc->rank, code, done, context);
+	reportEvent(EVENT_ABORT, (pmix_proc_t *)proc, code, done, context);
 	return PMIX_SUCCESS;
 }
 
 static pmix_status_t on_fence(const pmix_proc_t members[], size_t count, const pmix_info_t info[], size_t info_count, char *data,
                               size_t size, pmix_modex_cbfunc_t done, void *context) {
 	startFence((pmix_proc_t *)members, count, data, size, done, context);
+	return PMIX_SUCCESS;
+}
+
+static pmix_status_t on_barrier(const pmix_proc_t members[], size_t count, const pmix_info_t info[], size_t info_count,
+                                pmix_op_cbfunc_t done, void *context) {
+	startBarrier((pmix_proc_t *)members, count, done, context);
+	return PMIX_SUCCESS;
+}
+
+static pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix_proc_t members[], size_t count,
+                              const pmix_info_t info[], size_t info_count, pmix_info_cbfunc_t done, void *context) {
+	startGroup(name, (pmix_proc_t *)members, count, (pmix_info_t *)info, info_count, done, context);
+	return PMIX_SUCCESS;
+}
+
+static pmix_status_t on_fetch(const pmix_proc_t *proc, const pmix_info_t info[], size_t info_count,
+                              pmix_modex_cbfunc_t done, void *context) {
+	return startFetch((pmix_proc_t *)proc, done, context);
+}
+
+static pmix_status_t on_spawn(const pmix_proc_t *proc, const pmix_info_t info[], size_t info_count,
+                              const pmix_app_t apps[], size_t count, pmix_spawn_cbfunc_t done, void *context) {
+	startSpawn((pmix_proc_t *)proc, (pmix_app_t *)apps, count, done, context);
+	return PMIX_SUCCESS;
+}
+
+static pmix_status_t on_publish(const pmix_proc_t *proc, const pmix_info_t info[], size_t count, pmix_op_cbfunc_t done,
+                                void *context) {
+	return startPublish((pmix_proc_t *)proc, (pmix_info_t *)info, count, done, context);
+}
+
+// MPI looks up one name at a time.
+static pmix_status_t on_lookup(const pmix_proc_t *proc, char **keys, const pmix_info_t info[], size_t count,
+                               pmix_lookup_cbfunc_t done, void *context) {
+	if (!keys || !keys[0] || keys[1]) {
+		return PMIX_ERR_NOT_SUPPORTED;
+	}
+	startLookup(keys[0], (pmix_info_t *)info, count, done, context);
+	return PMIX_SUCCESS;
+}
+
+// No keys would mean all that the rank has published, which MPI never asks for.
+static pmix_status_t on_unpublish(const pmix_proc_t *proc, char **keys, const pmix_info_t info[], size_t count,
+                                  pmix_op_cbfunc_t done, void *context) {
+	if (!keys) {
+		return PMIX_ERR_NOT_SUPPORTED;
+	}
+	startUnpublish(keys, done, context);
 	return PMIX_SUCCESS;
 }
 
@@ -50,7 +99,7 @@ static void on_log(const pmix_proc_t *proc, const pmix_info_t data[], size_t cou
 static void on_lost(size_t handler, pmix_status_t status, const pmix_proc_t *source, pmix_info_t info[],
                     size_t info_count, pmix_info_t results[], size_t result_count,
                     pmix_event_notification_cbfunc_fn_t done, void *context) {
-	reportEvent(EVENT_LOST, source->rank, 0, NULL, NULL);
+	reportEvent(EVENT_LOST, (pmix_proc_t *)source, 0, NULL, NULL);
 	done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, context);
 }
 
@@ -60,6 +109,14 @@ pmix_status_t start_server(pmix_data_array_t *info) {
 		.client_finalized = on_finalize,
 		.abort = on_abort,
 		.fence_nb = on_fence,
+		.connect = on_barrier,
+		.disconnect = on_barrier,
+		.group = on_group,
+		.direct_modex = on_fetch,
+		.spawn = on_spawn,
+		.publish = on_publish,
+		.lookup = on_lookup,
+		.unpublish = on_unpublish,
 		.log = on_log,
 		.job_control = on_job_control,
 	};
@@ -102,6 +159,26 @@ pmix_status_t locate_cpus(const char *cpus, char **locality) {
 	return status == PMIX_SUCCESS ? PMIx_server_generate_locality_string(&set, locality) : status;
 }
 
+static void on_addresses(pmix_status_t status, char *data, size_t size, void *handle) {
+	addressesFound((uintptr_t)handle, status, data, size);
+}
+
+pmix_status_t request_addresses(const char *nspace, pmix_rank_t rank, uintptr_t handle) {
+	pmix_proc_t proc = process(nspace, rank);
+	return PMIx_server_dmodex_request(&proc, on_addresses, (void *)handle);
+}
+
+pmix_byte_object_t bytes_of(const pmix_value_t *value) {
+	if (value->type == PMIX_STRING && value->data.string) {
+		return (pmix_byte_object_t){value->data.string, strlen(value->data.string)};
+	}
+	return value->type == PMIX_BYTE_OBJECT ? value->data.bo : (pmix_byte_object_t){0};
+}
+
+int number_of(const pmix_value_t *value) {
+	return value->type == PMIX_INT ? value->data.integer : value->type == PMIX_PERSIST ? value->data.persist : 0;
+}
+
 void finish_event(pmix_op_cbfunc_t done, void *context, pmix_status_t status) {
 	if (done) {
 		done(status, context);
@@ -110,4 +187,49 @@ void finish_event(pmix_op_cbfunc_t done, void *context, pmix_status_t status) {
 
 void finish_fence(pmix_modex_cbfunc_t done, void *context, pmix_status_t status, void *data, size_t size) {
 	done(status, data, size, context, free, data);
+}
+
+// group is what the library reads after finish_group has returned.
+struct group {
+	pmix_info_t info[3];
+	pmix_data_array_t members;
+};
+
+// The library takes the data out of the attribute if it reads it.
+static void release_group(void *group) {
+	free(((struct group *)group)->info[2].value.data.bo.bytes);
+	free(group);
+}
+
+void finish_group(pmix_info_cbfunc_t done, void *context, pmix_status_t status, size_t id, const pmix_proc_t members[],
+                  size_t count, void *data, size_t size) {
+	struct group *group = malloc(sizeof *group);
+	if (!group) {
+		free(data);
+		done(PMIX_ERR_NOMEM, NULL, 0, context, NULL, NULL);
+		return;
+	}
+	*group = (struct group){
+		.members = {.type = PMIX_PROC, .size = count, .array = (void *)members},
+		.info = {
+			{.key = PMIX_GROUP_CONTEXT_ID, .value = {PMIX_SIZE, .data.size = id}},
+			{.key = PMIX_GROUP_MEMBERSHIP, .value = {PMIX_DATA_ARRAY, .data.darray = &group->members}},
+			{.key = PMIX_GROUP_ENDPT_DATA, .value = {PMIX_BYTE_OBJECT, .data.bo = {data, size}}},
+		},
+	};
+	done(status, group->info, size ? 3 : 2, context, release_group, group);
+}
+
+void finish_spawn(pmix_spawn_cbfunc_t done, void *context, pmix_status_t status, const char *nspace) {
+	done(status, process(nspace, 0).nspace, context);
+}
+
+void finish_lookup(pmix_lookup_cbfunc_t done, void *context, pmix_status_t status, const char *key, const char *nspace,
+                   pmix_rank_t rank, char *value, size_t size, bool binary) {
+	pmix_pdata_t found = {.proc = process(nspace, rank), .value = {PMIX_STRING, .data.string = value}};
+	snprintf(found.key, sizeof found.key, "%s", key);
+	if (binary) {
+		found.value = (pmix_value_t){PMIX_BYTE_OBJECT, .data.bo = {value, size}};
+	}
+	done(status, &found, status == PMIX_SUCCESS, context);
 }

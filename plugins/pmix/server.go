@@ -14,8 +14,8 @@ import (
 	"errors"
 	"fmt"
 	"os/signal"
-	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -27,55 +27,109 @@ import (
 func Serve() {
 	// A scheduler signals every process of a job, and ranks that save their state still need the server.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
-	pmixproc.Serve(start)
+	pmixproc.Serve(server)
 	C.PMIx_server_finalize() // removes the files that ranks asked to have removed
 }
 
-// agent is set before the library starts, which a process can do once.
-var agent *agentapi.Client
+// nodeServer is the [pmixproc.Server].
+type nodeServer struct {
+	// agent and job are set before the library starts.
+	agent *agentapi.Client
+	job   pmixproc.Job
 
-func start(job pmixproc.Job) (string, error) {
-	var err error
-	if agent, err = agentapi.Dial(context.Background(), job.Socket, nil); err != nil {
+	mu     sync.Mutex
+	worlds map[string]*pmixproc.World // by namespace
+}
+
+// server is where the library's callbacks go. A process can start the library once.
+var server = &nodeServer{worlds: map[string]*pmixproc.World{}}
+
+func (s *nodeServer) Start(job pmixproc.Job) (address string, err error) {
+	s.job = job
+	if s.agent, err = agentapi.Dial(context.Background(), job.Socket, nil); err != nil {
 		return "", err
 	}
-	l := newLayout(job)
-	info, err := l.serverInfo().array()
+	info, err := serverInfo(&job).array()
 	if err != nil {
 		return "", err
 	}
 	if err := check("start the PMIx library", C.start_server(info)); err != nil {
 		return "", err
 	}
-	attributes, err := l.jobInfo()
-	if err != nil {
-		return "", err
-	}
-	if info, err = attributes.array(); err != nil {
-		return "", err
-	}
-	namespace := C.CString(job.Namespace)
-	defer C.free(unsafe.Pointer(namespace))
-	local := l.ranksOn[job.Node]
-	if err := check("register the job", C.register_job(namespace, C.int(len(local)), info)); err != nil {
-		return "", err
-	}
-	for _, rank := range local {
-		if err := check("register a rank", C.register_rank(namespace, C.pmix_rank_t(rank))); err != nil {
+	for _, world := range job.Worlds {
+		if err := s.Add(world); err != nil {
 			return "", err
 		}
 	}
-	return listeningAddress(namespace, local[0])
+	return listeningAddress(job.Namespace(0))
+}
+
+func (s *nodeServer) Add(world pmixproc.World) error {
+	l := newLayout(&s.job, world)
+	s.mu.Lock()
+	s.worlds[l.namespace] = &world
+	s.mu.Unlock()
+	attributes, err := l.jobInfo()
+	if err != nil {
+		return err
+	}
+	info, err := attributes.array()
+	if err != nil {
+		return err
+	}
+	namespace := C.CString(l.namespace)
+	defer C.free(unsafe.Pointer(namespace))
+	local := l.ranksOn[s.job.Node]
+	if err := check("register the job", C.register_job(namespace, C.int(len(local)), info)); err != nil {
+		return err
+	}
+	for _, rank := range local {
+		if err := check("register a rank", C.register_rank(namespace, C.pmix_rank_t(rank))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *nodeServer) worldOf(member *C.pmix_proc_t) (world *pmixproc.World, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	world, known = s.worlds[C.GoString(&member.nspace[0])]
+	return world, known
+}
+
+// rankOf returns the number that a process has in the job, or agentapi.NoRank.
+func (s *nodeServer) rankOf(member *C.pmix_proc_t) int {
+	if world, known := s.worldOf(member); known && int(member.rank) < len(world.Nodes) {
+		return world.First + int(member.rank)
+	}
+	return agentapi.NoRank
+}
+
+// memberOf undoes rankOf. The latest world counts, since one that has failed to start leaves its numbers to the next.
+func (s *nodeServer) memberOf(rank int) pmixproc.Member {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	member := pmixproc.Member{Rank: rank}
+	for _, world := range s.worlds {
+		if world.First <= rank && world.Number > member.World {
+			member = pmixproc.Member{World: world.Number, Rank: rank - world.First}
+		}
+	}
+	return member
 }
 
 // listeningAddress reads the address from the variables that the library would give a rank.
-func listeningAddress(namespace *C.char, rank int) (string, error) {
-	var variables **C.char
-	status := C.rank_variables(namespace, C.pmix_rank_t(rank), &variables)
+func listeningAddress(world string) (string, error) {
+	namespace := C.CString(world)
+	defer C.free(unsafe.Pointer(namespace))
+	var variables **C.char // made once, and never freed
+	status := C.rank_variables(namespace, 0, &variables)
 	if err := check("get a rank's variables", status); err != nil {
 		return "", err
 	}
-	for _, pair := range takeStrings(variables) {
+	for _, text := range copyStrings(variables) {
+		pair := string(text)
 		if _, address, found := strings.Cut(pair, ";tcp4://"); found && strings.HasPrefix(pair, "PMIX_SERVER_URI") {
 			return address, nil
 		}
@@ -100,17 +154,6 @@ func check(step string, status C.pmix_status_t) error {
 	return nil
 }
 
-// takeStrings copies and frees a list that ends in NULL.
-func takeStrings(list **C.char) []string {
-	var texts []string
-	for at := list; at != nil && *at != nil; at = (**C.char)(unsafe.Add(unsafe.Pointer(at), unsafe.Sizeof(*at))) {
-		texts = append(texts, C.GoString(*at))
-		C.free(unsafe.Pointer(*at))
-	}
-	C.free(unsafe.Pointer(list))
-	return texts
-}
-
 func statusOf(err error) C.pmix_status_t {
 	if err != nil {
 		return C.PMIX_ERR_UNREACH
@@ -124,13 +167,13 @@ var eventKinds = map[C.int]string{
 }
 
 // reportEvent lets the rank go on only once the agent knows, so that the news
-// comes before the rank's exit. Like startFence, it must not block the library's thread.
+// comes before the rank's exit. Like every callback, it must not block the library's thread.
 //
 //export reportEvent
-func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
+func reportEvent(kind C.int, member *C.pmix_proc_t, code C.int, done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
+	event := agentapi.MPIEvent{Rank: server.rankOf(member), Kind: eventKinds[kind], Code: int(code)}
 	go func() {
-		event := agentapi.MPIEvent{Rank: int(rank), Kind: eventKinds[kind], Code: int(code)}
-		_, err := agent.Call(context.Background(), agentapi.TypeMPI.Frame(event), nil, nil)
+		_, err := server.agent.Call(context.Background(), agentapi.TypeMPI.Frame(event), nil, nil)
 		C.finish_event(done, state, statusOf(err))
 	}()
 }
@@ -138,7 +181,7 @@ func reportEvent(kind C.int, rank C.pmix_rank_t, code C.int, done C.pmix_op_cbfu
 //export showMessage
 func showMessage(text *C.char) {
 	message := "Open MPI says:\n" + strings.TrimRight(C.GoString(text), "\n")
-	agent.Tell(agentapi.TypeWarn.Frame(agentapi.Warning{Text: message}))
+	server.agent.Tell(agentapi.TypeWarn.Frame(agentapi.Warning{Text: message}))
 }
 
 // finishLater leaves the library's thread, which holds a lock that done takes.
@@ -146,27 +189,4 @@ func showMessage(text *C.char) {
 //export finishLater
 func finishLater(done C.pmix_op_cbfunc_t, state unsafe.Pointer) {
 	go func() { C.finish_event(done, state, C.PMIX_SUCCESS) }()
-}
-
-//export startFence
-func startFence(members *C.pmix_proc_t, count C.size_t, data *C.char, size C.size_t,
-	done C.pmix_modex_cbfunc_t, state unsafe.Pointer) {
-	var fence agentapi.Fence
-	for _, member := range unsafe.Slice(members, count) {
-		if member.rank == C.PMIX_RANK_WILDCARD {
-			fence.Members = nil
-			break
-		}
-		fence.Members = append(fence.Members, int(member.rank))
-	}
-	slices.Sort(fence.Members)
-	part := C.GoBytes(unsafe.Pointer(data), C.int(size))
-	go func() {
-		reply, err := agent.Call(context.Background(), agentapi.TypeFence.Frame(fence), part, nil)
-		var gathered unsafe.Pointer
-		if len(reply.Payload) > 0 {
-			gathered = C.CBytes(reply.Payload)
-		}
-		C.finish_fence(done, state, statusOf(err), gathered, C.size_t(len(reply.Payload)))
-	}()
 }

@@ -10,6 +10,8 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,24 +26,34 @@ const (
 	stopTimeout  = 4 * time.Second
 )
 
-// Serve is the server's main function. start returns the host and port on which the library listens.
-// Serve returns when the agent asks the server to end.
-func Serve(start func(Job) (address string, err error)) {
+// Server is what the agent can ask for. Its methods other than Start may be called concurrently.
+type Server interface {
+	// Start returns the host and port on which the library listens.
+	Start(Job) (address string, err error)
+	// Add makes another world known.
+	Add(World) error
+	// Fetch returns what a rank of this node has told the library, once it has.
+	Fetch(Member) ([]byte, error)
+}
+
+// Serve is the server's main function. It returns when the agent asks the server to end.
+func Serve(server Server) {
 	log.SetFlags(0)
 	control, err := net.FileConn(os.NewFile(controlFD, "control"))
 	if err != nil {
 		log.Fatal("this is the PMIx server, which gorun starts by itself, and not a backend plugin")
 	}
 	var job Job
-	if err := json.NewDecoder(control).Decode(&job); err != nil {
+	requests, replies := json.NewDecoder(control), json.NewEncoder(control)
+	if err := requests.Decode(&job); err != nil {
 		log.Fatal("read the job: ", err)
 	}
-	address, err := start(job)
+	address, err := server.Start(job)
 	if err != nil {
 		log.Fatal(err)
 	}
-	if json.NewEncoder(control).Encode(address) == nil {
-		_, _ = io.Copy(io.Discard, control) // any end of the read means the same
+	if replies.Encode(address) == nil {
+		serveRequests(requests, replies, server)
 	}
 }
 
@@ -53,6 +65,8 @@ type Process struct {
 	child           *process.Process
 	control, output *os.File
 	printed         chan string
+	lastID          atomic.Int64
+	calls           sync.Map // from a request's ID to the channel for its reply
 }
 
 // Start starts the server at path, and returns when it listens. The caller must call Stop.
@@ -64,7 +78,9 @@ func Start(ctx context.Context, reaper *process.Reaper, path string, environ []s
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave no answer within %v", startTimeout))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = p.control.SetDeadline(time.Now()) })()
-	if json.NewEncoder(p.control).Encode(job) == nil && json.NewDecoder(p.control).Decode(&p.Address) == nil {
+	replies := json.NewDecoder(p.control)
+	if json.NewEncoder(p.control).Encode(job) == nil && replies.Decode(&p.Address) == nil {
+		go p.receive(replies)
 		return p, nil
 	}
 	if err = context.Cause(ctx); err != nil {

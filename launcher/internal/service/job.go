@@ -9,6 +9,7 @@
 package service
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -30,6 +31,8 @@ type Job struct {
 	Hosts []string
 	// Command is what gorun ps shows.
 	Command []string
+	// Universe is MPI_UNIVERSE_SIZE. 0 is the number of ranks.
+	Universe int
 	// Trace asks ranks to report their operations.
 	Trace bool
 }
@@ -54,17 +57,13 @@ func (j *Job) RanksOn(node int) []int {
 	return ranks
 }
 
-// App returns a rank's program number.
-func (j *Job) App(rank int) int {
-	if j.Apps == nil {
-		return 0
-	}
-	return j.Apps[rank]
-}
+// UniverseSize returns MPI_UNIVERSE_SIZE.
+func (j *Job) UniverseSize() int { return cmp.Or(j.Universe, j.Size()) }
 
 // NameRank returns the subject of a sentence about a rank. pid may be 0.
-func (j *Job) NameRank(rank, pid int) string {
-	host := j.Hosts[j.Nodes[rank]]
+func (j *Job) NameRank(rank, pid int) string { return nameRank(rank, j.Hosts[j.Nodes[rank]], pid) }
+
+func nameRank(rank int, host string, pid int) string {
 	if pid == 0 {
 		return fmt.Sprintf("rank %d (host %s)", rank, host)
 	}

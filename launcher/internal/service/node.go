@@ -22,7 +22,7 @@ const flushTimeout = 2 * time.Second
 type Node struct {
 	Job    *Job
 	Number int
-	// Ranks holds the node's own ranks, in the order of their local ranks.
+	// Ranks holds the ranks that the node starts with, in the order of their local ranks.
 	Ranks []*Rank
 	// Context ends when the node closes, which then waits for Tasks.
 	Context context.Context
@@ -31,6 +31,7 @@ type Node struct {
 	byNumber   map[int]*Rank
 	out        *queue.Queue[wire.Frame]
 	mu         sync.Mutex
+	spawned    []*Rank // ascending
 	lastTicket uint32
 	pending    map[uint32]func(Answer)
 }
@@ -40,10 +41,14 @@ func NewNode(ctx context.Context, job *Job, number int, send func(wire.Frame)) *
 	n := &Node{Job: job, Number: number, Context: ctx, out: queue.New(send), pending: map[uint32]func(Answer){}}
 	n.byNumber = map[int]*Rank{}
 	for _, rank := range job.RanksOn(number) {
-		n.byNumber[rank] = &Rank{Number: rank, job: job, Ended: make(chan struct{})}
+		n.byNumber[rank] = n.newRank(rank)
 		n.Ranks = append(n.Ranks, n.byNumber[rank])
 	}
 	return n
+}
+
+func (n *Node) newRank(number int) *Rank {
+	return &Rank{Number: number, host: n.Host(), Ended: make(chan struct{})}
 }
 
 // Host returns the node's name.
@@ -53,11 +58,16 @@ func (n *Node) Host() string { return n.Job.Hosts[n.Number] }
 func (n *Node) Socket() string { return agentapi.SocketName(n.Job.ID, n.Job.Attempt, n.Number) }
 
 // Rank returns one of the node's ranks, or nil.
-func (n *Node) Rank(number int) *Rank { return n.byNumber[number] }
+func (n *Node) Rank(number int) *Rank {
+	if rank := n.byNumber[number]; rank != nil {
+		return rank
+	}
+	return n.spawnedRank(number)
+}
 
-// ClaimedRank returns the rank that a client says it is.
+// ClaimedRank returns the rank that a client says it is, which may not be a spawned one.
 func (n *Node) ClaimedRank(number int) (*Rank, error) {
-	if n.Rank(number) == nil {
+	if n.byNumber[number] == nil {
 		return nil, fmt.Errorf("rank %d does not run on this node: pass the GORUN_* variables on unchanged", number)
 	}
 	return n.Rank(number), nil
@@ -129,7 +139,7 @@ type Rank struct {
 	// Ended is closed by End.
 	Ended chan struct{}
 
-	job    *Job
+	host   string
 	exit   atomic.Value // a string
 	inputs sync.Map     // from each connection to a channel that its reader closes
 }
@@ -138,7 +148,7 @@ type Rank struct {
 type input interface{ CloseRead() error }
 
 // Name returns the subject of a sentence about the rank.
-func (r *Rank) Name() string { return r.job.NameRank(r.Number, int(r.PID.Load())) }
+func (r *Rank) Name() string { return nameRank(r.Number, r.host, int(r.PID.Load())) }
 
 // Departure completes a sentence about the rank.
 func (r *Rank) Departure(predicate string) Departure {

@@ -27,6 +27,8 @@ type Site struct {
 	Environ job.Strings
 	// DryRun takes a program that is missing here as typed, since it may be on other nodes only.
 	DryRun bool
+	// firstRank is the number in the job of the plan's rank 0.
+	firstRank int
 }
 
 // rank is all that decides how one rank starts.
@@ -52,7 +54,7 @@ func (r *rank) device() int {
 
 // Launches returns how this node's ranks start, by local rank. It runs on that node.
 func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Site) ([]jobplan.Launch, error) {
-	if site.Node >= len(p.Nodes) {
+	if site.Node >= len(p.Nodes) || len(p.Nodes[site.Node].Ranks) == 0 {
 		return nil, nil
 	}
 	ranks := p.Nodes[site.Node].Ranks
@@ -86,7 +88,7 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 		}
 		pairs = environ.pairsLike(pairs)
 		launches[i] = jobplan.Launch{
-			Rank: r.rank, LocalRank: r.local, Program: r.program,
+			Rank: r.number(), LocalRank: r.local, Program: r.program,
 			Path: found.Path, Args: r.arguments(&found), Env: pairs, Dir: found.Dir, CPUs: masks[i], Device: r.device(),
 			Stdout: r.route(job.Stdout), Stderr: r.route(job.Stderr), ErrorFile: r.errorFile(),
 		}

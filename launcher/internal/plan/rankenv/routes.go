@@ -57,7 +57,7 @@ func (r *rank) empties(pattern, file string) bool {
 		return false
 	}
 	pattern = strings.ReplaceAll(pattern, "$$", "")
-	return len(r.plan.Nodes) == 1 ||
+	return len(r.plan.Nodes) == 1 && r.site.firstRank == 0 ||
 		slices.ContainsFunc([]string{"${rank}", "${padded_rank}", "${node_rank}"}, func(field string) bool {
 			return strings.Contains(pattern, field)
 		})
@@ -70,11 +70,11 @@ func (r *rank) expand(template, stream string) string {
 	if !strings.Contains(template, "$") {
 		return template
 	}
-	return strings.NewReplacer("$$", "$", "${rank}", strconv.Itoa(r.rank), "${local_rank}", strconv.Itoa(r.local),
+	return strings.NewReplacer("$$", "$", "${rank}", strconv.Itoa(r.number()), "${local_rank}", strconv.Itoa(r.local),
 		"${node_rank}", strconv.Itoa(r.site.Node), "${role_name}", r.spec.Torch.Role, "${hostname}",
 		r.site.Survey.Hostname,
 		"${stream}", stream, "${padded_rank}",
-		fmt.Sprintf("%0*d", len(strconv.Itoa(r.plan.Size)), r.rank)).Replace(template)
+		fmt.Sprintf("%0*d", len(strconv.Itoa(r.site.firstRank+r.plan.Size)), r.number())).Replace(template)
 }
 
 func (r *rank) fromDir(path string) string {
@@ -92,7 +92,7 @@ func (r *rank) attemptDir() string {
 }
 
 func (r *rank) rankDir() string {
-	number := r.rank
+	number := r.number()
 	if r.spec.Style == job.StyleTorchrun {
 		number = r.local
 	}

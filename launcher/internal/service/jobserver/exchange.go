@@ -121,7 +121,7 @@ func (g *group) exchange(key string, members []int) (*exchange, error) {
 	if e := g.exchanges[key]; e != nil || g.aborted != nil {
 		return e, g.aborted
 	}
-	job, count := g.server.job, len(members)
+	job, count := g.server.all, len(members)
 	e := &exchange{members: members, index: map[int]int{}, parts: make([][]byte, count), arrived: make([]bool, count)}
 	for i, rank := range members {
 		if _, repeated := e.index[rank]; repeated || !job.HasRank(rank) {

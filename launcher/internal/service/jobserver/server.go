@@ -8,12 +8,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 )
 
-// Config configures a [Server]. Warn, Blame and Fail must neither block nor call the Server.
+// Config configures a [Server]. Warn, Blame, Fail and Spawn must neither block nor call the Server.
 type Config struct {
 	Job service.Job
 	// Send takes a frame to a node server's Deliver. It may block. Each node's frames come in order, one at a time.
@@ -28,6 +29,8 @@ type Config struct {
 	Blame func(rank, culprit int)
 	// Fail ends the job. It is called at most once.
 	Fail func(service.Failure)
+	// Spawn, if not nil, starts an MPI world, and later calls answer with its number.
+	Spawn func(request agentapi.Spawn, answer func(world int, err error))
 
 	// CollectiveTimeout, if positive, fails the job once a rank has spent that long in one operation.
 	CollectiveTimeout time.Duration
@@ -54,6 +57,7 @@ type Server struct {
 	everyone []int
 	features []feature
 	stacks   *stacks
+	mpi      *mpi
 	// routers and out are by node.
 	routers []wire.Router
 	out     []*queue.Queue[wire.Frame]
@@ -61,10 +65,12 @@ type Server struct {
 
 	mu             sync.Mutex
 	closed, failed bool
-	clock          *service.Clock
-	waiting        map[ticket]*waiter
-	exits          map[int]string // by rank: a clause that says how it ended
-	warned         map[string]bool
+	// all is job with the ranks that have been spawned.
+	all     *service.Job
+	clock   *service.Clock
+	waiting map[ticket]*waiter
+	exits   map[int]string // by rank: a clause that says how it ended
+	warned  map[string]bool
 }
 
 // New returns the Server of one attempt.
@@ -78,24 +84,23 @@ func New(config Config) *Server {
 	defer s.mu.Unlock()
 	worlds, status := newWorlds(s), newStatus(s)
 	s.stacks = &stacks{server: s, status: status, captures: map[int]*capture{}}
+	s.all, s.mpi = s.job, newMPI(s)
 	s.features = []feature{
 		{routes: s.routes},
 		worlds.feature(),
 		shellFeature(s),
 		storeFeature(s),
-		mpiFeature(s),
+		{routes: s.mpi.routes},
+		spawnFeature(s),
+		namesFeature(s),
 		status.feature(),
 		{routes: s.stacks.routes},
 		watchdogFeature(s, status, worlds),
 		auditFeature(s),
 		traceFeature(s),
 	}
-	s.routers = make([]wire.Router, len(s.job.Hosts))
-	for node := range s.routers {
-		s.out = append(s.out, queue.New(func(f wire.Frame) { config.Send(node, f) }))
-		for _, f := range s.features {
-			s.routers[node] = append(s.routers[node], f.routes(node)...)
-		}
+	for range s.job.Hosts {
+		s.addNode()
 	}
 	return s
 }
@@ -135,8 +140,8 @@ func (s *Server) Deliver(node int, f wire.Frame) {
 // NodeLost fails all that waits for the node's ranks. why completes the clause "was lost: ".
 func (s *Server) NodeLost(node int, why string) {
 	s.whileOpen(func() {
-		for _, rank := range s.job.RanksOn(node) {
-			message := s.job.NameRank(rank, 0) + " was lost: " + why
+		for _, rank := range s.all.RanksOn(node) {
+			message := s.all.NameRank(rank, 0) + " was lost: " + why
 			s.exit(service.Exit{Departure: service.Departure{Rank: rank, Message: message}})
 		}
 	})
@@ -200,19 +205,20 @@ func (s *Server) scope(rank int, local bool) (int, error) {
 
 // exit records the end of a rank and fails all that waits for it.
 func (s *Server) exit(exit service.Exit) {
-	if _, known := s.exits[exit.Rank]; known || !s.job.HasRank(exit.Rank) {
+	if _, known := s.exits[exit.Rank]; known || !s.all.HasRank(exit.Rank) {
 		return
 	}
 	s.exits[exit.Rank] = exit.Message
 	for _, f := range s.features {
-		if f.rankExited != nil {
+		if f.rankExited != nil && s.job.HasRank(exit.Rank) {
 			f.rankExited(exit)
 		}
 	}
+	s.mpi.rankExited(exit) // the only one to know spawned ranks
 }
 
 func (s *Server) blame(rank, culprit int) {
-	if s.config.Blame != nil && s.job.HasRank(rank) && s.job.HasRank(culprit) && culprit != rank {
+	if s.config.Blame != nil && s.all.HasRank(rank) && s.all.HasRank(culprit) && culprit != rank {
 		s.config.Blame(rank, culprit)
 	}
 }

@@ -62,7 +62,7 @@ func (s *stacks) add(snapshot *watchdog.Snapshot, options stack.Options, done fu
 	c := &capture{snapshot: snapshot, awaited: map[int]bool{}, done: done}
 	s.captures[number] = c
 	for _, status := range snapshot.Ranks {
-		node := s.server.job.Nodes[status.Rank]
+		node := s.server.all.Nodes[status.Rank]
 		if s.server.config.Inspect && watchdog.Alive(status) && !c.awaited[node] {
 			c.awaited[node] = true
 			s.server.out[node].Put(watchdog.TypeCapture.Frame(watchdog.Capture{Number: number, Options: options}))

@@ -26,8 +26,9 @@ type status struct {
 // poll is a snapshot that nodes have yet to complete.
 type poll struct {
 	snapshot *watchdog.Snapshot
-	reports  int
-	taken    func(*watchdog.Snapshot)
+	// missing counts the reports that have yet to come.
+	missing int
+	taken   func(*watchdog.Snapshot)
 }
 
 func newStatus(server *Server) *status { return &status{server: server, polls: map[int]*poll{}} }
@@ -93,7 +94,7 @@ func (s *status) serve(conn net.Conn) {
 func (s *status) take(taken func(*watchdog.Snapshot)) {
 	s.lastPoll++
 	id := s.lastPoll
-	s.polls[id] = &poll{snapshot: watchdog.NewSnapshot(s.server.job), taken: taken}
+	s.polls[id] = &poll{snapshot: watchdog.NewSnapshot(s.server.all), missing: len(s.server.out), taken: taken}
 	s.server.broadcast(watchdog.TypePoll.Frame(id))
 	s.server.after(pollTimeout, func() { s.finish(id) })
 }
@@ -101,8 +102,8 @@ func (s *status) take(taken func(*watchdog.Snapshot)) {
 func (s *status) collect(report watchdog.Report) {
 	if p := s.polls[report.Poll]; p != nil {
 		p.snapshot.AddReport(report)
-		p.reports++
-		if p.reports == len(s.server.job.Hosts) {
+		p.missing--
+		if p.missing == 0 {
 			s.finish(report.Poll)
 		}
 	}
@@ -115,7 +116,9 @@ func (s *status) finish(id int) {
 	}
 	delete(s.polls, id)
 	for _, w := range s.server.waiting {
-		p.snapshot.AddWait(w.rank, w.operation, s.server.clock.Now()-w.since, w.missing())
+		if w.rank < len(p.snapshot.Ranks) { // else it was spawned meanwhile
+			p.snapshot.AddWait(w.rank, w.operation, s.server.clock.Now()-w.since, w.missing())
+		}
 	}
 	p.snapshot.Finish()
 	p.taken(p.snapshot)

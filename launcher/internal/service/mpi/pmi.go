@@ -6,21 +6,31 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/mpi/pmi"
 )
 
-// pmiServer holds the key-value space that a node's PMI clients share.
+// pmiServer serves a node's PMI clients.
 type pmiServer struct {
 	node     *service.Node
+	worlds   *worlds
 	ports    *ports
 	programs *programs
 	// address is its port, if ranks inherit no socket.
 	address string
+}
+
+// pmiSpace is the key-value space that the clients of one world share.
+type pmiSpace struct {
+	name  string
+	world *service.MPIWorld
 
 	mu     sync.Mutex
 	values map[string]string // nil until an MPI program needs them
@@ -29,20 +39,32 @@ type pmiServer struct {
 	merged   int
 }
 
-func namespace(job *service.Job) string { return fmt.Sprintf("gorun-%s-%d", job.ID, job.Attempt) }
+func spaceName(job *service.Job, world int) string {
+	return fmt.Sprintf("gorun-%s-%d-%d", job.ID, job.Attempt, world)
+}
 
 // space returns the values. It needs the lock.
-func (s *pmiServer) space() map[string]string {
+func (s *pmiSpace) space() map[string]string {
 	if s.values == nil {
 		s.values = map[string]string{}
-		if mapping := pmi.ProcessMapping(s.node.Job.Nodes); mapping != "" {
+		maps.Copy(s.values, s.world.Values)
+		used, nodes := s.usedNodes(), slices.Clone(s.world.Nodes)
+		for rank, node := range nodes {
+			nodes[rank], _ = slices.BinarySearch(used, node)
+		}
+		if mapping := pmi.ProcessMapping(nodes); mapping != "" {
 			s.values["PMI_process_mapping"] = mapping
 		}
 	}
 	return s.values
 }
 
-func (s *pmiServer) Get(key string) (string, bool) {
+// usedNodes returns the nodes that have ranks of the world. MPICH knows each by its place among them.
+func (s *pmiSpace) usedNodes() []int {
+	return slices.Compact(slices.Sorted(slices.Values(s.world.Nodes)))
+}
+
+func (s *pmiSpace) Get(key string) (string, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	value, found := s.space()[key]
@@ -50,7 +72,7 @@ func (s *pmiServer) Get(key string) (string, bool) {
 }
 
 // merge adds all ranks' puts of a barrier, unless another rank's answer has brought them.
-func (s *pmiServer) merge(barrier int, puts []byte) {
+func (s *pmiSpace) merge(barrier int, puts []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	values := s.space()
@@ -65,35 +87,41 @@ func (s *pmiServer) Unsupported(command string) {
 	s.node.Warn("the MPI program asks for %s, which gorun does not provide", command)
 }
 
-// removeMPICHSegments removes the files that MPICH 5 leaves when it does not
+// removeSegments removes the files that MPICH 5 leaves when it does not
 // reach MPI_Finalize. It names them by a hash of the key-value space.
-func (s *pmiServer) removeMPICHSegments() {
+func (s *pmiSpace) removeSegments(node int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.values == nil {
 		return
 	}
 	world := fnv.New32a()
-	_, _ = world.Write([]byte(namespace(s.node.Job))) // never fails
+	_, _ = world.Write([]byte(s.name)) // never fails
+	place := slices.Index(s.usedNodes(), node)
 	for _, kind := range []string{"shm", "vci"} {
-		_ = os.Remove(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, world.Sum32(), s.node.Number)) // usually absent
+		_ = os.Remove(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, world.Sum32(), place)) // usually absent
 	}
 }
 
 // pmiClient is the pmi.Host of one connection.
 type pmiClient struct {
 	*pmiServer
+	*pmiSpace
 	rank *service.Rank
 	conn io.ReadWriter
 	// atEnd, if not nil, is called when the connection ends.
 	atEnd func()
 }
 
+func (s *pmiServer) newClient(rank int, conn io.ReadWriter) *pmiClient {
+	return &pmiClient{pmiServer: s, pmiSpace: s.worlds.of(rank).space, rank: s.node.Rank(rank), conn: conn}
+}
+
 // serve answers the client until its connection ends, and then calls handled.
 func (c *pmiClient) serve(handled func()) {
 	defer handled()
-	job, rank := c.node.Job, c.rank.Number
-	err := pmi.Serve(c.conn, pmi.Rank{Space: namespace(job), Size: job.Size(), App: job.App(rank)}, c)
+	rank := c.rank.Number
+	err := pmi.Serve(c.conn, pmi.Rank{Space: c.name, Universe: c.node.Job.UniverseSize(), App: c.world.App(rank)}, c)
 	if c.atEnd != nil {
 		c.atEnd()
 	}
@@ -147,30 +175,26 @@ func (c *pmiClient) Barrier(puts map[string]string) bool {
 	return c.await(answered)
 }
 
-// useName keeps published names in the job's store, under keys that no command line can hold.
-func (c *pmiClient) useName(action, name, port string) (string, error) {
+// ask decodes the job server's answer into result, and reports whether there is one.
+func (c *pmiClient) ask(question wire.Frame, result any) bool {
 	var answer service.Answer
 	answered := make(chan struct{})
-	request := agentapi.KV{Rank: c.rank.Number, Action: action, Key: []byte("\x00" + name)}
-	c.node.Ask(service.TypeKV.Frame(request), []byte(port), func(a service.Answer) {
+	c.node.Ask(question, nil, func(a service.Answer) {
 		answer = a
 		close(answered)
 	})
-	if !c.await(answered) {
-		return "", agentapi.ErrDisconnected
-	}
-	if answer.Error != nil {
-		return "", answer.Error
-	}
-	return string(answer.Payload), nil
+	return c.await(answered) && answer.Error == nil && json.Unmarshal(answer.Body, result) == nil
 }
 
-func (c *pmiClient) Publish(name, port string) error {
-	_, err := c.useName(agentapi.KVPut, name, port)
-	return err
+func (c *pmiClient) UseName(action, name, port string) (found string, done bool) {
+	request := agentapi.Name{Action: action, Key: []byte(name)}
+	request.Entry = agentapi.Entry{Publisher: c.rank.Number, Value: []byte(port)}
+	var named agentapi.Named
+	done = c.ask(service.TypeName.Frame(request), &named) && named.Done
+	return string(named.Value), done
 }
 
-func (c *pmiClient) Lookup(name string) string {
-	port, _ := c.useName(agentapi.KVGet, name, "") // an unknown name is an empty port
-	return port
+func (c *pmiClient) Spawn(spawn agentapi.Spawn) bool {
+	spawn.Parent, spawn.Awaited = c.rank.Number, true
+	return c.ask(service.TypeSpawn.Frame(spawn), new(int))
 }

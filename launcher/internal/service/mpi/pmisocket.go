@@ -19,8 +19,11 @@ import (
 const pmiDescriptor = 29
 
 // prepare returns the variables and files that lead a rank to the server.
-func (s *pmiServer) prepare(rank int) ([]string, []*os.File, error) {
-	environ := []string{"PMI_RANK=" + strconv.Itoa(rank), "PMI_SIZE=" + strconv.Itoa(s.node.Job.Size())}
+func (s *pmiServer) prepare(w *world, rank int) ([]string, []*os.File, error) {
+	environ := []string{"PMI_RANK=" + strconv.Itoa(rank-w.First), "PMI_SIZE=" + strconv.Itoa(w.Size())}
+	if w.Number > 0 {
+		environ = append(environ, "PMI_SPAWNED=1")
+	}
 	if s.address != "" {
 		return append(environ, "PMI_PORT="+s.address, "PMI_ID="+strconv.Itoa(rank)), nil, nil
 	}
@@ -28,7 +31,7 @@ func (s *pmiServer) prepare(rank int) ([]string, []*os.File, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("open rank %d's PMI socket (see ulimit -n): %w", rank, err)
 	}
-	client := &pmiClient{pmiServer: s, rank: s.node.Rank(rank), conn: conn}
+	client := s.newClient(rank, conn)
 	handled := client.rank.AddInput(conn)
 	s.node.Tasks.Go(func() {
 		defer conn.Close()
@@ -52,11 +55,17 @@ func (s *pmiServer) servePort(conn *net.TCPConn) {
 		}
 		return
 	}
-	rank, err := pmi.Greet(conn, s.node.Job.Size(), func(rank int) bool { return s.node.Rank(rank) != nil })
+	rank, err := pmi.Greet(conn, func(id int) (rank, size int) {
+		if s.node.Rank(id) == nil {
+			return 0, 0
+		}
+		w := s.worlds.of(id)
+		return id - w.First, w.Size()
+	})
 	if err != nil {
 		return // it is no MPI program
 	}
-	client := &pmiClient{pmiServer: s, rank: s.node.Rank(rank), conn: conn}
+	client := s.newClient(rank, conn)
 	client.serve(client.rank.AddInput(conn))
 }
 

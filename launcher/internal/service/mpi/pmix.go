@@ -13,7 +13,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
@@ -25,32 +24,41 @@ import (
 
 // pmixServer is a node's gorun-plugin-pmix, which may never start.
 type pmixServer struct {
-	node    *service.Node
-	ports   *ports
-	config  Config
-	job     pmixproc.Job
-	offered bool
+	node   *service.Node
+	worlds *worlds
+	ports  *ports
+	config Config
+	job    pmixproc.Job
+	// address is the agent's port, if ranks are offered one.
+	address string
 
-	once    sync.Once
-	err     error
+	once sync.Once
+	err  error
+	// mu is held while the process starts, so that it misses no world.
+	mu      sync.Mutex
 	process *pmixproc.Process
 }
 
-// offer returns the variables that lead ranks to the server, PMIX_RANK aside.
-func (s *pmixServer) offer() ([]string, error) {
-	node, j := s.node, &s.job
-	j.Namespace, j.Socket, j.Node = s.secretNamespace(), node.Socket(), node.Number
-	j.Hosts, j.Nodes = pmixHostNames(node.Job.Hosts), node.Job.Nodes
-	j.Oversubscribed = len(node.Ranks) > runtime.NumCPU()
-	for rank := range j.Nodes {
-		j.Apps = append(j.Apps, node.Job.App(rank))
+// offer opens the port that leads ranks to the server.
+func (s *pmixServer) offer() (err error) {
+	node := s.node
+	s.job = pmixproc.Job{
+		Secret: s.secretNamespace(), Socket: node.Socket(), Universe: node.Job.UniverseSize(),
+		Node: node.Number, Host: pmixHostNames(node.Job.Hosts)[node.Number],
 	}
-	address, err := s.ports.listen(s.relay)
-	if err != nil {
-		return nil, err
+	s.address, err = s.ports.listen(s.relay)
+	return err
+}
+
+// add makes a world known to the node, and to the server if that runs.
+func (s *pmixServer) add(w *world) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.worlds.add(w)
+	if s.process == nil {
+		return nil
 	}
-	s.offered = true
-	return s.clientSettings(j, address), nil
+	return s.process.Add(s.node.Context, w.describe())
 }
 
 // secretNamespace cannot be guessed. The library has a port of its own, on
@@ -61,7 +69,7 @@ func (s *pmixServer) secretNamespace() string {
 		key = []byte(rand.Text())
 	}
 	digest := hmac.New(sha256.New, key)
-	_, _ = io.WriteString(digest, "PMIx "+namespace(s.node.Job)) // never fails
+	_, _ = io.WriteString(digest, "PMIx "+spaceName(s.node.Job, 0)) // never fails
 	return fmt.Sprintf("gorun-%x", digest.Sum(nil)[:16])
 }
 
@@ -128,6 +136,11 @@ func (s *pmixServer) start() error {
 	}
 	if err != nil {
 		return fmt.Errorf("it needs a folder in TMPDIR: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.worlds.all() {
+		s.job.Worlds = append(s.job.Worlds, w.describe())
 	}
 	if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, s.environ(), s.job); err != nil {
 		return err

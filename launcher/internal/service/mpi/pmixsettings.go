@@ -43,9 +43,10 @@ func (s *pmixServer) wireSettings() []string {
 }
 
 // clientSettings stands in for PMIx_server_setup_fork, which needs a running server. It leaves out PMIX_RANK.
-func (s *pmixServer) clientSettings(j *pmixproc.Job, address string) []string {
-	settings := append(s.wireSettings(), "PMIX_NAMESPACE="+j.Namespace, "PMIX_HOSTNAME="+j.Hosts[j.Node])
-	uri := fmt.Sprintf("%s.%d;tcp4://%s", j.ServerNamespace(), j.Node, address)
+func (s *pmixServer) clientSettings(w pmixproc.World) []string {
+	j := &s.job
+	settings := append(s.wireSettings(), "PMIX_NAMESPACE="+j.Namespace(w.Number), "PMIX_HOSTNAME="+j.Host)
+	uri := fmt.Sprintf("%s.%d;tcp4://%s", j.ServerNamespace(), j.Node, s.address)
 	for _, version := range []string{"2", "21", "3", "4", "41"} {
 		settings = append(settings, "PMIX_SERVER_URI"+version+"="+uri)
 	}
@@ -53,10 +54,10 @@ func (s *pmixServer) clientSettings(j *pmixproc.Job, address string) []string {
 	if job.Strings(s.config.Environ).Getenv("MPIR_CVAR_PMI_VERSION") == "" {
 		settings = append(settings, "MPIR_CVAR_PMI_VERSION=1")
 	}
-	return append(settings, openMPISettings(j)...)
+	return append(settings, openMPISettings(w)...)
 }
 
-func openMPISettings(j *pmixproc.Job) []string {
+func openMPISettings(w pmixproc.World) []string {
 	settings := []string{
 		// Open MPI 4 runs alone unless it recognises its launcher. These leave
 		// it no such check and no way but PMIx. Version 5 ignores them.
@@ -64,13 +65,13 @@ func openMPISettings(j *pmixproc.Job) []string {
 		// Binding is gorun's job.
 		"OMPI_MCA_orte_bound_at_launch=1",
 	}
-	if j.Oversubscribed {
+	if w.Oversubscribed {
 		settings = append(settings, "OMPI_MCA_mpi_oversubscribe=1")
 	}
-	if len(j.Hosts) > 1 { // addresses travel between nodes in the fence of MPI_Init only
+	if len(w.Hosts) > 1 { // one fence in MPI_Init is less work than a request for each pair of node and rank
 		settings = append(settings, "OMPI_MCA_pmix_base_async_modex=0", "OMPI_MCA_pmix_base_collect_data=1")
 	}
-	if firsts, sizes := j.Programs(); len(sizes) > 1 { // for MPI_INFO_ENV in version 4
+	if firsts, sizes := w.Programs(); len(sizes) > 1 { // for MPI_INFO_ENV in version 4
 		settings = append(settings, "OMPI_NUM_APP_CTX="+strconv.Itoa(len(sizes)),
 			"OMPI_FIRST_RANKS="+pmixproc.List(firsts, " "), "OMPI_APP_CTX_NUM_PROCS="+pmixproc.List(sizes, " "))
 	}

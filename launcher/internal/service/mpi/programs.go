@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +20,16 @@ import (
 type programs struct {
 	node  *service.Node
 	ports *ports
+
+	mu sync.Mutex
 	// finalizes counts each rank's calls of MPI_Finalize.
-	finalizes []atomic.Int64
+	finalizes map[int]int
+}
+
+func (p *programs) finalized(rank *service.Rank) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.finalizes[rank.Number]
 }
 
 // abort ends the job, and calls known once the coordinator has the news. A rank that ended sooner could make
@@ -41,16 +49,18 @@ func (p *programs) report(rank *service.Rank, kind string) {
 	case agentapi.MPIInit:
 		defer p.watchPortClient(rank) // so that its end is reported after its start
 	case agentapi.MPIFinalize:
-		p.finalizes[rank.Number].Add(1)
+		p.mu.Lock()
+		p.finalizes[rank.Number]++
+		p.mu.Unlock()
 	}
 	p.node.Tell(service.TypeMPI.Frame(agentapi.MPIEvent{Rank: rank.Number, Kind: kind}))
 }
 
 // endOf returns what to call when the rank's current program ends.
 func (p *programs) endOf(rank *service.Rank) func() {
-	finalizes := p.finalizes[rank.Number].Load()
+	finalizes := p.finalized(rank)
 	return func() {
-		if p.finalizes[rank.Number].Load() == finalizes {
+		if p.finalized(rank) == finalizes {
 			p.report(rank, agentapi.MPILost)
 		}
 	}

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
@@ -42,8 +40,9 @@ type Server struct {
 	pmi      *pmiServer
 	pmix     *pmixServer
 	fences   *fences
-	// open returns the variables that all ranks share.
-	open func() ([]string, error)
+	worlds   *worlds
+	// open opens the ports, and returns why ranks get no PMIx, if they do not.
+	open func() (withoutPMIx string, err error)
 }
 
 var errClosed = errors.New("the attempt has ended")
@@ -51,12 +50,12 @@ var errClosed = errors.New("the attempt has ended")
 // NewServer returns the Server of a node.
 func NewServer(node *service.Node, config Config) *Server {
 	ports := &ports{node: node}
-	s := &Server{node: node, config: config}
-	s.programs = &programs{node: node, ports: ports, finalizes: make([]atomic.Int64, node.Job.Size())}
-	s.fences = &fences{node: node, counts: map[[sha256.Size]byte]int{}}
-	s.pmi = &pmiServer{node: node, ports: ports, programs: s.programs, barriers: map[int]int{}}
-	s.pmix = &pmixServer{node: node, ports: ports, config: config}
-	s.pmix.job.CPUs = map[int][]int{}
+	s := &Server{node: node, config: config, worlds: &worlds{}}
+	s.worlds.add(s.newWorld(node.Job.FirstWorld(), len(node.Ranks)))
+	s.programs = &programs{node: node, ports: ports, finalizes: map[int]int{}}
+	s.fences = &fences{node: node, worlds: s.worlds, counts: map[[sha256.Size]byte]int{}}
+	s.pmi = &pmiServer{node: node, worlds: s.worlds, ports: ports, programs: s.programs}
+	s.pmix = &pmixServer{node: node, worlds: s.worlds, ports: ports, config: config}
 	s.open = sync.OnceValues(s.openPorts)
 	return s
 }
@@ -64,7 +63,7 @@ func NewServer(node *service.Node, config Config) *Server {
 // RankBound records the CPUs that a rank will be bound to, if any. Calls come before the first of Prepare.
 func (s *Server) RankBound(rank int, cpus []int) {
 	if len(cpus) > 0 {
-		s.pmix.job.CPUs[rank] = cpus
+		s.worlds.of(rank).cpus[rank] = cpus
 	}
 }
 
@@ -77,131 +76,87 @@ func (s *Server) Prepare(rank int) (environ []string, files []*os.File, err erro
 	if s.node.Context.Err() != nil {
 		return nil, nil, errClosed
 	}
-	shared, err := s.open()
+	w := s.worlds.of(rank)
+	shared, err := w.settings()
 	if err != nil {
 		return nil, nil, err
 	}
 	// PMI comes with PMIx too, or an MPICH program would run as many worlds of one.
-	environ, files, err = s.pmi.prepare(rank)
-	if s.pmix.offered {
-		environ = append(environ, "PMIX_RANK="+strconv.Itoa(rank))
+	environ, files, err = s.pmi.prepare(w, rank)
+	if s.pmix.address != "" {
+		environ = append(environ, "PMIX_RANK="+strconv.Itoa(rank-w.First))
 	}
 	return slices.Concat(shared, environ), files, err
 }
 
-func (s *Server) openPorts() ([]string, error) {
+// settings returns the variables that the ranks of a world share.
+func (s *Server) settings(w *world) ([]string, error) {
+	switch withoutPMIx, err := s.open(); {
+	case err != nil:
+		return nil, err
+	case withoutPMIx == "":
+		return s.pmix.clientSettings(w.describe()), nil
+	case w.Size() == 1:
+		return nil, nil
+	default:
+		return singletonGuard(withoutPMIx), nil
+	}
+}
+
+func (s *Server) openPorts() (withoutPMIx string, err error) {
 	if s.config.PMIPort {
 		if err := s.pmi.listen(); err != nil {
-			return nil, job.Errorf(job.ExitInternal, "-pmi-port: %w", err)
+			return "", job.Errorf(job.ExitInternal, "-pmi-port: %w", err)
 		}
 	}
-	alone, byName := s.node.Job.Size() == 1, !s.config.PMI
-	if alone && !byName {
+	if !s.config.PMIx {
+		return "needs the flag --mpi pmix to run this program", nil
+	}
+	byName := !s.config.PMI
+	if s.node.Job.Size() == 1 && !byName {
 		if _, err := s.pmix.find(); err != nil {
-			return nil, nil // a world of one needs no server
+			return "has no gorun-plugin-pmix", nil // which a world of one does not need
 		}
 	}
-	why := "needs the flag --mpi pmix to run this program"
-	if s.config.PMIx {
-		settings, err := s.pmix.offer()
-		if err == nil && byName {
-			err = s.pmix.need()
-		}
-		if err == nil {
-			return settings, nil
-		}
-		if byName {
-			return nil, job.Errorf(job.ExitInternal, "--mpi pmix: the server cannot start: %w", err)
-		}
-		why = "has no port for PMIx: " + err.Error()
+	if err = s.pmix.offer(); err == nil && byName {
+		err = s.pmix.need()
 	}
-	if alone {
-		return nil, nil
+	switch {
+	case err == nil:
+		return "", nil
+	case byName:
+		return "", job.Errorf(job.ExitInternal, "--mpi pmix: the server cannot start: %w", err)
 	}
-	return singletonGuard(why), nil
+	return "has no port for PMIx: " + err.Error(), nil
 }
 
 // Requests returns what the PMIx server may ask on a connection to the agent's socket.
 func (s *Server) Requests(conn *service.Conn) wire.Router {
-	return wire.Router{
+	return append(s.dynamicRequests(conn),
 		agentapi.TypeMPI.Handle(func(event agentapi.MPIEvent, f wire.Frame) error {
-			rank, err := s.node.ClaimedRank(event.Rank)
+			rank := s.node.Rank(event.Rank)
 			switch {
-			case err != nil:
+			case rank == nil:
+				return fmt.Errorf("rank %d does not run on this node", event.Rank)
 			case event.Kind == agentapi.MPIAbort:
 				s.programs.abort(rank, event.Code, func() { conn.Reply(f.ID, nil) })
 			default:
 				s.programs.report(rank, event.Kind)
 				conn.Reply(f.ID, nil)
 			}
-			return err
+			return nil
 		}),
 		agentapi.TypeFence.Handle(func(fence agentapi.Fence, f wire.Frame) error {
 			reply := func(all []byte) { conn.Forward(f.ID, service.Answer{Payload: all}) }
 			return s.fences.enter(fence, f.Payload, reply)
 		}),
-	}
+	)
 }
 
 // Close stops the PMIx server and removes what MPI programs leave. The node's context has ended by then.
 func (s *Server) Close() {
 	s.pmix.stop()
-	s.pmi.removeMPICHSegments()
-}
-
-// falloutDelay gives the failure of a rank the time to end the job before the barrier that it left does.
-const falloutDelay = 5 * time.Second
-
-// exchange calls gathered with all parts, end to end. If the exchange fails, the ranks are left waiting and the job
-// is ended: MPI libraries answer such an error with an abort, which would hide the cause.
-func exchange(node *service.Node, part service.Part, data []byte, gathered func([]byte)) {
-	node.Ask(service.TypeMPIExchange.Frame(part), data, func(answer service.Answer) {
-		if answer.Error == nil {
-			gathered(answer.Payload)
-			return
-		}
-		time.AfterFunc(falloutDelay, func() {
-			if node.Context.Err() == nil {
-				node.Fail(answer.Error.Culprit, 1, "%s failed: %v", part.Operation, answer.Error)
-			}
-		})
-	})
-}
-
-// fences numbers the PMIx fences of each set of members.
-type fences struct {
-	node   *service.Node
-	mu     sync.Mutex
-	counts map[[sha256.Size]byte]int
-}
-
-// enter has the first member on each node stand for that node.
-func (f *fences) enter(fence agentapi.Fence, data []byte, gathered func([]byte)) error {
-	job, members := f.node.Job, fence.Members
-	if members == nil {
-		members = job.RanksOn(service.AllNodes)
+	for _, w := range s.worlds.all() {
+		w.space.removeSegments(s.node.Number)
 	}
-	part := service.Part{Rank: agentapi.NoRank, Operation: "an MPI fence (PMIx)"}
-	seen := map[int]bool{}
-	for _, rank := range members {
-		if !job.HasRank(rank) {
-			return fmt.Errorf("the job has no rank %d", rank)
-		}
-		if node := job.Nodes[rank]; !seen[node] {
-			seen[node], part.Members = true, append(part.Members, rank)
-			if node == f.node.Number {
-				part.Rank = rank
-			}
-		}
-	}
-	if part.Rank == agentapi.NoRank || len(data) > service.MaxGathered {
-		return fmt.Errorf("the fence has no member on this node, or is over the limit of %d bytes", service.MaxGathered)
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	group := sha256.Sum256(fmt.Append(nil, members))
-	part.Key = fmt.Sprintf("fence %x %d", group, f.counts[group])
-	f.counts[group]++
-	exchange(f.node, part, data, gathered)
-	return nil
 }

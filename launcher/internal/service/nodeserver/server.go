@@ -92,6 +92,7 @@ func New(config Config) (*Server, error) {
 	s.messages = wire.Router{
 		service.TypeAnswer.Handle(node.Settle),
 		service.TypeNotice.To(s.worlds.spread),
+		service.TypeFetch.Handle(s.mpi.Fetch),
 		watchdog.TypePoll.To(status.answerPoll),
 		watchdog.TypeCapture.To(func(request watchdog.Capture) { go s.answerCapture(request) }),
 	}
@@ -115,6 +116,12 @@ func (s *Server) RankBound(rank int, cpus []int) { s.mpi.RankBound(rank, cpus) }
 
 // Prepare is [mpi.Server.Prepare].
 func (s *Server) Prepare(rank int) ([]string, []*os.File, error) { return s.mpi.Prepare(rank) }
+
+// PrepareWorld is [mpi.Server.PrepareWorld].
+func (s *Server) PrepareWorld(w *service.MPIWorld) error { return s.mpi.PrepareWorld(w) }
+
+// AddRank adds a rank of the world that was prepared last.
+func (s *Server) AddRank(rank int) { s.node.AddRank(rank) }
 
 // RankStarted records a rank's process.
 func (s *Server) RankStarted(rank, pid int) { s.node.Rank(rank).PID.Store(int64(pid)) }

@@ -24,7 +24,7 @@ func (s *Server) serveStacks(c *client) {
 
 func (s *Server) answerCapture(request watchdog.Capture) {
 	reply := watchdog.Captured{Number: request.Number, Groups: s.capture(request.Options)}
-	for _, rank := range s.node.Ranks {
+	for _, rank := range s.node.AllRanks() {
 		if rank.PID.Load() != 0 && s.config.GaveUp != nil && s.config.GaveUp(rank.Number) {
 			reply.GaveUp = append(reply.GaveUp, rank.Number)
 		}
@@ -40,7 +40,7 @@ func (s *Server) answerCapture(request watchdog.Capture) {
 // capture runs in the agent because Yama lets only an ancestor trace. It may take seconds, and needs no lock.
 func (s *Server) capture(options stack.Options) []stack.Group {
 	pids := map[int]int{}
-	for _, rank := range s.node.Ranks {
+	for _, rank := range s.node.AllRanks() {
 		if pid := int(rank.PID.Load()); pid != 0 && rank.Exit() == "" {
 			pids[rank.Number] = pid
 		}

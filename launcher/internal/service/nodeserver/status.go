@@ -105,7 +105,7 @@ func (s *status) answerPoll(poll int) {
 
 func (s *status) ranks() (ranks []agentapi.RankStatus) {
 	node := s.server.node
-	for _, rank := range node.Ranks {
+	for _, rank := range node.AllRanks() {
 		pid, state := int(rank.PID.Load()), rank.Exit()
 		switch {
 		case state != "":

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 )
 
 type fakeHost struct {
@@ -19,9 +21,24 @@ func (h *fakeHost) Init()                      { h.events = append(h.events, "in
 func (h *fakeHost) Finalize()                  { h.events = append(h.events, "finalize") }
 func (h *fakeHost) Abort(code int)             { h.events = append(h.events, fmt.Sprint("abort ", code)) }
 func (h *fakeHost) Unsupported(command string) { h.events = append(h.events, command) }
-func (h *fakeHost) Lookup(name string) string  { return h.ports[name] }
 
-func (h *fakeHost) Publish(name, port string) error { h.ports[name] = port; return nil }
+func (h *fakeHost) UseName(action, name, port string) (string, bool) {
+	found, known := h.ports[name]
+	if action == agentapi.NameUnpublish {
+		delete(h.ports, name)
+	} else if action == agentapi.NamePublish && !known {
+		h.ports[name] = port
+	}
+	return found, known != (action == agentapi.NamePublish)
+}
+
+func (h *fakeHost) Spawn(spawn agentapi.Spawn) bool {
+	for _, p := range spawn.Programs {
+		event := fmt.Sprintf("%d %.9q %s,%s,%s %v", p.Ranks, p.Args, p.Dir, p.Path, p.Hosts, spawn.Values)
+		h.events = append(h.events, event)
+	}
+	return len(spawn.Programs) > 1
+}
 
 func (h *fakeHost) Barrier(puts map[string]string) bool { maps.Copy(h.values, puts); return true }
 
@@ -33,7 +50,7 @@ func converse(input string) (replies string, host *fakeHost, err error) {
 	err = Serve(struct {
 		io.Reader
 		io.Writer
-	}{strings.NewReader(input), &output}, Rank{Space: "s", Size: 4, App: 1}, host)
+	}{strings.NewReader(input), &output}, Rank{Space: "s", Universe: 4, App: 1}, host)
 	return output.String(), host, err
 }
 
@@ -55,8 +72,12 @@ var dialogue = [][2]string{
 	{"cmd=lookup_name service=n", "cmd=lookup_result rc=0 port=p"},
 	{"cmd=unpublish_name service=n", "cmd=unpublish_result rc=0"},
 	{"cmd=lookup_name service=n", "cmd=lookup_result rc=1 msg=service_not_found"},
-	{"mcmd=spawn\ntotspawns=2\nspawnssofar=1\nendcmd", ""},
-	{"mcmd=spawn\ntotspawns=2\nspawnssofar=2\nendcmd", "cmd=spawn_result rc=-1 msg=not_supported"},
+	{"mcmd=spawn\nnprocs=2\nexecname=a\ntotspawns=2\nspawnssofar=1\nargcnt=3\narg1= b=c \narg2=\narg3=d\n\nx=1\n" +
+		"preput_num=1\npreput_key_0=port\npreput_val_0=p\ninfo_num=0\nendcmd", ""},
+	{"mcmd=spawn\nnprocs=1\nexecname=e\ntotspawns=2\nspawnssofar=2\narg1=" + strings.Repeat("f", 2*MaxLine) +
+		"\nargcnt=1\ninfo_num=3\ninfo_key_0=wdir\ninfo_val_0=/w\ninfo_key_1=host\ninfo_val_1=h\n" +
+		"info_key_2=path\ninfo_val_2=/p\nendcmd", "cmd=spawn_result rc=0"},
+	{"mcmd=spawn\nnprocs=1\nexecname=g\ntotspawns=1\nspawnssofar=1\nendcmd", "cmd=spawn_result rc=-1 msg=spawn_failed"},
 	{"cmd=finalize", "cmd=finalize_ack rc=0"},
 	{"cmd=abort exitcode=7 message=it broke", ""},
 }
@@ -73,16 +94,21 @@ func TestDialogue(t *testing.T) {
 	if err != nil || got != want.String() {
 		t.Errorf("got %v and\n%swant\n%s", err, got, want.String())
 	}
-	if events := []string{"init", "MPI_Comm_spawn", "finalize", "abort 7"}; !slices.Equal(host.events, events) {
+	events := []string{
+		"init", `2 ["a" " b=c " "" "d\n\nx=1"] ,, map[port:p]`, `1 ["e" "fffffffff"] /w,/p,h map[port:p]`,
+		`1 ["g"] ,, map[]`, "finalize", "abort 7",
+	}
+	if !slices.Equal(host.events, events) {
 		t.Errorf("the host saw %q, want %q", host.events, events)
 	}
 }
 
 func TestBadLines(t *testing.T) {
 	for line, want := range map[string]string{
-		strings.Repeat("x", MaxLine): "over the limit of 4096 bytes",
-		"hello":                      "names no command",
-		"cmd=dance":                  `unknown command "dance"`,
+		strings.Repeat("x", MaxLine):                        "over the limit of 4096 bytes",
+		"mcmd=spawn\narg1=" + strings.Repeat("x", maxSpawn): "over the limit of 1048576 bytes",
+		"hello":     "names no command",
+		"cmd=dance": `unknown command "dance"`,
 	} {
 		if _, _, err := converse(line + "\n"); !errors.Is(err, ErrProtocol) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q gave %v, want %q", line, err, want)

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 )
 
 // maxPuts bounds what a rank puts between two barriers.
@@ -15,8 +17,9 @@ const maxPuts = 1 << 16
 // Rank is the job as one client sees it.
 type Rank struct {
 	// Space names the job's key-value space. It holds no white space.
-	Space     string
-	Size, App int
+	Space string
+	// Universe and App are MPI_UNIVERSE_SIZE and MPI_APPNUM.
+	Universe, App int
 }
 
 // Host is the launcher's side of one client.
@@ -28,10 +31,10 @@ type Host interface {
 	// It returns false if the client has gone meanwhile.
 	Barrier(puts map[string]string) bool
 	Get(key string) (value string, found bool)
-	// Publish makes a port known to the job by a name. An empty port withdraws it.
-	Publish(service, port string) error
-	// Lookup returns an empty port for an unknown name.
-	Lookup(service string) (port string)
+	// UseName takes an action of agentapi.Name, and returns agentapi.Named's port and Done.
+	UseName(action, service, port string) (found string, done bool)
+	// Spawn reports whether the ranks have been started.
+	Spawn(agentapi.Spawn) bool
 	Abort(code int)
 	// Unsupported reports a command that is refused.
 	Unsupported(command string)
@@ -42,6 +45,9 @@ type session struct {
 	host   Host
 	reader *bufio.Reader
 	puts   map[string]string
+	// spawning holds the blocks of a spawn request that have come, of spawnBytes together.
+	spawning   agentapi.Spawn
+	spawnBytes int
 }
 
 // Serve answers a client until its stream ends. Its errors wrap [ErrProtocol].
@@ -72,7 +78,7 @@ func (s *session) next() (reply string, err error) {
 		return "", err
 	}
 	if r["mcmd"] != "" {
-		return s.refuseSpawn()
+		return s.spawn()
 	}
 	switch command := r["cmd"]; command {
 	case "init":
@@ -87,7 +93,7 @@ func (s *session) next() (reply string, err error) {
 	case "get_appnum":
 		return fmt.Sprint("appnum rc=0 appnum=", s.App), nil
 	case "get_universe_size":
-		return fmt.Sprint("universe_size rc=0 size=", s.Size), nil
+		return fmt.Sprint("universe_size rc=0 size=", s.Universe), nil
 	case "get_my_kvsname":
 		return "my_kvsname rc=0 kvsname=" + s.Space, nil
 	case "put":
@@ -148,52 +154,21 @@ func (s *session) get(r request) string {
 }
 
 func (s *session) name(r request) string {
-	service := r["service"]
-	port := s.host.Lookup(service)
-	switch publishing := r["cmd"] == "publish_name"; {
-	case publishing && port != "":
-		return "rc=1 msg=name_already_published"
-	case !publishing && port == "":
-		return "rc=1 msg=service_not_found"
-	case r["cmd"] == "lookup_name":
+	action := strings.TrimSuffix(r["cmd"], "_name")
+	switch port, done := s.host.UseName(action, r["service"], r["port"]); {
+	case done && action == agentapi.NameLookup:
 		return "rc=0 port=" + port
-	case publishing:
-		port = r["port"]
-	default:
-		port = ""
+	case done:
+		return "rc=0"
+	case action == agentapi.NamePublish:
+		return "rc=1 msg=name_already_published"
 	}
-	if s.host.Publish(service, port) != nil {
-		return "rc=1 msg=store_refused_the_name"
-	}
-	return "rc=0"
+	return "rc=1 msg=service_not_found"
 }
 
-// refuseSpawn reads one block of a spawn request. Only the last block is answered.
-func (s *session) refuseSpawn() (string, error) {
-	var total, sent string
-	for {
-		line, err := readLine(s.reader)
-		if err != nil {
-			return "", err
-		}
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
-		case "totspawns":
-			total = value
-		case "spawnssofar":
-			sent = value
-		case "endcmd":
-			if sent != total {
-				return "", nil
-			}
-			s.host.Unsupported("MPI_Comm_spawn")
-			return "spawn_result rc=-1 msg=not_supported", nil
-		}
-	}
-}
-
-// Greet answers the first message of a client that has come through PMI_PORT,
-// and returns its rank, which is its PMI_ID. [Serve] takes over from there.
-func Greet(stream io.ReadWriter, size int, isLocal func(rank int) bool) (int, error) {
+// Greet answers the first message of a client that has come through PMI_PORT, and returns its PMI_ID.
+// locate gives the rank and size that go with that, or a size of 0. [Serve] takes over from there.
+func Greet(stream io.ReadWriter, locate func(id int) (rank, size int)) (int, error) {
 	// The client waits for the answer, so nothing stays in the buffer.
 	line, err := readLine(bufio.NewReaderSize(stream, MaxLine))
 	if err != nil {
@@ -203,10 +178,11 @@ func Greet(stream io.ReadWriter, size int, isLocal func(rank int) bool) (int, er
 	if err != nil {
 		return 0, err
 	}
-	rank, err := strconv.Atoi(r["pmiid"])
-	if r["cmd"] != "initack" || err != nil || !isLocal(rank) {
+	id, err := strconv.Atoi(r["pmiid"])
+	rank, size := locate(id)
+	if r["cmd"] != "initack" || err != nil || size == 0 {
 		return 0, fmt.Errorf("%w: %.60q names no rank of this node", ErrProtocol, line)
 	}
 	_, err = fmt.Fprintf(stream, "cmd=initack\ncmd=set size=%d\ncmd=set rank=%d\ncmd=set debug=0\n", size, rank)
-	return rank, err
+	return id, err
 }
