@@ -14,6 +14,10 @@ $(DIST_GORUN): FORCE
 install: export DIST_ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 dist: export DIST_ROOT = build/dist/$(DIST_NAME)
 
+# What gorun plugin new copies, and what the module that it writes is built against.
+PLUGIN_SOURCE = go.mod go.sum $$(find examples/plugin -name 'go.*' -o -name '*.go') \
+	$$(find bindings/capi ccl env internal ipc launcher plugins \( -name testdata -o -name testutil -o -name '*_test.go' \) -prune -o -type f -print)
+
 # lib/ and include/ hold the C library, its pkg-config file and its header.
 define INSTALL_TREE
 install -D -t "$$DIST_ROOT/bin" bin/gorun
@@ -25,6 +29,8 @@ for name in torchrun mpirun mpiexec; do ln -sf ../../../bin/gorun "$$DIST_ROOT/l
 for file in $$(find lib include -type f 2>/dev/null); do install -D -m 644 "$$file" "$$DIST_ROOT/$$file" || exit; done
 for link in $$(find lib -type l 2>/dev/null); do cp -Pf "$$link" "$$DIST_ROOT/$$link" || exit; done
 for file in $(wildcard README.md CHANGELOG.md CONTRIBUTING.md LICENSE) $$(find docs -type f); do install -D -m 644 "$$file" "$$DIST_ROOT/share/doc/gorun/$$file" || exit; done
+rm -rf "$$DIST_ROOT/share/gorun/source" && install -d "$$DIST_ROOT/share/gorun/source"
+cp --parents --no-preserve=mode -t "$$DIST_ROOT/share/gorun/source" $(PLUGIN_SOURCE) && chmod -R a+rX "$$DIST_ROOT/share/gorun"
 $(DIST_GORUN) man-page >build/dist/gorun.1
 for shell in bash zsh fish; do $(DIST_GORUN) --print-completion $$shell >build/dist/completion.$$shell || exit; done
 install -D -m 644 build/dist/gorun.1 "$$DIST_ROOT/share/man/man1/gorun.1"

@@ -2,7 +2,7 @@
 
 DOUBLES = build/doubles
 DOUBLES_SRC = internal/testutil/fakevendor/c
-DOUBLES_HEADERS = $(wildcard $(DOUBLES_SRC)/*.h $(DOUBLES_SRC)/cann/*/*.h) internal/device/dlopen/table.h internal/device/cudahip/api.h plugins/nccl/api.h
+DOUBLES_HEADERS = $(wildcard $(DOUBLES_SRC)/*.h $(DOUBLES_SRC)/cann/*/*.h) internal/device/dlopen/table.h internal/device/cudahip/api.h plugins/ncclkit/api.h
 DOUBLES_DEVICE = $(addprefix $(DOUBLES_SRC)/,settings.c memory.c stream.c)
 DOUBLES_FABRIC = $(addprefix $(DOUBLES_SRC)/,fabric.c arithmetic.c)
 DOUBLES_LINK = mkdir -p $(@D) && $(CC) $(STRICT_CFLAGS) -g -D_GNU_SOURCE -shared -fPIC -pthread \
@@ -20,10 +20,12 @@ $(DOUBLES)/libnccl.so.2: $(DOUBLES_SRC)/nccl.c $(DOUBLES_FABRIC) $(DOUBLES)/libc
 	$(DOUBLES_LINK)
 $(DOUBLES)/librccl.so: $(DOUBLES_SRC)/nccl.c $(DOUBLES_FABRIC) $(DOUBLES)/libamdhip64.so
 	$(DOUBLES_LINK)
+$(DOUBLES)/librelative.so: $(DOUBLES_SRC)/relative.c $(DOUBLES)/libnccl.so.2 $(DOUBLES)/libcuda.so.1
+	$(DOUBLES_LINK)
 $(DOUBLES)/libhccl.so: $(DOUBLES_SRC)/hccl.c $(DOUBLES_FABRIC) $(DOUBLES)/libascendcl.so
 	$(DOUBLES_LINK)
 
-$(DOUBLES)/built: $(addprefix $(DOUBLES)/,libnccl.so.2 librccl.so libhccl.so libhiprtc.so)
+$(DOUBLES)/built: $(addprefix $(DOUBLES)/,libnccl.so.2 librccl.so librelative.so libhccl.so libhiprtc.so)
 	touch $@
 
 test-programs: $(DOUBLES)/built
@@ -39,11 +41,16 @@ build/gpu/gpu-overhead-plain: bench/gpu-overhead/plain/plain.c $(DOUBLES_HEADERS
 	mkdir -p $(@D)
 	$(CC) $(STRICT_CFLAGS) -o $@ $< -ldl
 
-test-programs: build/gpu/opsuite build/gpu/interop
+# A module of its own, as a vendor gets it.
+build/gpu/gorun-plugin-kit: bin/gorun
+	rm -rf build/kit && bin/gorun plugin new --kit kit build/kit
+	cd build/kit && CGO_ENABLED=1 $(GO_BUILD) -o $(abspath $@) .
+
+test-programs: build/gpu/opsuite build/gpu/interop build/gpu/gorun-plugin-kit
 
 # Other parts add to these: GPU_CHECK_FILES go to the folder's bin/, GPU_CHECK_EXAMPLES to bin/examples/.
 GPU_CHECK_FILES += bin/gorun bin/gorun-plugin-nccl test/gpu/torch_nccl.py \
-	$(addprefix build/gpu/,opsuite interop gpu-overhead gpu-overhead-plain)
+	$(addprefix build/gpu/,opsuite interop gpu-overhead gpu-overhead-plain gorun-plugin-kit)
 GPU_CHECK_EXAMPLES += bin/examples/allreduce
 
 # The lists are complete only once every file in mk/ has been read, hence the second make.

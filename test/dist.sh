@@ -53,6 +53,10 @@ if [ -e "$repository/include/gorun.h" ]; then
 	expect 'a C program links the library' 'some where/lib.*libgorun' env LD_LIBRARY_PATH="$prefix/lib" ldd ./empty
 fi
 
+gorun plugin new acme >/dev/null
+(cd acme && go mod tidy -diff && CGO_ENABLED=0 go build -trimpath)
+expect 'a new plugin builds against the installed source' ' 0 failed' gorun plugin check --only allreduce acme/gorun-plugin-acme
+
 git clone -q "$repository" clone
 mkdir program plugins
 cp clone/examples/allreduce/main.go program

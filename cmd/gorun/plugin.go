@@ -17,11 +17,11 @@ func pluginCommands() []*cli.Command {
 		Name: "doctor", Usage: "show this machine's devices, which backends can use them, and why others cannot",
 		Flags: []cli.Flag{pluginOptionsFlag()}, Action: runDoctor,
 	}, {
-		Name: "plugin", Usage: "list the backend plugins, or check one",
+		Name: "plugin", Usage: "list the backend plugins, check one, or start a new one",
 		Subcommands: []*cli.Command{{
 			Name: "list", ArgsUsage: "[NAME|PATH]", Action: listPlugins,
 			Usage: "list the installed plugins, or all that one declares, without loading a vendor library",
-		}, pluginCheckCommand()},
+		}, pluginCheckCommand(), pluginNewCommand()},
 	}, {Name: checkRankCommand, Hidden: true, SkipFlagParsing: true, Action: runCheckRank}}
 }
 

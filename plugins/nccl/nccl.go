@@ -14,8 +14,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/internal/device/discover"
-	"github.com/gorun-hpc/gorun/internal/device/dlopen"
 	"github.com/gorun-hpc/gorun/plugins/backend"
+	"github.com/gorun-hpc/gorun/plugins/ncclkit"
 )
 
 func init() { backend.Register("nccl", New()) }
@@ -25,33 +25,23 @@ func New() backend.Backend { return ncclBackend{} }
 
 type ncclBackend struct{}
 
-// The other kinds come by gorun's fallback, as one group of sends and receives,
-// which is how NCCL builds them too.
-var kinds = []backend.Kind{
-	backend.AllReduce, backend.Reduce, backend.Broadcast, backend.AllGather, backend.ReduceScatter,
-	backend.AllGatherV, backend.ReduceScatterV, backend.Barrier, backend.Batch,
-}
-
 func (ncclBackend) Describe() backend.Description {
 	d := cudahip.Describe()
 	d.Name, d.Summary, d.Priority = "nccl", "NVIDIA GPUs through NCCL, AMD GPUs through RCCL", 50
-	d.Ordered, d.SharesDevices = true, true
-	for _, kind := range kinds {
-		d.Capabilities = append(d.Capabilities, backend.Capability{Kind: kind})
-	}
-	return d
+	d.SharesDevices = true
+	return table.Describe(d)
 }
 
 func (ncclBackend) Probe(context.Context, map[string]string) backend.Status {
 	runtime, err := cudahip.LoadDetected()
 	if err != nil {
-		return dlopen.Status(err)
+		return ncclkit.Status(err)
 	}
 	lib, err := load(runtime.Platform)
 	if err != nil {
-		return dlopen.Status(err, runtime.Library)
+		return ncclkit.Status(err, runtime.Library)
 	}
-	return dlopen.Status(nil, runtime.Library, lib.info)
+	return ncclkit.Status(nil, runtime.Library, lib.Info)
 }
 
 func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Session, error) {
@@ -72,8 +62,15 @@ func (ncclBackend) Open(_ context.Context, config backend.Config) (backend.Sessi
 	if err != nil {
 		return nil, err
 	}
-	lib.use(device.Device)
-	return &session{Session: device, lib: lib, host: config.Host, comms: map[backend.Comm]*communicator{}}, nil
+	return lib.NewSession(config, gpu{device}), nil
+}
+
+// gpu is a device that also hands memory and streams between processes, and knows graph capture.
+type gpu struct{ *cudahip.Session }
+
+func (g gpu) Enter() func() {
+	before := g.Device.Enter()
+	return func() { g.Device.Leave(before) }
 }
 
 // poseAsOwnHost is for ranks that share a GPU although the launcher counted one for each, as behind a wrapper.

@@ -41,8 +41,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func forEachLibrary(t *testing.T, test func(*testing.T, library)) {
-	for _, l := range libraries {
+func forEachLibrary(t *testing.T, test func(*testing.T, library), others ...library) {
+	for _, l := range slices.Concat(libraries, others) {
 		t.Run(l.name, func(t *testing.T) { test(t, l) })
 	}
 }
@@ -59,6 +59,7 @@ type rank struct {
 	backend.Session
 	host  backend.Host
 	group backend.Group
+	log   string
 }
 
 // openPair opens two ranks. It closes them at the end, and fails if a rule was broken.
@@ -73,7 +74,8 @@ func openPair(t *testing.T, l library) (pair [2]rank) {
 		m := must(rankconn.Join(t.Context(), job.Place(i)))
 		config := m.Config()
 		config.Device = i
-		pair[i] = rank{must(l.new().Open(t.Context(), config)), m, backend.Group{ID: 7, Members: []int{0, 1}, Rank: i}}
+		group := backend.Group{ID: 7, Members: []int{0, 1}, Rank: i}
+		pair[i] = rank{must(l.new().Open(t.Context(), config)), m, group, log}
 		t.Cleanup(func() {
 			if err := errors.Join(pair[i].Close(), m.Close()); err != nil {
 				t.Error(err)
@@ -120,7 +122,7 @@ func TestJoinEndsWhenAPeerNeverEntersTheLibrary(t *testing.T) {
 				}
 			})
 		}
-	})
+	}, relative)
 }
 
 func TestCloseDoesNotWaitForPeers(t *testing.T) {
@@ -133,7 +135,7 @@ func TestCloseDoesNotWaitForPeers(t *testing.T) {
 		if done, err := pair[0].Poll(event); done || err == nil {
 			t.Errorf("after Close, Poll gave %v, %v", done, err)
 		}
-	})
+	}, relative)
 }
 
 func TestPollReportsBackgroundErrors(t *testing.T) {
@@ -151,7 +153,7 @@ func TestPollReportsBackgroundErrors(t *testing.T) {
 			}
 		}
 		t.Error("Poll never failed")
-	})
+	}, relative)
 }
 
 func TestProbe(t *testing.T) {

@@ -9,7 +9,7 @@
 #include <time.h>
 
 #include "../../../internal/device/cudahip/api.h"
-#include "../../../plugins/nccl/api.h"
+#include "../../../plugins/ncclkit/api.h"
 
 #define POINTER(result, field, symbol, parameters, arguments) static result(*symbol) parameters;
 CUDA_FUNCTIONS(POINTER)

@@ -30,7 +30,7 @@ type Config struct {
 }
 
 var libraries = map[string]map[string]string{
-	discover.NVIDIA: {"CUDA": "libcuda.so.1", "NCCL": "libnccl.so.2"},
+	discover.NVIDIA: {"CUDA": "libcuda.so.1", "NCCL": "libnccl.so.2", "RELATIVE": "librelative.so"},
 	discover.AMD:    {"HIP": "libamdhip64.so", "HIPRTC": "libhiprtc.so", "RCCL": "librccl.so"},
 	discover.Ascend: {"ASCENDCL": "libascendcl.so", "HCCL": "libhccl.so"},
 }

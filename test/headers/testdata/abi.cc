@@ -62,7 +62,7 @@ HIPRTC_FUNCTIONS(FUNCTION)
 #include <climits>
 #include <nccl.h>
 
-#include "plugins/nccl/api.h"
+#include "plugins/ncclkit/api.h"
 NCCL_FUNCTIONS(FUNCTION) NCCL_CONSTANTS(CONSTANT)
 FIELD(nccl_config, ncclConfig_t, size) FIELD(nccl_config, ncclConfig_t, magic) FIELD(nccl_config, ncclConfig_t, version)
 FIELD(nccl_config, ncclConfig_t, blocking) FIELD(nccl_config, ncclConfig_t, cgaClusterSize)

@@ -179,6 +179,14 @@ int PICK(cuMemHostRegister_v2, hipHostRegister)(gpu_handle host, size_t size, un
 	return sim_pin(host, size) ? 0 : GPU_ALREADY_REGISTERED;
 }
 
+#ifndef HIP
+int cuMemAllocHost_v2(void **host, size_t size) {
+	return cuMemHostRegister_v2((uintptr_t)(*host = sim_new(size)), size, GPU_REGISTER_MAPPED);
+}
+
+int cuMemFreeHost(void *host) { return cuMemHostUnregister((uintptr_t)host) ?: (free(host), 0); }
+#endif
+
 int PICK(cuMemHostGetDevicePointer_v2, hipHostGetDevicePointer)(gpu_handle *addr, gpu_handle host, unsigned flags) {
 	NEED_CONTEXT();
 	REQUIRE(flags == 0 && sim_find(host, 1).space == SIM_PINNED, GPU_INVALID_VALUE);

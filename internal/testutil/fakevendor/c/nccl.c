@@ -1,5 +1,5 @@
 // The test double of NCCL, or of RCCL when it is linked with the HIP double.
-// Communicators must be non-blocking. Some calls answer "in progress" and reach
+// On a non-blocking communicator, some calls answer "in progress" and reach
 // their stream only while the caller polls.
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../../../plugins/nccl/api.h"
+#include "../../../../plugins/ncclkit/api.h"
 #include "fabric.h"
 
 NCCL_FUNCTIONS(DL_PROTOTYPE)
@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct comm {
 	fabric *fabric;
-	bool formed;
+	bool formed, blocking;
 	unsigned launches;
 	int polls_left;
 	group delayed;
@@ -73,19 +73,40 @@ const char *ncclGetErrorString(int code) { return code == k_ncclRemoteError ? "r
 const char *ncclGetLastError(nccl_handle comm) { return (void)comm, warning; }
 int ncclGetUniqueId(nccl_id *id) { return fabric_make_id(id->bytes, sizeof id->bytes), 0; }
 
+static int create(const char *call, nccl_handle *handle, int size, nccl_id id, int rank, bool blocking) {
+	if (depth || sim_current_device() < 0)
+		return refuse(k_ncclInvalidUsage, call, "it needs a current device and no open group");
+	comm *c = sim_new(sizeof *c);
+	c->blocking = blocking;
+	complete_job(call, c);
+	if (!(c->fabric = fabric_join(id.bytes, size, rank, getenv("NCCL_HOSTID") ?: "")))
+		return refuse(k_ncclInvalidArgument, call, "the id, size or rank is wrong");
+	sim_log(call, size);
+	*handle = (uintptr_t)c;
+	return blocking ? k_ncclInProgress : in_progress(c);
+}
+
 int ncclCommInitRankConfig(nccl_handle *handle, int size, nccl_id id, int rank, void *config) {
 	const nccl_config *settings = config;
 	if (!settings || settings->magic != NCCL_CONFIG_MAGIC || settings->size < sizeof *settings || settings->blocking != 0)
 		return refuse(k_ncclInvalidArgument, __func__, "the configuration is not that of a non-blocking communicator");
-	if (depth || sim_current_device() < 0)
-		return refuse(k_ncclInvalidUsage, __func__, "it needs a current device and no open group");
-	comm *c = sim_new(sizeof *c);
-	complete_job(__func__, c);
-	if (!(c->fabric = fabric_join(id.bytes, size, rank, getenv("NCCL_HOSTID") ?: "")))
-		return refuse(k_ncclInvalidArgument, __func__, "the id, size or rank is wrong");
-	sim_log(__func__, size);
-	*handle = (uintptr_t)c;
-	return in_progress(c);
+	return create(__func__, handle, size, id, rank, false);
+}
+
+int ncclCommInitRank(nccl_handle *handle, int size, nccl_id id, int rank) {
+	int code = create(__func__, handle, size, id, rank, true);
+	for (; code == k_ncclInProgress; usleep(1000))
+		ncclCommGetAsyncError(*handle, &code);
+	return code;
+}
+
+// While the setting holds, a blocking call waits as for a peer that never connects, until it is aborted.
+static bool connects(comm *c) {
+	if (!sim_setting("GORUN_DOUBLE_NEVER_CONNECT", 0))
+		return true;
+	for (sim_log("connect", 0); !c->fabric->closed;)
+		usleep(1000);
+	return false;
 }
 
 static double now(void) {
@@ -157,7 +178,9 @@ int ncclGroupEnd(void) {
 	group_error = 0;
 	if (error || !g.count)
 		return free(g.ops), error;
-	if (g.comm->launches++ % 3)
+	if (g.comm->blocking && !connects(g.comm))
+		return free(g.ops), k_ncclSystemError;
+	if (g.comm->blocking || g.comm->launches++ % 3)
 		return launch(&g), 0;
 	g.comm->delayed = g;
 	g.comm->polls_left = 3;

@@ -1,4 +1,4 @@
-// The parts of NCCL that gorun calls. RCCL has the same symbols and values.
+// The parts of NCCL that gorun calls. Its relatives have the same functions under other names.
 #ifndef GORUN_NCCL_API_H
 #define GORUN_NCCL_API_H
 
@@ -27,6 +27,7 @@ typedef struct {
 	X(const char *, last_error, ncclGetLastError, (nccl_handle comm), (comm)) \
 	X(int, unique_id, ncclGetUniqueId, (nccl_id *id), (id)) \
 	X(int, init, ncclCommInitRankConfig, (nccl_handle *comm, int size, nccl_id id, int rank, void *config), (comm, size, id, rank, config)) \
+	X(int, init_blocking, ncclCommInitRank, (nccl_handle *comm, int size, nccl_id id, int rank), (comm, size, id, rank)) \
 	X(int, async_error, ncclCommGetAsyncError, (nccl_handle comm, int *code), (comm, code)) \
 	X(int, destroy, ncclCommDestroy, (nccl_handle comm), (comm)) \
 	X(int, abort, ncclCommAbort, (nccl_handle comm), (comm)) \

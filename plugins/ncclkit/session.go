@@ -1,4 +1,4 @@
-package nccl
+package ncclkit
 
 // #include "calls.h"
 import "C"
@@ -13,33 +13,29 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/device/basesession"
-	"github.com/gorun-hpc/gorun/internal/device/cudahip"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 const (
-	// retireLimit bounds the wait for NCCL to free communicators. It waits for
+	// retireLimit bounds the wait for the library to free communicators. NCCL waits for
 	// graphs that still hold one, and on some transports for peers.
 	retireLimit = 3 * time.Second
 	// blameDelay is how long a broken connection goes unreported. If a peer
 	// died, gorun aborts the session meanwhile, and its cause names the peer.
 	blameDelay = time.Second
-	// Before flushesSince, destroying a communicator drops the sends that its proxy thread has not yet
-	// taken up, although they are done on the device. No call waits for that thread, so it gets proxyDelay.
-	flushesSince = 22400
-	proxyDelay   = 200 * time.Millisecond
-	// anyThreadSince is the first release whose non-blocking communicators may be called from any thread.
-	// Earlier ones keep a call's background job in the state of the calling thread until that communicator's
-	// next call, and crash if the thread calls another communicator first (NVIDIA/nccl issue 1605).
-	anyThreadSince = 22700
+	// stuckDelay is how long an abort waits for a blocking call to leave the library.
+	stuckDelay = 500 * time.Millisecond
 	// pollsPerCheck spaces out the questions for background errors.
 	pollsPerCheck = 32
 )
 
 type session struct {
-	*cudahip.Session
-	lib  *library
-	host backend.Host
+	Device
+	lib    *Library
+	config backend.Config
+	// alive ends at Abort and Close.
+	alive context.Context
+	end   context.CancelCauseFunc
 
 	mu       sync.RWMutex
 	comms    map[backend.Comm]*communicator
@@ -48,24 +44,45 @@ type session struct {
 	retiring atomic.Int32
 	polls    atomic.Uint32
 	fault    atomic.Pointer[fault]
+	// callerStreams says that there may be work on streams which Idle does not see.
+	callerStreams atomic.Bool
 }
 
-// communicator is non-blocking: no thread stays inside NCCL, so it can always be aborted.
+// NewSession serves one rank with the library, on a device that the session then owns.
+func (l *Library) NewSession(config backend.Config, device Device) backend.Session {
+	s := &session{Device: device, lib: l, config: config, comms: map[backend.Comm]*communicator{}}
+	s.alive, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
 type communicator struct {
-	// mu is held from a call until NCCL has finished it. It guards handle, which is 0 once retired.
-	mu     sync.Mutex
-	handle C.nccl_handle
-	// thread makes all calls for the communicator. It is nil from anyThreadSince on.
+	// mu is held from a call until the library has finished it, or it is left behind. It guards retired.
+	mu      sync.Mutex
+	retired bool
+	// handle is 0 before the library has created the communicator, and once it is being freed.
+	handle atomic.Uint64
+	// created is where the library puts the handle. It may look there again in the background.
+	created uint64
+	// thread makes all calls for the communicator. It is nil if any thread may, and none blocks.
 	thread *basesession.Thread
 	rank   int
 	// token is the byte that a barrier reduces.
 	token uint64
 }
 
-// call never leaves work behind, since the communicator does not block.
-func (c *communicator) call(work func() error) error { return c.thread.Run(context.Background(), work) }
+// call runs work on the communicator's thread, with the device current. If the library
+// blocks, call leaves work behind when ctx ends, so work must then own all that it uses.
+func (s *session) call(ctx context.Context, c *communicator, work func() error) error {
+	if s.lib.table.NonBlocking {
+		ctx = context.Background()
+	}
+	return c.thread.Run(ctx, func() error {
+		defer s.Enter()()
+		return work()
+	})
+}
 
-// fault is an error from NCCL, and when to report it.
+// fault is an error from the library, and when to report it.
 type fault struct {
 	err error
 	due time.Time
@@ -73,9 +90,13 @@ type fault struct {
 
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
 	s.awaitRetired(ctx) // or a loop of splits would outrun the freeing
-	var id C.nccl_id
-	err := basesession.ShareID(ctx, s.host, "nccl", group, &id, func() error {
-		return s.lib.check("make a communicator's id", C.nccl_unique_id(s.lib.f, &id))
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()
+	var id C.any_id
+	err := basesession.ShareID(ctx, s.config.Host, "nccl", group, &id, func() error {
+		defer s.Enter()()
+		return s.lib.check("make a communicator's id", C.nccl_any_unique_id(s.lib.f, &id))
 	})
 	if err != nil {
 		return 0, err
@@ -84,7 +105,7 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	if c.token, err = s.Alloc(1); err != nil {
 		return 0, err
 	}
-	if s.lib.version < anyThreadSince {
+	if s.lib.release.OneThread || !s.lib.table.NonBlocking {
 		c.thread = basesession.StartThread()
 	}
 	c.mu.Lock()
@@ -94,8 +115,10 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 	s.comms[name] = c
 	s.mu.Unlock()
 
-	err = c.call(func() error {
-		code := C.nccl_init_nonblocking(s.lib.f, &c.handle, C.int(len(group.Members)), &id, C.int(group.Rank))
+	size := len(group.Members)
+	err = s.call(ctx, c, func() error {
+		code := s.lib.create(&c.created, &id, size, c.rank, s.config.Device)
+		c.handle.Store(c.created)
 		return s.settle(ctx, c, "create a communicator", code)
 	})
 	c.mu.Unlock()
@@ -113,27 +136,27 @@ func (s *session) find(name backend.Comm) *communicator {
 	return s.comms[name]
 }
 
-// settle waits until NCCL has finished the call that returned code. Only then is its work on the stream.
+// settle waits until the library has finished the call that returned code. Only then is its work on the stream.
 func (s *session) settle(ctx context.Context, c *communicator, step string, code C.int) error {
 	if code == 0 {
 		return s.Err()
 	}
 	return s.Until(func() (bool, error) {
-		if code == C.k_ncclInProgress {
-			code = C.nccl_state(s.lib.f, c.handle)
+		if s.lib.inProgress(code) {
+			code = s.lib.state(c.handle.Load())
 		}
-		if code == 0 || code == C.k_ncclInProgress {
+		if code == 0 || s.lib.inProgress(code) {
 			return code == 0, context.Cause(ctx)
 		}
 		return false, s.report(step, code)
 	})
 }
 
-// report returns the session's first error from NCCL, or nil while it is not yet due.
+// report returns the session's first error from the library, or nil while it is not yet due.
 func (s *session) report(step string, code C.int) error {
 	if s.fault.Load() == nil {
 		f := &fault{s.lib.check(step, code), time.Now()}
-		if code == C.k_ncclRemoteError || code == C.k_ncclSystemError {
+		if slices.Contains(s.lib.table.PeerErrors, int(code)) {
 			f.due = f.due.Add(blameDelay)
 		}
 		s.fault.CompareAndSwap(nil, f)
@@ -149,7 +172,7 @@ func (s *session) dueFault() error {
 }
 
 func (s *session) Poll(event backend.Event) (bool, error) {
-	reached, err := s.Session.Poll(event)
+	reached, err := s.Device.Poll(event)
 	if err != nil {
 		return false, err
 	}
@@ -169,9 +192,9 @@ func (s *session) lookForFaults() {
 		if !c.mu.TryLock() { // whoever holds it is asking the same question
 			continue
 		}
-		if c.handle != 0 {
-			_ = c.call(func() error { // Poll returns the error when it is due
-				if code := C.nccl_state(s.lib.f, c.handle); code != 0 && code != C.k_ncclInProgress {
+		if handle := c.handle.Load(); handle != 0 {
+			_ = s.call(s.alive, c, func() error { // Poll returns the error when it is due
+				if code := s.lib.state(handle); code != 0 && !s.lib.inProgress(code) {
 					return s.report("communicate", code)
 				}
 				return nil
@@ -202,24 +225,45 @@ func (s *session) retire(name backend.Comm, abort bool) *communicator {
 	go func() {
 		defer s.retiring.Add(-1)
 		c.mu.Lock()
-		handle := c.handle
-		c.handle = 0
+		c.retired = true
 		c.mu.Unlock()
-		// Nobody waits for the result, and NCCL has logged any failure.
-		_ = c.call(func() error {
-			if handle != 0 && (abort || C.nccl_state(s.lib.f, handle) != 0) {
-				C.nccl_abort(s.lib.f, handle)
-			} else if handle != 0 {
-				if s.lib.version < flushesSince {
-					time.Sleep(proxyDelay)
-				}
-				C.nccl_destroy(s.lib.f, handle)
-			}
-			return nil
-		})
+		if abort && !s.lib.table.NonBlocking {
+			defer s.abortIfStuck(c)()
+		}
+		_ = s.call(context.Background(), c, func() error { s.free(c, abort); return nil })
 		c.thread.Stop()
 	}()
 	return c
+}
+
+// free needs the device current. Nobody waits for the result, and the library has logged any failure.
+func (s *session) free(c *communicator, abort bool) {
+	switch handle := c.handle.Swap(0); {
+	case handle == 0:
+	case abort || s.lib.state(handle) != 0:
+		C.nccl_abort(s.lib.f, C.nccl_handle(handle))
+	default:
+		time.Sleep(s.lib.release.DestroyDelay)
+		s.lib.destroy(handle)
+	}
+}
+
+// abortIfStuck aborts a communicator from outside, if its thread stays in a blocking call. Libraries
+// do not promise that this is safe, so it is done only where a stream would otherwise wait for ever.
+func (s *session) abortIfStuck(c *communicator) (stop func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(stuckDelay, func() {
+		defer close(done)
+		if c.handle.Load() != 0 && (s.callerStreams.Load() || !s.Idle()) {
+			defer s.Enter()()
+			s.free(c, true)
+		}
+	})
+	return func() {
+		if !timer.Stop() {
+			<-done
+		}
+	}
 }
 
 func (s *session) retireAll(abort bool) {
@@ -240,16 +284,18 @@ func (s *session) awaitRetired(ctx context.Context) bool {
 }
 
 func (s *session) Abort(cause error) {
-	s.Session.Abort(cause)
+	s.Device.Abort(cause)
+	s.end(cause)
 	s.retireAll(true)
 }
 
 // Close destroys idle communicators, since aborting them could drop sends that peers have yet to receive.
 func (s *session) Close() error {
 	s.retireAll(s.Err() != nil || !s.Idle())
+	s.end(errors.New("the session is closed"))
 	if !s.Drain() || !s.awaitRetired(context.Background()) {
 		s.Abandon()
 		return nil
 	}
-	return s.Session.Close()
+	return s.Device.Close()
 }
