@@ -24,11 +24,12 @@ import (
 
 // pmixServer is a node's gorun-plugin-pmix, which may never start.
 type pmixServer struct {
-	node   *service.Node
-	worlds *worlds
-	ports  *ports
-	config Config
-	job    pmixproc.Job
+	node     *service.Node
+	worlds   *worlds
+	ports    *ports
+	programs *programs
+	config   Config
+	job      pmixproc.Job
 	// address is the agent's port, if ranks are offered one.
 	address string
 
@@ -142,8 +143,14 @@ func (s *pmixServer) start() error {
 	for _, w := range s.worlds.all() {
 		s.job.Worlds = append(s.job.Worlds, w.describe())
 	}
-	if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, s.environ(), s.job); err != nil {
-		return err
+	if folder := s.programs.clientLibraries(); folder != "" {
+		environ := withLibraries(s.environ(), folder)
+		s.process, _ = pmixproc.Start(s.node.Context, s.config.Reaper, path, environ, s.job) // it may be too old
+	}
+	if s.process == nil {
+		if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, s.environ(), s.job); err != nil {
+			return err
+		}
 	}
 	s.node.Tasks.Go(func() {
 		select {

@@ -55,7 +55,7 @@ func NewServer(node *service.Node, config Config) *Server {
 	s.programs = &programs{node: node, ports: ports, finalizes: map[int]int{}}
 	s.fences = &fences{node: node, worlds: s.worlds, counts: map[[sha256.Size]byte]int{}}
 	s.pmi = &pmiServer{node: node, worlds: s.worlds, ports: ports, programs: s.programs}
-	s.pmix = &pmixServer{node: node, worlds: s.worlds, ports: ports, config: config}
+	s.pmix = &pmixServer{node: node, worlds: s.worlds, ports: ports, programs: s.programs, config: config}
 	s.open = sync.OnceValues(s.openPorts)
 	return s
 }
