@@ -35,6 +35,7 @@ type Reaper struct {
 	// early holds the exits of unknown pids while forks are in flight, since they may be those forks' children.
 	inFlight int
 	early    map[int]Exit
+	resting  bool
 }
 
 // NewReaper returns a Reaper that can start the given number of children at once.
@@ -67,6 +68,15 @@ func NewReaper(threads int) *Reaper {
 
 // Close collects the children that have ended, and no more after that. Those that still run may be killed.
 func (r *Reaper) Close() { r.close() }
+
+// Rest has r collect only the children that it has started, as if it were closed to others, or all again.
+func (r *Reaper) Rest(on bool) {
+	r.reapAll()
+	r.mu.Lock()
+	r.resting = on
+	r.mu.Unlock()
+	r.reapAll()
+}
 
 // Running returns the pids of the children that were started with r and have not ended.
 func (r *Reaper) Running() []int {
@@ -123,6 +133,12 @@ func (r *Reaper) start(p *Process, fork func() error) error {
 func (r *Reaper) reapAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.resting && r.inFlight == 0 {
+		for pid := range r.running {
+			r.reapOne(pid)
+		}
+		return
+	}
 	for r.reapOne(-1) {
 	}
 }

@@ -132,6 +132,8 @@ func (p *parser) ownFlags() []flag {
 			set:  p.number(0, 1<<31-1, &p.spec.Failure.MaxRestarts)},
 		{topic: topicFailure, names: "--no-restart-on", args: "CODES", set: one(p.setNoRestartOn),
 			help: "do not restart after one of these exit codes, such as 2,64-78"},
+		{topic: topicFailure, names: "--warm-restart", set: p.turnOn(&p.spec.Failure.WarmRestart),
+			help: "keep a Python beside each rank that has run the script's leading imports, for the next attempt"},
 		{topic: topicFailure, names: "--backoff", args: "DURATION", set: p.duration(&p.spec.Failure.Backoff),
 			help: "the longest wait before a restart, when failures come in quick succession (default 1m)"},
 		{topic: topicFailure, names: "--health-check", args: "COMMAND", set: text(p, &p.spec.Failure.HealthCheck),

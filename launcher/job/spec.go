@@ -245,6 +245,8 @@ type Failure struct {
 	MaxRestarts int
 	// NoRestartOn lists the exit codes after which the job is not restarted.
 	NoRestartOn []int
+	// WarmRestart keeps an interpreter beside each Python rank, which has run its leading imports for the next attempt.
+	WarmRestart bool
 	// Backoff is the longest wait before a restart, when failures come in quick succession.
 	Backoff time.Duration
 	// HealthCheck is a shell command that each node must pass before an attempt, within HealthTimeout. 0 is a minute.

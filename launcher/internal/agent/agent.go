@@ -33,6 +33,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/internal/standby"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -53,6 +54,9 @@ type agent struct {
 	surveyor  survey.Surveyor
 	spec      *job.Spec
 	found     jobplan.Survey
+	// standbys is nil without --warm-restart, and nextScratch begins the names of their error files.
+	standbys    *standby.Pool
+	nextScratch string
 }
 
 // Serve is the life of the process that [Keep] has started, with the given argument.
@@ -148,6 +152,7 @@ func (a *agent) start(start nodeproto.Start, _ wire.Frame) error {
 	for channel := range a.windows {
 		a.windows[channel].Fit(len(start.Plan.Nodes))
 	}
+	a.surveyor.Spend()
 	a.attempt = startAttempt(a, &start)
 	return nil
 }
@@ -156,11 +161,12 @@ func (a *agent) start(start nodeproto.Start, _ wire.Frame) error {
 func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	a.surveying.Lock()
 	defer a.surveying.Unlock()
+	a.standbys.Settle()
 	var err error
 	if request.Version != nodeproto.Version || request.Spec == nil {
 		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: "+
 			"install the same version on all nodes", nodeproto.Version, request.Version)
-	} else if unhealthy := checkHealth(request.Spec); unhealthy != nil {
+	} else if unhealthy := a.checkHealth(request.Spec); unhealthy != nil {
 		a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{
 			Survey: jobplan.Survey{Hostname: hostname()}, Unhealthy: unhealthy,
 		}))
@@ -170,6 +176,7 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others
 			unix.Umask(*mask)
 		}
+		err = a.openStandbys()
 	}
 	a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{Survey: a.found, Error: nodeproto.AsError(err)}))
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net"
@@ -37,7 +38,8 @@ type attempt struct {
 	start *nodeproto.Start
 	ranks []*rank
 	// reaper starts all of the attempt's children, plugins too.
-	reaper *process.Reaper
+	reaper        *process.Reaper
+	releaseReaper func()
 	// canary is nil outside a Slurm step.
 	canary *canary
 
@@ -52,6 +54,7 @@ type attempt struct {
 	exits *queue.Queue[*rank]
 
 	starting        sync.WaitGroup
+	ordering        sync.WaitGroup // of standbys
 	wrappingUp      sync.Once
 	closingServices sync.Once
 	failed          atomic.Bool // a rank could not start, so the rest need not
@@ -70,7 +73,8 @@ type attempt struct {
 
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *nodeproto.Start) *attempt {
-	t := &attempt{agent: a, spec: a.spec, start: start, reaper: process.NewReaper(starters())}
+	t := &attempt{agent: a, spec: a.spec, start: start}
+	t.reaper, t.releaseReaper = a.openReaper()
 	t.canary = startCanary(t.reaper)
 	t.exits = queue.New(t.reportExit)
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
@@ -86,6 +90,10 @@ func startAttempt(a *agent, start *nodeproto.Start) *attempt {
 				t.startRank(t.ranks[i])
 			}
 		})
+	}
+	if a.standbys != nil && !t.failed.Load() {
+		found, scratch := a.found, a.nextScratch
+		t.ordering.Go(func() { t.orderStandbys(found, scratch) })
 	}
 	return t
 }
@@ -111,14 +119,11 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 	if err != nil {
 		return err
 	}
-	scratch := filepath.Join(os.TempDir(), "gorun-"+rand.Text())
+	scratch := cmp.Or(t.agent.nextScratch, newScratch())
+	t.agent.nextScratch = newScratch()
 	for i, r := range t.ranks {
-		r.launch, r.errorFile = &launches[i], launches[i].ErrorFile
+		r.launch, r.errorFile = &launches[i], t.nameErrorFile(&launches[i], scratch)
 		t.services.RankBound(r.number, r.launch.CPUs)
-		if r.errorFile == "" && t.spec.Style != job.StyleMpirun {
-			r.errorFile = fmt.Sprintf("%s-%d.json", scratch, r.number)
-			r.launch.Setenv("TORCHELASTIC_ERROR_FILE=" + r.errorFile)
-		}
 		if r.launch.Note != "" {
 			t.agent.note("%s", r.launch.Note)
 		}
@@ -134,6 +139,18 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 		return err
 	}
 	return t.openInput()
+}
+
+func newScratch() string { return filepath.Join(os.TempDir(), "gorun-"+rand.Text()) }
+
+// nameErrorFile returns where torch's @record writes, which begins with scratch unless the job keeps logs.
+func (t *attempt) nameErrorFile(launch *jobplan.Launch, scratch string) string {
+	if launch.ErrorFile != "" || t.spec.Style == job.StyleMpirun {
+		return launch.ErrorFile
+	}
+	path := fmt.Sprintf("%s-%d.json", scratch, launch.Rank)
+	launch.Setenv("TORCHELASTIC_ERROR_FILE=" + path)
+	return path
 }
 
 // openInput makes the input of the ranks that read.

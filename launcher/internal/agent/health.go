@@ -21,8 +21,8 @@ const (
 )
 
 // checkHealth runs --health-check, and returns nil if it passes or there is none. No attempt may be running, since
-// all of the agent's descendants are killed afterwards.
-func checkHealth(spec *job.Spec) *nodeproto.Unhealthy {
+// all of the agent's descendants but its standbys are killed afterwards.
+func (a *agent) checkHealth(spec *job.Spec) *nodeproto.Unhealthy {
 	if spec.Failure.HealthCheck == "" || spec.DryRun || len(spec.Programs) == 0 {
 		return nil
 	}
@@ -34,7 +34,7 @@ func checkHealth(spec *job.Spec) *nodeproto.Unhealthy {
 	said := make(chan []string)
 	go func() { said <- output.TailOf(ours) }()
 
-	how := runCheck(spec, theirs)
+	how := a.runCheck(spec, theirs)
 	_ = theirs.Close()                                            // never written through
 	_ = ours.SetReadDeadline(time.Now().Add(healthOutputTimeout)) // a pipe takes one
 	lines := <-said
@@ -46,10 +46,10 @@ func checkHealth(spec *job.Spec) *nodeproto.Unhealthy {
 }
 
 // runCheck returns a predicate that says how the check failed, or "".
-func runCheck(spec *job.Spec, out *os.File) string {
-	reaper := process.NewReaper(1)
-	defer reaper.Close()
-	defer process.Sweep(killTimeout)
+func (a *agent) runCheck(spec *job.Spec, out *os.File) string {
+	reaper, release := a.openReaper()
+	defer release()
+	defer process.Sweep(killTimeout, a.standbys.Seal()...)
 	site := &rankenv.Site{Survey: jobplan.Survey{Hostname: hostname()}, Environ: os.Environ()}
 	check, err := process.Start(process.Command{
 		Path: "/bin/sh", Args: []string{"sh", "-c", spec.Failure.HealthCheck}, Dir: string(spec.Dir),

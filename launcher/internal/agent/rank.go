@@ -24,6 +24,8 @@ type rank struct {
 	output *output.Rank
 	// errorFile is where torch's @record writes. It is scratch unless launch names it.
 	errorFile string
+	// descriptors lists those above 2 that it was given.
+	descriptors []int
 
 	began   time.Time
 	settled chan struct{} // closed once the rank has started, or never will
@@ -92,11 +94,6 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	if t.spec.Output.Reads(r.number) {
 		stdin = t.stdin
 	}
-	var err error
-	if r.output, err = t.collector.Add(launch, stdin != nil); err != nil {
-		return nil, err
-	}
-	defer r.output.Release()
 	variables, files, err := t.services.Prepare(r.number)
 	if err != nil {
 		return nil, err
@@ -106,6 +103,13 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 			_ = file.Close() // the rank has its copy; some entries are nil
 		}
 	}()
+	if woken, err := t.wake(r, stdin, variables, files); woken != nil || err != nil {
+		return woken, err
+	}
+	if r.output, err = t.collector.Add(launch, stdin != nil); err != nil {
+		return nil, err
+	}
+	defer r.output.Release()
 	launch.Setenv(variables...)
 	launch.Env = t.services.AddProbes(launch.Env)
 	command := process.Command{

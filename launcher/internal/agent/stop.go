@@ -76,15 +76,17 @@ func (t *attempt) groups() map[int]bool {
 // wrapUp removes all that is left of an attempt whose ranks have ended.
 func (t *attempt) wrapUp() {
 	t.starting.Wait()
+	t.ordering.Wait()
+	standbys := t.agent.standbys.Seal()
 	t.awaitLeftovers()
 	if t.store != nil {
 		t.store.Close() // frees the port for the next attempt, or for the nodes to meet on
 	}
 	t.closeServices()
-	if left := process.Sweep(killTimeout); len(left) > 0 {
+	if left := process.Sweep(killTimeout, standbys...); len(left) > 0 {
 		t.agent.note("%s", describeUnkillable(left))
 	}
-	t.reaper.Close()
+	t.releaseReaper()
 	if t.input != nil {
 		t.input.Close()
 	}
@@ -98,6 +100,8 @@ func (t *attempt) wrapUp() {
 func (t *attempt) abandon() {
 	t.kill(true)
 	t.starting.Wait()
+	t.ordering.Wait()
+	t.agent.standbys.Seal()
 	closed := make(chan struct{})
 	go func() { t.closeServices(); close(closed) }()
 	select {

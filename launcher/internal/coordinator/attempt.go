@@ -189,7 +189,7 @@ func (c *coordinator) place(t *attempt, offered []jobplan.Node) (err error) {
 	t.nodes = t.nodes[:len(t.plan.Nodes)]
 	given := c.Spec.Rendezvous
 	t.MasterAddr = cmp.Or(t.address(t.nodes[0]), given.MasterAddr, given.LocalAddr, "127.0.0.1")
-	t.MasterPort = offered[0].Survey.Port
+	t.MasterPort, t.NextMasterPort = offered[0].Survey.Port, offered[0].Survey.NextPort
 	return nil
 }
 

@@ -30,8 +30,9 @@ type Survey struct {
 	Role string
 	// UnwiredMPI says that a program links an MPI library, for which the style has no wiring.
 	UnwiredMPI bool
-	// Port is a free TCP port, new with each survey, or the checked --master-port.
-	Port int
+	// Port is a free TCP port, new with each attempt, or the checked --master-port.
+	// Under --warm-restart, NextPort is what the attempt after that is likely to get.
+	Port, NextPort int
 	// PortError says why Port cannot be used. It matters on rank 0's node only.
 	PortError string
 	// Notes are warnings for the user.
@@ -137,6 +138,8 @@ type Attempt struct {
 	// MasterAddr is how all ranks reach rank 0's node, and MasterPort is that node's Survey.Port.
 	MasterAddr string
 	MasterPort int
+	// NextMasterPort is that node's Survey.NextPort.
+	NextMasterPort int
 }
 
 // Launch is how one rank starts. It is made on the rank's node and stays there.

@@ -69,19 +69,32 @@ func (r *Rank) Release() {
 
 // Add makes a rank's pipes. reads says that the rank has gorun's input. Add may be called concurrently.
 func (c *Collector) Add(launch *jobplan.Launch, reads bool) (*Rank, error) {
-	errChannel := c.errChannel()
+	return c.add(launch, reads, func(wantTerminal bool) (*pipe, *os.File, error) {
+		ours, theirs, terminal, err := openPair(wantTerminal, c.settings.Display)
+		return &pipe{fd: ours, terminal: terminal}, theirs, err
+	})
+}
+
+// opener returns both ends of a rank's next stream.
+type opener func(wantTerminal bool) (ours *pipe, theirs *os.File, err error)
+
+// joins reports whether a rank has one pipe for both streams, which keeps their order.
+func (c *Collector) joins(launch *jobplan.Launch) bool {
+	return c.settings.MergeStderr || c.errChannel() == Stdout && sameRoute(launch.Stdout, launch.Stderr)
+}
+
+func (c *Collector) add(launch *jobplan.Launch, reads bool, next opener) (*Rank, error) {
 	rank := &Rank{poller: c.poller}
 	var err error
-	// One pipe for both streams keeps their order.
-	if c.settings.MergeStderr || errChannel == Stdout && sameRoute(launch.Stdout, launch.Stderr) {
-		rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, rank)
+	if c.joins(launch) {
+		rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, rank)
 		rank.Stderr = rank.Stdout
 		return rank, err
 	}
-	if rank.Stdout, err = c.open(launch.Stdout, Stdout, reads, nil); err != nil {
+	if rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, nil); err != nil {
 		return nil, err
 	}
-	if rank.Stderr, err = c.open(launch.Stderr, errChannel, reads, rank); err != nil {
+	if rank.Stderr, err = c.open(next, launch.Stderr, c.errChannel(), reads, rank); err != nil {
 		return nil, errors.Join(err, rank.Stdout.Close())
 	}
 	return rank, nil
@@ -112,27 +125,29 @@ func sameRoute(a, b jobplan.Route) bool {
 }
 
 // open returns the writing end of a stream that goes where route says, and to the tail of tailed if that is not nil.
-func (c *Collector) open(route jobplan.Route, channel Channel, reads bool, tailed *Rank) (*os.File, error) {
+func (c *Collector) open(
+	next opener, route jobplan.Route, channel Channel, reads bool, tailed *Rank,
+) (*os.File, error) {
 	sinks, err := c.logSinks(route)
 	if err != nil {
 		return nil, err
 	}
-	display := c.settings.Display
-	ours, theirs, terminal, err := openPair(route.Console && display.Terminal[channel], display)
+	stream, theirs, err := next(route.Console && c.settings.Display.Terminal[channel])
 	if err != nil {
 		return nil, err
 	}
 	if route.Console {
 		s := c.consoleSource(route, channel)
-		s.buffered, s.prompts = !terminal && !c.settings.Alone, reads && terminal
+		s.buffered, s.prompts = !stream.terminal && !c.settings.Alone, reads && stream.terminal
 		sinks = append(sinks, s)
 	}
-	stream := &pipe{fd: ours, terminal: terminal, sinks: sinks}
+	stream.sinks = sinks
 	if tailed != nil {
 		tailed.tailPipe, stream.sinks = stream, append(fanOut{&tailed.tail}, sinks...)
 	}
+	stream.passEarly()
 	if err := c.poller.add(stream); err != nil {
-		return nil, errors.Join(err, unix.Close(ours), theirs.Close())
+		return nil, errors.Join(err, unix.Close(stream.fd), theirs.Close())
 	}
 	return theirs, nil
 }

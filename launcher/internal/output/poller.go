@@ -37,6 +37,7 @@ type pipe struct {
 	sinks    fanOut
 	busy     bool // a goroutine reads it; guarded by the poller's lock
 
+	early   []byte // what was read while it was [Held]
 	carried int
 	large   []byte // the read buffer of an enlarged pipe
 }

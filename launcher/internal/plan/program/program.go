@@ -251,6 +251,14 @@ func firstBytes(path string) []byte {
 	return start[:n]
 }
 
+// Interpreter returns the words of a file's #! line, if it has one.
+func Interpreter(path string) []string {
+	if line, found := shebang(firstBytes(path)); found {
+		return strings.Fields(line)
+	}
+	return nil
+}
+
 func shebang(start []byte) (string, bool) {
 	line, _, _ := strings.Cut(string(start), "\n")
 	line, found := strings.CutPrefix(line, "#!")

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -20,34 +21,54 @@ const (
 	portCount = 9000
 )
 
-// masterPort returns the port on which rank 0 hosts torch's store.
-func (v *Surveyor) masterPort(r *job.Rendezvous) (int, error) {
-	port := r.MasterPort
+// masterPorts returns the port on which rank 0 hosts torch's store, and if ahead, that of the attempt after it.
+func (v *Surveyor) masterPorts(r *job.Rendezvous, ahead bool) (port, next int, err error) {
+	port = r.MasterPort
 	if _, text, err := net.SplitHostPort(r.Endpoint); err == nil && r.MaxNodes <= 1 {
 		port, _ = strconv.Atoi(text) // the command line has checked it
 	}
 	// Between nodes, the rendezvous has set MasterPort, or cleared it to keep the port for itself.
 	if port == 0 || r.Backend == "c10d" {
-		return v.freePort()
+		return v.freePorts(ahead)
 	}
 	if err := tryPort(port, true); err != nil {
-		return 0, fmt.Errorf("port %d cannot be the MASTER_PORT: %w: give another --master-port, "+
+		return 0, 0, fmt.Errorf("port %d cannot be the MASTER_PORT: %w: give another --master-port, "+
 			"or none to get a free one", port, err)
 	}
-	return port, nil
+	return port, port, nil
 }
 
-// freePort returns a port that nothing uses and that no other gorun has chosen.
-func (v *Surveyor) freePort() (int, error) {
+// reservation keeps other goruns from a port for as long as name is open.
+type reservation struct {
+	port int
+	name *os.File
+}
+
+// freePorts gives up the ports that are spent or taken, and reserves others in their place.
+func (v *Surveyor) freePorts(ahead bool) (port, next int, err error) {
+	for len(v.reserved) > 0 && (v.spent || tryPort(v.reserved[0].port, false) != nil) {
+		defer v.reserved[0].name.Close() // only then, so that it is not chosen again
+		v.reserved, v.spent = v.reserved[1:], false
+	}
+	for v.spent = false; len(v.reserved) == 0 || ahead && len(v.reserved) == 1; {
+		if err := v.addFreePort(); err != nil {
+			return 0, 0, err
+		}
+	}
+	return v.reserved[0].port, v.reserved[len(v.reserved)-1].port, nil
+}
+
+// addFreePort reserves a port that nothing uses and that no other gorun has chosen.
+func (v *Surveyor) addFreePort() error {
 	var err error
 	start := rand.IntN(portCount)
 	for i := range portCount {
 		port := firstPort + (start+i)%portCount
 		if err = tryPort(port, false); err == nil && v.reserve(port) {
-			return port, nil
+			return nil
 		}
 	}
-	return 0, fmt.Errorf("no port from %d to %d is free (%w): give one with --master-port", firstPort,
+	return fmt.Errorf("no port from %d to %d is free (%w): give one with --master-port", firstPort,
 		firstPort+portCount-1, err)
 }
 
@@ -73,18 +94,17 @@ func tryPort(port int, reuse bool) error {
 	return unix.Bind(fd, address)
 }
 
-// reserve tells other goruns that a port is taken, by holding a name in the
-// abstract socket namespace until this process ends or v reserves another port.
+// reserve tells other goruns that a port is taken, by holding a name in the abstract socket namespace.
 func (v *Surveyor) reserve(port int) bool {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return true
+	name := os.NewFile(uintptr(fd), "port") // nil if there is no socket, and the port is taken without one
+	if err == nil {
+		err = unix.Bind(fd, &unix.SockaddrUnix{Name: "@gorun-port/" + strconv.Itoa(port)})
 	}
-	if err := unix.Bind(fd, &unix.SockaddrUnix{Name: "@gorun-port/" + strconv.Itoa(port)}); err != nil {
-		_ = unix.Close(fd)
-		return err != unix.EADDRINUSE //nolint:errorlint // a bare errno
+	if errors.Is(err, unix.EADDRINUSE) {
+		_ = name.Close() // it holds nothing
+		return false
 	}
-	_ = v.reserved.Close() // there is none at first
-	v.reserved = os.NewFile(uintptr(fd), "port")
+	v.reserved = append(v.reserved, reservation{port, name})
 	return true
 }

@@ -18,8 +18,15 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
-// Surveyor looks at this node. It reserves the port of its latest survey.
-type Surveyor struct{ reserved *os.File }
+// Surveyor looks at this node. It reserves the ports of its latest survey.
+type Surveyor struct {
+	reserved []reservation
+	// spent says that an attempt has had the first of them.
+	spent bool
+}
+
+// Spend records that an attempt has begun with the latest survey.
+func (v *Surveyor) Spend() { v.spent = true }
 
 // Take surveys the node, once for each attempt. own is the node's environment. Errors carry an exit code.
 func (v *Surveyor) Take(ctx context.Context, spec *job.Spec, own job.Strings) (jobplan.Survey, error) {
@@ -44,7 +51,7 @@ func (v *Surveyor) Take(ctx context.Context, spec *job.Spec, own job.Strings) (j
 	}
 	s.MaxRanks, s.Limit = rankLimit()
 	if spec.Style != job.StyleMpirun {
-		if s.Port, err = v.masterPort(&spec.Rendezvous); err != nil {
+		if s.Port, s.NextPort, err = v.masterPorts(&spec.Rendezvous, spec.Failure.WarmRestart); err != nil {
 			s.PortError = err.Error()
 		}
 	}
