@@ -9,3 +9,7 @@ GPU_CHECK_FILES += build/gpu/hang.test
 .PHONY: bench-stacks
 bench-stacks: bin/gorun
 	$(GO) test ./test/hang -run '^$$' -bench Stacks -benchtime 5x -timeout 30m
+
+test-programs: build/deadlock
+build/deadlock: FORCE
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./test/hang/deadlock

@@ -226,7 +226,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 	var center *jobserver.Server
 	center = jobserver.New(jobserver.Config{
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
-		Inspect: c.inspects(), FullStacks: c.Spec.Failure.FullStacks,
+		Inspect: c.inspects(), FullStacks: c.Spec.Failure.FullStacks, EndDeadlocks: c.Spec.Failure.MaxRestarts > 0,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
 				t.nodes[node].peer.Send(f)

@@ -90,11 +90,9 @@ func (c *coordinator) judge(final bool) {
 	}
 }
 
-// servicesFailed handles MPI_Abort and collective time-outs.
+// servicesFailed handles MPI_Abort, deadlocks and collective time-outs.
 func (c *coordinator) servicesFailed(failure service.Failure) {
-	if failure.Code == job.ExitTimeout { // the work ended when the wait began
-		c.attempt.halt(c.Spec.Failure.CollectiveTimeout)
-	}
+	c.attempt.halt(failure.Waited)
 	c.stop(syscall.SIGTERM, &cause{
 		err:    &job.Error{Code: failure.Code, Message: failure.Message},
 		ofRank: c.attempt.hasRank(failure.Rank) && len(c.attempt.failures) == 0, rank: failure.Rank,

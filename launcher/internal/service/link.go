@@ -137,6 +137,8 @@ type Failure struct {
 	Message string
 	// Stacks are those of a hang, which Message shows.
 	Stacks []stack.Group `json:"-"`
+	// Waited is for how long the job is known to have hung.
+	Waited time.Duration `json:"-"`
 }
 
 // Blame says that a call of Rank failed because of Culprit.

@@ -36,6 +36,8 @@ type Config struct {
 	CollectiveTimeout time.Duration
 	// WarnAfter is when such a rank is reported. Zero means ten minutes.
 	WarnAfter time.Duration
+	// EndDeadlocks fails the job once a hang is proven. It needs Inspect.
+	EndDeadlocks bool
 	// Inspect allows reading the ranks' stacks, and FullStacks has reports show every frame.
 	Inspect, FullStacks bool
 	// Trace, if not nil, receives the operations that ranks report.

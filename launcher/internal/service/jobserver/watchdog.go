@@ -28,13 +28,14 @@ type watcher struct {
 	server     *Server
 	status     *status
 	worlds     *worlds
+	prover     *prover
 	inspecting bool
 	// These are on the job's clock. Before nextLook, no wait in NCCL or Gloo can call for action.
 	warned, nextCompare, nextLook time.Duration
 }
 
 func watchdogFeature(s *Server, status *status, worlds *worlds) feature {
-	w := &watcher{server: s, status: status, worlds: worlds}
+	w := &watcher{server: s, status: status, worlds: worlds, prover: &prover{server: s, status: status}}
 	w.planLook(0)
 	s.after(watchdog.Interval, w.timeWaiters)
 	return feature{routes: func(int) wire.Router { return wire.Router{watchdog.TypeStall.To(w.consider)} }}
@@ -71,6 +72,7 @@ func (w *watcher) planLook(age time.Duration) {
 }
 
 func (w *watcher) consider(stall watchdog.Stall) {
+	w.prover.consider(stall)
 	now := w.server.clock.Now()
 	due := stall.Suspect && now >= w.nextCompare || stall.Probed && now >= w.nextLook ||
 		w.timedOut(stall.Longest) || w.warningDue(stall.Longest)
@@ -110,7 +112,9 @@ func (w *watcher) inspect(snapshot *watchdog.Snapshot) {
 		message := fmt.Sprintf("an operation has taken over %v (--collective-timeout):%s",
 			s.config.CollectiveTimeout, found.Explain(s.config.FullStacks))
 		culprit := found.Culprit(rank)
-		s.fail(service.Failure{Rank: culprit, Code: job.ExitTimeout, Message: message, Stacks: found.Stacks})
+		s.fail(service.Failure{
+			Rank: culprit, Code: job.ExitTimeout, Message: message, Stacks: found.Stacks, Waited: age,
+		})
 	})
 }
 
