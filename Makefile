@@ -17,7 +17,7 @@ EXAMPLES = $(filter-out plugin,$(patsubst examples/%/main.go,%,$(wildcard exampl
 CGO_EXAMPLES =
 
 .PHONY: all demo lint clean FORCE
-all: bin/gorun $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS)) $(addprefix bin/examples/,$(EXAMPLES))
+all: bin/gorun bin/gorun-etcd $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS)) $(addprefix bin/examples/,$(EXAMPLES))
 
 include $(wildcard mk/*.mk)
 
@@ -26,6 +26,9 @@ export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath -tags=$(GO_TAGS)
 # go build knows what is out of date, so it is always asked.
 bin/gorun: FORCE
 	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/gorun
+
+bin/gorun-etcd: FORCE
+	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/gorun-etcd
 
 bin/gorun-plugin-%: FORCE
 	CGO_ENABLED=$(if $(filter $*,$(PURE_PLUGINS)),0,1) $(GO_BUILD) -o $@ ./cmd/gorun-plugin-$*

@@ -1,20 +1,15 @@
 package launcher
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
-	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
-	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
-	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // Plan is where a job's ranks would run.
@@ -42,13 +37,14 @@ func (j *Job) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	spec = &choice.Spec
-	survey, err := surveyHere(ctx, parent, spec)
+	parent.Env = spec.Environ
+	here, err := nodeset.SurveyHere(ctx, parent, spec) // only an agent knows the plugins of the job's gorun
 	if err != nil {
 		return nil, err
 	}
 	var nodes []jobplan.Node
 	for _, host := range choice.Hosts {
-		nodes = append(nodes, jobplan.Node{Host: host, Survey: survey})
+		nodes = append(nodes, jobplan.Node{Host: host, Survey: here.Survey})
 	}
 	placed, err := place.Ranks(spec, nodes)
 	if err != nil {
@@ -72,31 +68,4 @@ func (j *Job) Plan(ctx context.Context) (*Plan, error) {
 		p.Hosts = append(p.Hosts, placed.Nodes[node].Name)
 	}
 	return p, nil
-}
-
-// surveyHere asks an agent, since only it knows the plugins that come with the job's gorun.
-func surveyHere(ctx context.Context, parent spawn.Options, spec *job.Spec) (jobplan.Survey, error) {
-	stream, err := spawn.Start(parent)
-	if err != nil {
-		return jobplan.Survey{}, fmt.Errorf("start the agent: %w", err)
-	}
-	defer stream.Close()
-	peer := nodeproto.NewPeer(stream)
-	defer context.AfterFunc(ctx, peer.Close)()
-	peer.Send(nodeproto.TypeSurvey.Frame(nodeproto.Survey{Version: nodeproto.Version, Spec: spec}))
-	var reply nodeproto.Surveyed
-	answered := errors.New("the agent has answered")
-	err = peer.Serve(nodeproto.Untimed, func(f wire.Frame) error {
-		if !nodeproto.TypeSurveyed.Is(f) {
-			return nil
-		}
-		return cmp.Or(f.Decode(&reply), answered)
-	})
-	switch {
-	case !errors.Is(err, answered):
-		return jobplan.Survey{}, cmp.Or(context.Cause(ctx), fmt.Errorf("survey this host: %w", err))
-	case reply.Error != nil:
-		return jobplan.Survey{}, reply.Error
-	}
-	return reply.Survey, nil
 }

@@ -3,6 +3,7 @@ package launcher
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -115,40 +116,32 @@ func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options,
 		console.Fold()
 	}
 	log := newLogger(console, spec.Output)
-	var nodes nodeset.Fleet
-	var upstream io.ReadWriteCloser // leads to the coordinator, if that is another program
-	opening, cancel := context.WithCancel(ctx)
-	defer cancel()
-	err := r.watcher.Interruptible(cancel, func() error {
-		choice, err := cluster.Choose(*spec)
-		if err != nil {
+	timeout := readerTimeout
+	var choice cluster.Choice
+	err := r.watcher.Interruptible(func() {}, func() (err error) {
+		if choice, err = cluster.Choose(*spec); err != nil {
 			return err
 		}
-		spec = &choice.Spec
 		log.Debug().Msgf("agents: %v", choice)
 		if warning := choice.Warning(); warning != "" {
 			log.Warn().Msg(warning)
 		}
-		opened, stream, err := choice.Open(opening, parent, log)
-		if err == nil {
-			nodes, upstream = opened, stream
-		}
+		parent, err = choice.Prepare(parent)
 		return err
 	})
-	timeout := readerTimeout
-	switch {
-	case err == nil && nodes != nil:
-		r.result, r.interrupted, err = coordinator.Run(ctx, coordinator.Config{
-			Spec: spec, Fleet: nodes, Stdin: parent.Stdin, Console: console, Signals: r.watcher, Log: log,
-		})
-	case err == nil:
-		err = agent.Guard(ctx, parent, upstream, r.watcher, &agent.Own{Spec: spec, Console: console, Log: log})
-		timeout = max(spec.Failure.Grace, timeout)
-	case nodes != nil: // a signal came as it was opened
-		_ = nodes.Close()
-	case upstream != nil:
-		_ = upstream.Close()
+	for again := err == nil; again; {
+		own := &agent.Own{Spec: &choice.Spec, Console: console, Log: log}
+		var guarded bool
+		if guarded, err = r.takePart(ctx, choice, parent, own); guarded {
+			timeout = max(spec.Failure.Grace, readerTimeout)
+		}
+		cutOff := guarded && !own.Dismissed && job.ExitCode(err) == job.ExitInternal ||
+			errors.Is(err, nodeset.ErrDeposed)
+		if again = cutOff && choice.Durable() && !r.watcher.Stopping() && ctx.Err() == nil; again {
+			log.Warn().Msgf("%v; joining the job again", err)
+		}
 	}
+	choice.Close()
 	r.interrupted = r.interrupted || r.watcher.Stopping() || ctx.Err() != nil
 	if err != nil && job.ExitCode(err) == 0 { // such as MPI_Abort with 0
 		log.Error().Msg(err.Error())
@@ -157,6 +150,36 @@ func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options,
 		console.EndLine() // the caller's summary begins one
 	}
 	return cmp.Or(err, r.flush(ctx, console, timeout))
+}
+
+// takePart coordinates the job, or guards this node's agent for another coordinator, for as long as that one lasts.
+func (r *Running) takePart(
+	ctx context.Context, choice cluster.Choice, parent spawn.Options, own *agent.Own,
+) (guarded bool, err error) {
+	var nodes nodeset.Fleet
+	var upstream io.ReadWriteCloser // leads to the coordinator, if that is another program
+	opening, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err = r.watcher.Interruptible(cancel, func() error {
+		opened, stream, err := choice.Open(opening, parent, own.Log)
+		if err == nil {
+			nodes, upstream = opened, stream
+		}
+		return err
+	})
+	switch {
+	case err == nil && nodes != nil:
+		r.result, r.interrupted, err = coordinator.Run(ctx, coordinator.Config{
+			Spec: own.Spec, Fleet: nodes, Stdin: parent.Stdin, Console: own.Console, Signals: r.watcher, Log: own.Log,
+		})
+	case err == nil:
+		return true, agent.Guard(ctx, parent, upstream, r.watcher, own)
+	case nodes != nil: // a signal came as it was opened
+		_ = nodes.Close()
+	case upstream != nil:
+		_ = upstream.Close()
+	}
+	return false, err
 }
 
 // flush waits for the output's reader, within timeout if the job was interrupted. The error says that some is lost.

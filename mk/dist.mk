@@ -3,7 +3,7 @@
 
 PREFIX ?= /usr/local
 DIST_NAME = gorun-$(VERSION)-linux-$(shell $(GO) env GOARCH)
-DIST_PLUGINS = $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS) $(if $(HAVE_PMIX),pmix)) $(NCCL_PROBE)
+DIST_PLUGINS = $(addprefix bin/gorun-plugin-,$(PURE_PLUGINS) $(CGO_PLUGINS) $(if $(HAVE_PMIX),pmix)) $(NCCL_PROBE) bin/gorun-etcd
 # The man page and the completions come from gorun itself, built for this machine even when cross-compiling.
 DIST_GORUN = build/dist/gorun
 

@@ -24,7 +24,7 @@ func (p *parser) finish() error {
 		}
 		spec.Rendezvous = job.Rendezvous{Standalone: true, NodeRank: -1}
 	}
-	if r := spec.Rendezvous; r.Backend != "c10d" && r.NodeRank >= max(r.MaxNodes, 1) {
+	if r := spec.Rendezvous; r.Backend != "c10d" && r.Backend != "etcd" && r.NodeRank >= max(r.MaxNodes, 1) {
 		return job.Usagef("--node-rank %d needs --nnodes %d or more: nodes are numbered from 0", r.NodeRank,
 			r.NodeRank+1)
 	}

@@ -255,6 +255,9 @@ func shown(values []string) []string {
 	const longest = 100
 	texts := make([]string, len(values))
 	for i, value := range values {
+		if before, _, found := strings.Cut(value, "password="); found {
+			value = before + "password=..."
+		}
 		if len(value) > longest {
 			value = value[:longest] + "..."
 		}

@@ -194,7 +194,7 @@ func TestMistakes(t *testing.T) {
 		"mpirun -N 2 a : -np 1 b":                "a needs -np",
 		"mpirun --stdin all a":                   "gorun bcast",
 		"torchrun -H a a":                        "torchrun starts nothing on other hosts",
-		"torchrun --rdzv-backend etcd-v2 a":      "etcd is not supported",
+		"torchrun --rdzv-conf password=x,y a":    "--rdzv-conf password=...: want KEY=VALUE",
 		"torchrun --rdzv-endpoint host:port a":   "HOST:PORT with a port",
 		"torchrun --nnodes 3:2 a":                "MIN:MAX",
 		"torchrun --nnodes 2 --node-rank 2 a":    "needs --nnodes 3",
@@ -204,7 +204,7 @@ func TestMistakes(t *testing.T) {
 		"torchrun --signals-to-handle SIGFOO a":  "is no signal",
 		"torchrun --logs-specs custom a":         "no Python plug-in",
 		"PET_NPROC_PER_NODE=many torchrun a":     "PET_NPROC_PER_NODE=many: want a whole number",
-		"PET_RDZV_BACKEND=etcd gorun -np 1 true": "PET_RDZV_BACKEND=etcd: etcd is not supported",
+		"PET_RDZV_BACKEND=zeus gorun -np 1 true": "PET_RDZV_BACKEND=zeus: want static, c10d",
 	} {
 		if _, err := parse(t, line); job.ExitCode(err) != job.ExitUsage || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want a usage error with %q", line, err, want)

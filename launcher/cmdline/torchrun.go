@@ -44,7 +44,7 @@ func (p *parser) torchrunFlags() []flag {
 			help: "the port on which the nodes meet; without --nnodes, the MASTER_PORT in place of a free one",
 			set:  p.number(0, maxPort, &p.spec.Rendezvous.MasterPort)},
 		{topic: topicRendezvous, names: "--rdzv-backend", args: "NAME", placesRanks: true,
-			suggestions: []string{"static", "c10d"},
+			suggestions: []string{"static", "c10d", "etcd", "etcd-v2"},
 			help:        "static (the default), or c10d to number the nodes as they come",
 			set:         one(p.setRendezvousBackend)},
 		{topic: topicRendezvous, names: "--rdzv-endpoint", args: "HOST[:PORT]", placesRanks: true,
@@ -153,18 +153,19 @@ func (p *parser) setNodeCount(value string) error {
 }
 
 func (p *parser) setRendezvousBackend(name string) error {
-	switch {
-	case strings.HasPrefix(name, "etcd"):
-		return errors.New("etcd is not supported: use c10d, with one of the job's nodes as --rdzv-endpoint")
-	case name != "static" && name != "c10d":
-		return errors.New("want static or c10d")
+	switch name {
+	case "static", "c10d", "etcd":
+	case "etcd-v2":
+		name = "etcd"
+	default:
+		return errors.New("want static, c10d or etcd")
 	}
 	return assign(p, &p.spec.Rendezvous.Backend, name)
 }
 
 func (p *parser) setEndpoint(value string) error {
 	value = strings.TrimSpace(value)
-	if host, port, err := net.SplitHostPort(value); err == nil {
+	if host, port, err := net.SplitHostPort(value); err == nil && !strings.ContainsAny(value, "/,@") { // else etcd's
 		if _, err := parseNumber(port, 0, maxPort); err != nil || host == "" {
 			return fmt.Errorf("want HOST, or HOST:PORT with a port up to %d", maxPort)
 		}

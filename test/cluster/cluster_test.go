@@ -23,7 +23,7 @@ import (
 const (
 	bed = "../bed/bed"
 	// Nodes n1 to n3 are for all; each case that cuts a cable has one of the rest to itself.
-	nodes = "15"
+	nodes = "16"
 )
 
 // lacking is why there is no bed, if there is none.

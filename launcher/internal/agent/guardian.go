@@ -26,6 +26,8 @@ type Own struct {
 	Spec    *job.Spec
 	Console *output.Console
 	Log     zerolog.Logger
+	// Dismissed is set by Guard if the result is the coordinator's word.
+	Dismissed bool
 }
 
 // guardian stands between a coordinator on another node and this node's agent.
@@ -168,6 +170,9 @@ func (g *guardian) survey(request nodeproto.Survey) {
 }
 
 func (g *guardian) finish(result job.Error) {
+	if g.own != nil {
+		g.own.Dismissed = true
+	}
 	if result.Code != 0 {
 		g.result = &result
 	}

@@ -22,9 +22,16 @@ const wakeInterval = 500 * time.Millisecond
 // Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
 // agent, and kills what that leaves behind, even if gorun has died with it. It then prints how the agent ended.
 func Keep(argument string) error {
+	argument, leased := spawn.CutDeadline(argument)
 	stream, err := streamDescriptor(spawn.KeeperCommand, argument)
 	if err != nil {
 		return err
+	}
+	var overdue <-chan struct{}
+	if leased {
+		if overdue, err = spawn.WatchDeadline(stream); err != nil {
+			return err
+		}
 	}
 	if err := process.Adopt(); err != nil {
 		return err
@@ -49,9 +56,16 @@ func Keep(argument string) error {
 	}()
 	go wakeIfAlone(agent, gorun)
 
+	var reason string
+	select {
+	case <-agent.Done():
+	case <-overdue:
+		reason = ", as its lease in etcd had run out"
+		agent.Signal(syscall.SIGKILL)
+	}
 	exit := agent.Wait()
 	process.Sweep(killTimeout)
-	fmt.Printf("its agent (pid %d) %v", exit.PID, exit)
+	fmt.Printf("its agent (pid %d) %v%s", exit.PID, exit, reason)
 	if exit.Code() != 0 {
 		return job.Exit(job.ExitInternal)
 	}

@@ -75,6 +75,7 @@ func Choose(spec job.Spec) (Choice, error) {
 	if err != nil {
 		return Choice{}, job.Usagef("%w", err)
 	}
+	rendezvous.HidePassword(&c.Spec)
 	return c, nil
 }
 
@@ -96,6 +97,25 @@ func (c Choice) String() string {
 		return fmt.Sprintf("%s, by %s, %v", c.Mode, c.Source, c.meeting)
 	}
 	return string(c.Mode) + ", by " + c.Source
+}
+
+// Prepare returns how this node's agents must be started. It comes once, before Open, and Close undoes it.
+func (c Choice) Prepare(parent spawn.Options) (spawn.Options, error) {
+	parent.Env = c.Spec.Environ
+	if c.meeting == nil {
+		return parent, nil
+	}
+	return c.meeting.Prepare(&c.Spec, parent)
+}
+
+// Durable reports whether the job outlives its coordinator. A node that has lost that then calls Open again.
+func (c Choice) Durable() bool { return c.meeting != nil && c.meeting.Durable() }
+
+// Close is called once nothing of the job is left on this node.
+func (c Choice) Close() {
+	if c.meeting != nil {
+		c.meeting.Close()
+	}
 }
 
 // Open starts the fleet that this gorun coordinates. If another gorun

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -96,11 +97,16 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 		c.post(func() { c.hurry(syscall.SIGTERM, fmt.Errorf("the job was cancelled: %w", context.Cause(ctx))) })
 	})()
 	c.began = time.Now()
+	unreadable := c.inherit()
 	defer c.listen()()
 
 	report, err := c.openFiles()
-	if err == nil {
+	if err = cmp.Or(unreadable, err); err == nil {
 		err = c.runAttempts()
+	}
+	if err = c.conclude(ctx, err); errors.Is(err, nodeset.ErrDeposed) && report != nil {
+		_ = report.Close() // the next coordinator writes it
+		report = nil
 	}
 	if c.trace != nil {
 		err = addError(err, c.trace.Close())

@@ -22,6 +22,7 @@ func (c *coordinator) gather(t *attempt) []jobplan.Node {
 		}
 		bad := slices.DeleteFunc(slices.Clone(t.nodes), func(n *node) bool { return n.surveyed.Unhealthy == nil })
 		if len(bad) == 0 {
+			c.save() // its failure is a cause
 			return offered
 		}
 		c.leaveOut(t, bad)

@@ -21,30 +21,35 @@ const (
 func (c *coordinator) runAttempts() error {
 	failure := c.Spec.Failure
 	if failure.Timeout > 0 {
-		c.alarms.set(failure.Timeout, func() {
+		c.alarms.set(failure.Timeout-time.Since(c.began), func() {
 			reason := job.Errorf(job.ExitTimeout, "the job timed out after %v (--timeout)", failure.Timeout)
 			c.stop(syscall.SIGTERM, &cause{err: reason, hang: true})
 			c.hurry(syscall.SIGTERM, reason)
 		})
 	}
 	waits := backoff{limit: failure.Backoff}
-	for number, restarts := 0, 0; c.final == nil; number++ {
-		t := &attempt{Attempt: jobplan.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
-		c.attempt, c.history = t, append(c.history, t)
-		c.runAttempt(t)
+	for number, restarts := c.attempt.Number, c.attempt.Restarts; c.final == nil; number++ {
+		if number == len(c.history) { // else it is the last of an earlier coordinator
+			c.attempt = &attempt{Attempt: jobplan.Attempt{JobID: c.jobID, Number: number, Restarts: restarts}}
+			c.history = append(c.history, c.attempt)
+			c.runAttempt(c.attempt)
+		}
+		t := c.attempt
 		result := t.result()
 		switch code := job.ExitCode(result); {
 		case code == 0:
 			return addError(result, c.final)
 		case t.cause.planned != "":
-			c.announce(t.cause.planned + ": restarting the ranks")
+			if c.save() {
+				c.announce(t.cause.planned + ": restarting the ranks")
+			}
 		case c.final != nil, failure.MaxRestarts == 0:
 			return result
 		case slices.Contains(failure.NoRestartOn, code):
 			return addError(result, fmt.Errorf("exit code %d allows no restart (--no-restart-on)", code))
 		case restarts == failure.MaxRestarts:
 			return addError(result, fmt.Errorf("no restart is left (--max-restarts %d)", restarts))
-		default:
+		case c.save():
 			restarts++
 			note := fmt.Sprintf("%v\ngorun: restart %d of %d", result, restarts, failure.MaxRestarts)
 			wait := waits.next(t.ran())

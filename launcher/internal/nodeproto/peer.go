@@ -19,8 +19,8 @@ const (
 	// typeAsleep says that the sender falls silent until further notice, or that it is back.
 	typeAsleep wire.Message[bool] = "asleep"
 
-	// defaultTimeout is how long a peer may be silent.
-	defaultTimeout = 2 * time.Minute
+	// DefaultTimeout is how long a peer may be silent.
+	DefaultTimeout = 2 * time.Minute
 	// Heartbeats are longestBeat apart, or closer so that fewestBeats fit into the timeout. Missed
 	// ones are counted, not timed, so a machine that was frozen as a whole loses nobody.
 	longestBeat, fewestBeats = time.Second, 10
@@ -89,8 +89,8 @@ func NewPeer(stream io.ReadWriteCloser) *Peer {
 	p.link, _ = stream.(Link)
 	p.stream.last.Store(new(time.Now()))
 	p.conn = wire.NewConn(p.stream)
-	p.beats = time.NewTicker(defaultTimeout)
-	p.SetTimeout(defaultTimeout)
+	p.beats = time.NewTicker(DefaultTimeout)
+	p.SetTimeout(DefaultTimeout)
 	p.outbox = queue.New(func(f wire.Frame) {
 		p.SendNow(f)
 		if TypeOutput.Is(f) { // a guardian has passed it on
@@ -104,7 +104,7 @@ func NewPeer(stream io.ReadWriteCloser) *Peer {
 // same. 0 means the default.
 func (p *Peer) SetTimeout(timeout time.Duration) {
 	if timeout <= 0 {
-		timeout = defaultTimeout
+		timeout = DefaultTimeout
 	}
 	p.timeout.Store(int64(timeout))
 	p.beats.Reset(p.beat())

@@ -3,6 +3,7 @@
 package signals
 
 import (
+	"errors"
 	"os"
 	"os/signal"
 	"slices"
@@ -167,7 +168,10 @@ func (w *Watcher) Interruptible(cancel func(), work func() error) error {
 	}
 }
 
+// ErrStopped is wrapped by every [Error].
+var ErrStopped = errors.New("the job was stopped")
+
 // Error is the result of a job that a signal has ended.
 func Error(number syscall.Signal) error {
-	return job.Errorf(job.ExitSignal+int(number), "the job was stopped by %s", process.SignalName(number))
+	return job.Errorf(job.ExitSignal+int(number), "%w by %s", ErrStopped, process.SignalName(number))
 }

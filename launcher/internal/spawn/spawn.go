@@ -38,6 +38,8 @@ type Options struct {
 	// Subreaper makes this process adopt orphans, and kill the children that it has gained if the keeper is killed.
 	// Only the gorun command sets it, since another program's children are not the job's.
 	Subreaper bool
+	// Deadline, if set, has the keeper kill the agent when it passes.
+	Deadline *Deadline
 }
 
 // Installed returns the path under which other nodes may find Gorun, and beside which its plugins are.
@@ -87,8 +89,12 @@ func Start(options Options) (*Agent, error) {
 	fd := streamDescriptor()
 	files := make([]*os.File, fd+1)
 	files[0], files[1], files[2], files[fd] = options.Stdin, stdout, options.Stderr, theirs
+	argument := strconv.Itoa(fd)
+	if options.Deadline != nil {
+		files, argument = append(files, options.Deadline.file), argument+deadlineMark
+	}
 	a.keeper, err = process.Start(process.Command{
-		Path: options.Gorun, Args: []string{KeeperName, KeeperCommand, strconv.Itoa(fd)},
+		Path: options.Gorun, Args: []string{KeeperName, KeeperCommand, argument},
 		Env: options.Env, Files: files, OutlivesParent: true,
 	})
 	if err != nil {

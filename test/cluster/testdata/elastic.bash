@@ -58,6 +58,24 @@ test_spare_replaces_a_cut_off_node() {
 	says <(cat err.c err.d) 'without needing this spare'
 }
 
+test_bad_node_does_not_disturb_the_job() {
+	join a n1 1:2
+	formed 2 0
+	local before
+	before=$(cat pid.n1.*)
+	for _ in 1 2; do
+		join b n2 1:2 --health-check 'echo no GPU; false'
+		ends b 125
+		says err.b '^  \| no GPU$'
+	done
+	# shellcheck disable=SC2086
+	kill -0 $before
+	join b n2 1:2 --health-check true
+	formed 4 0
+	touch "done"
+	for name in a b; do ends $name 0; done
+}
+
 test_too_few_nodes_end_the_job() {
 	join a n1 2:3 --max-restarts 1 --rdzv-conf last_call_timeout=0,join_timeout=6
 	join b n2 2:3 --max-restarts 1

@@ -193,8 +193,3 @@ test_link_cut() {
 	ends b 125
 	gone pid.*
 }
-
-test_etcd_is_refused() {
-	run 2 "${C10D[@]}" --rdzv-backend etcd true
-	says err etcd
-}

@@ -27,6 +27,10 @@ const handover = 3 * time.Second
 type hello struct {
 	nodeset.Greeting
 	Ticket ticket
+	// Lease is the node's in etcd, or 0.
+	Lease int64 `json:",omitempty"`
+	// Unchecked says that the node has a health check, which it has yet to run.
+	Unchecked bool `json:",omitempty"`
 }
 
 // reply is the server's answer to a hello. It comes when the node's turn does.
@@ -35,6 +39,8 @@ type reply struct {
 	Admitted *resume.Offer `json:",omitempty"`
 	// Refusal says why the node does not fit the job.
 	Refusal string `json:",omitempty"`
+	// CheckFirst asks the node to come again once it has passed its health check.
+	CheckFirst bool `json:",omitempty"`
 	// End is set if the job has ended, or failed to form, without the node.
 	End *job.Error `json:",omitempty"`
 }
@@ -42,13 +48,22 @@ type reply struct {
 // refusal is a failure that trying again will not mend, once handover has passed.
 type refusal struct{ error }
 
+var errCheckFirst = errors.New("the job takes only nodes that have passed their health check")
+
 // join waits until the server lets this node in. The server may come up later.
-func (m *Meeting) join(ctx context.Context, g hello) (io.ReadWriteCloser, error) {
+func (m *Meeting) join(ctx context.Context, parent spawn.Options, g hello) (*resume.Stream, error) {
 	began := time.Now()
 	var refusedSince time.Time
 	warned := false
 	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 500*time.Millisecond) {
 		conn, err := m.tryJoin(ctx, g)
+		if errors.Is(err, errCheckFirst) {
+			if err := m.checkHealth(ctx, parent); err != nil {
+				return nil, err
+			}
+			g.Unchecked = false
+			continue
+		}
 		if _, ended := errors.AsType[*job.Error](err); err == nil || ended {
 			return conn, err
 		}
@@ -58,6 +73,9 @@ func (m *Meeting) join(ctx context.Context, g hello) (io.ReadWriteCloser, error)
 			refusedSince = time.Now()
 		} else if time.Since(refusedSince) > handover {
 			return nil, job.Usagef("the job at %s refused this node: %w", m.addresses()[0], err)
+		}
+		if m.election != nil && m.reached.After(began) { // a spare has waited, and its server may be being replaced
+			began = m.reached
 		}
 		if waited := time.Since(began); waited > m.joinTimeout {
 			return nil, job.Errorf(job.ExitTimeout,
@@ -76,7 +94,7 @@ func (m *Meeting) join(ctx context.Context, g hello) (io.ReadWriteCloser, error)
 }
 
 // tryJoin greets the server once, and waits for its reply.
-func (m *Meeting) tryJoin(ctx context.Context, g hello) (io.ReadWriteCloser, error) {
+func (m *Meeting) tryJoin(ctx context.Context, g hello) (*resume.Stream, error) {
 	conn, err := m.key.DialAny(ctx, m.addresses())
 	if errors.Is(err, tlslink.ErrWrongSecret) {
 		return nil, refusal{fmt.Errorf(
@@ -104,8 +122,13 @@ func (m *Meeting) tryJoin(ctx context.Context, g hello) (io.ReadWriteCloser, err
 	if err = server.Send(g); err == nil {
 		err = server.Receive(&v)
 	}
+	if err != nil || v.Refusal == "" {
+		m.reached = time.Now()
+	}
 	switch {
 	case err != nil:
+	case v.CheckFirst:
+		err = errCheckFirst
 	case v.Admitted != nil:
 		return beacon.Join(server, m.key, *v.Admitted), nil
 	case v.End != nil:
@@ -123,6 +146,9 @@ func (m *Meeting) Attend(
 	ctx context.Context, spec *job.Spec, parent spawn.Options, log zerolog.Logger,
 ) (nodeset.Fleet, io.ReadWriteCloser, error) {
 	m.log = log
+	if m.spec == nil {
+		m.spec, m.came = spec, time.Now()
+	}
 	var err error
 	if m.secret, err = findSecret(spec.Environ.Getenv); err != nil {
 		return nil, nil, err
@@ -130,11 +156,23 @@ func (m *Meeting) Attend(
 	if m.key, err = tlslink.NewKey(m.secret.text, m.label...); err != nil {
 		return nil, nil, err
 	}
-	g := hello{nodeset.NewGreeting(m.name, spec.Nodes.Interface), m.ticket}
+	g := hello{
+		Greeting: nodeset.NewGreeting(m.name, spec.Nodes.Interface), Ticket: m.ticket,
+		Unchecked: spec.Failure.HealthCheck != "",
+	}
 	if err := g.Check(); err != nil {
 		return nil, nil, err
 	}
 	g.Network.Pinned = cmp.Or(spec.Rendezvous.LocalAddr, g.Network.Pinned)
+	if limit := spec.Failure.Timeout; limit > 0 { // once the node has joined, the coordinator keeps the time
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, m.came.Add(limit), job.Errorf(job.ExitTimeout,
+			"timed out after %v (--timeout), waiting to join the job %v", limit, m))
+		defer cancel()
+	}
+	if m.election != nil {
+		return m.elect(ctx, parent, g)
+	}
 	if m.serves != nil && *m.serves || m.serves == nil && netif.ResolvesHere(ctx, m.endpoint) {
 		fleet, err := m.serve(parent, g)
 		if err == nil {
@@ -145,12 +183,9 @@ func (m *Meeting) Attend(
 			return nil, nil, err
 		}
 	}
-	if limit := spec.Failure.Timeout; limit > 0 { // once the node has joined, the coordinator keeps the time
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, job.Errorf(job.ExitTimeout,
-			"timed out after %v (--timeout), waiting to join the job at %s", limit, m.addresses()[0]))
-		defer cancel()
+	conn, err := m.join(ctx, parent, g)
+	if err != nil {
+		return nil, nil, err
 	}
-	conn, err := m.join(ctx, g)
-	return nil, conn, err
+	return nil, conn, nil
 }

@@ -39,6 +39,8 @@ type ticket struct {
 	MinNodes, MaxNodes int
 	// NodeRank is the place that the node asks for, or noRank.
 	NodeRank int
+	// NodeTimeout is set with etcd, where one node relies on the time in which another ends its ranks.
+	NodeTimeout time.Duration `json:",omitempty"`
 }
 
 func (t ticket) elastic() bool { return t.MinNodes < t.MaxNodes }
@@ -59,6 +61,12 @@ type Meeting struct {
 	secret secret
 	key    *tlslink.Key
 	log    zerolog.Logger
+	spec   *job.Spec
+	// came is when this node first attended, and reached when it last stood among a server's waiting nodes.
+	came, reached time.Time
+	// election is nil without etcd. With it, the server's published addresses take the endpoint's place.
+	election  *election
+	published []string
 	// serves is nil if the server is whoever first listens on the endpoint's machine.
 	serves *bool
 	// lendPort frees the port while ranks run. Rank 0 may host torch's store on it.
@@ -71,7 +79,10 @@ type Meeting struct {
 // Kubernetes Indexed Job or the srun step that started this process.
 func ByFlags(spec *job.Spec) (*Meeting, error) {
 	r, getenv := spec.Rendezvous, spec.Environ.Getenv
-	m := newMeeting(ticket{r.ID, max(r.MinNodes, 1), r.MaxNodes, r.NodeRank})
+	if r.Backend == "etcd" {
+		return throughEtcd(spec)
+	}
+	m := newMeeting(ticket{ID: r.ID, MinNodes: max(r.MinNodes, 1), MaxNodes: r.MaxNodes, NodeRank: r.NodeRank})
 	port := cmp.Or(r.MasterPort, staticPort)
 	if r.Backend == "c10d" {
 		port = c10dPort
@@ -115,10 +126,14 @@ func ByFlags(spec *job.Spec) (*Meeting, error) {
 		m.serves = new(m.NodeRank == 0)
 	}
 	m.endpoint = cmp.Or(m.endpoint, first, "127.0.0.1")
+	m.addPlaceholders()
+	return m, m.configure(r.Conf)
+}
+
+func (m *Meeting) addPlaceholders() {
 	for i := range m.MinNodes {
 		m.Hosts = append(m.Hosts, job.Host{Name: "node-" + strconv.Itoa(i)})
 	}
-	return m, m.configure(r.Conf)
 }
 
 // InStep joins the goruns that srun started, one a node. It returns nil for a step on one node.
@@ -143,7 +158,7 @@ func InStep(spec *job.Spec) (*Meeting, error) {
 		return nil, err
 	}
 	id := getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID")
-	m := newMeeting(ticket{id, len(nodes), len(nodes), rank})
+	m := newMeeting(ticket{ID: id, MinNodes: len(nodes), MaxNodes: len(nodes), NodeRank: rank})
 	m.name = cmp.Or(getenv("SLURMD_NODENAME"), m.name)
 	m.endpoint, m.serves = cmp.Or(spec.Rendezvous.MasterAddr, nodes[0].Name), new(rank == 0)
 	m.ports, m.label, m.lendPort = stepPorts(id), []string{"gorun step " + id}, true
@@ -160,6 +175,9 @@ func newMeeting(t ticket) *Meeting {
 
 // String says where the nodes meet.
 func (m *Meeting) String() string {
+	if m.election != nil {
+		return "through " + m.election.settings.String()
+	}
 	if m.NodeRank == noRank {
 		return "at " + m.addresses()[0]
 	}
@@ -267,6 +285,9 @@ func (m *Meeting) configure(conf map[string]string) error {
 }
 
 func (m *Meeting) addresses() []string {
+	if m.election != nil {
+		return m.published
+	}
 	var addresses []string
 	for _, port := range m.ports {
 		addresses = append(addresses, net.JoinHostPort(m.endpoint, strconv.Itoa(port)))

@@ -44,6 +44,10 @@ type server struct {
 	mu sync.Mutex
 	// members are in the job, in node order. waiting are in order of arrival.
 	members, waiting []*client
+	// admitted are the members that the last Form has returned.
+	admitted []*client
+	// expected, if not 0, is the number of nodes for which the next Form waits in place of the most.
+	expected int
 	// strangers are the addresses that have been named for holding another secret.
 	strangers []string
 	running   bool
@@ -55,6 +59,7 @@ type client struct {
 	*nodeset.Member
 	// rank is the place that it asks for, or noRank.
 	rank  int
+	lease int64
 	conn  *nodeset.Conn
 	since time.Time
 }
@@ -125,7 +130,7 @@ func (s *server) receive(conn net.Conn) {
 		node.Sources = append(node.Sources, seen.Addr())
 	}
 	newcomer := &client{Member: nodeset.NewMember(node, g.Greeting), rank: g.Ticket.NodeRank, conn: lines,
-		since: time.Now()}
+		lease: g.Lease, since: time.Now()}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,6 +141,11 @@ func (s *server) receive(conn net.Conn) {
 	s.forgetLost()
 	if err := s.vet(g); err != nil {
 		newcomer.tell(reply{Refusal: err.Error()})
+		conn.Close()
+		return
+	}
+	if g.Unchecked && s.elastic() && s.admitted != nil { // a bad node is not worth stopping the ranks for
+		newcomer.tell(reply{CheckFirst: true})
 		conn.Close()
 		return
 	}
@@ -165,6 +175,8 @@ func (s *server) vet(g hello) error {
 		return fmt.Errorf("its --rdzv-id is %q, not %q: give each job its own port", s.ID, t.ID)
 	case t.MinNodes != s.MinNodes || t.MaxNodes != s.MaxNodes:
 		return fmt.Errorf("its --nnodes is %d:%d, not %d:%d", s.MinNodes, s.MaxNodes, t.MinNodes, t.MaxNodes)
+	case t.NodeTimeout != s.NodeTimeout:
+		return fmt.Errorf("its --node-timeout is %v, not %v", s.NodeTimeout, t.NodeTimeout)
 	case t.NodeRank < noRank || t.NodeRank >= s.MaxNodes:
 		return fmt.Errorf("it has no node %d", t.NodeRank)
 	case len(s.waiting) >= 2*s.MaxNodes+16:
@@ -212,7 +224,7 @@ func (s *server) Form(ctx context.Context, attempt int) (_ []*nodeset.Node, err 
 		s.forgetLost()
 		count := len(s.members) + len(s.waiting)
 		switch {
-		case count >= s.MaxNodes, count >= s.MinNodes && (called || late):
+		case count >= cmp.Or(s.expected, s.MaxNodes), count >= s.MinNodes && (called || late):
 			return s.admit(), nil
 		case late:
 			return nil, job.Errorf(job.ExitTimeout, "after %v the job has only %s (see --rdzv-conf join_timeout)",
@@ -291,7 +303,7 @@ func (s *server) admit() []*nodeset.Node {
 	case <-s.changes:
 	default:
 	}
-	s.running = true
+	s.running, s.admitted, s.expected = true, slices.Clone(s.members), 0
 	var members []*nodeset.Member
 	for _, m := range s.members {
 		members = append(members, m.Member)
