@@ -1,5 +1,5 @@
 # Cases with etcd that wait for leases to run out, or train a model.
-# shellcheck shell=bash disable=SC2016,SC2154
+# shellcheck shell=bash disable=SC2016,SC2119,SC2154
 
 # shellcheck source=test/cluster/testdata/etcdlib.bash
 source "$DATA/etcdlib.bash"
