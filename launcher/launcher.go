@@ -124,7 +124,11 @@ func (j *Job) locate(spec *job.Spec) error {
 	}
 	spec.Dir = job.Text(dir)
 	if here, _ := os.Getwd(); here != dir { // this process opens these files
-		for _, path := range []*string{&spec.Nodes.HostFile, &spec.Output.Report, &spec.Output.Trace} {
+		paths := []*string{&spec.Nodes.HostFile, &spec.Nodes.RankFile, &spec.Output.Report, &spec.Output.Trace}
+		for i := range spec.Programs {
+			paths = append(paths, &spec.Programs[i].HostFile)
+		}
+		for _, path := range paths {
 			if *path != "" && *path != "-" && !filepath.IsAbs(*path) {
 				*path = filepath.Join(dir, *path)
 			}

@@ -36,6 +36,8 @@ func (j *Job) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	release := choice.TakeSlots()
+	release()
 	spec = &choice.Spec
 	parent.Env = spec.Environ
 	here, err := nodeset.SurveyHere(ctx, parent, spec) // only an agent knows the plugins of the job's gorun

@@ -118,10 +118,12 @@ func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options,
 	log := newLogger(console, spec.Output)
 	timeout := readerTimeout
 	var choice cluster.Choice
+	release := func() {}
 	err := r.watcher.Interruptible(func() {}, func() (err error) {
 		if choice, err = cluster.Choose(*spec); err != nil {
 			return err
 		}
+		release = choice.TakeSlots()
 		log.Debug().Msgf("agents: %v", choice)
 		if warning := choice.Warning(); warning != "" {
 			log.Warn().Msg(warning)
@@ -142,6 +144,7 @@ func (r *Running) run(ctx context.Context, spec *job.Spec, parent spawn.Options,
 		}
 	}
 	choice.Close()
+	release()
 	r.interrupted = r.interrupted || r.watcher.Stopping() || ctx.Err() != nil
 	if err != nil && job.ExitCode(err) == 0 { // such as MPI_Abort with 0
 		log.Error().Msg(err.Error())

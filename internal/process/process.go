@@ -29,6 +29,8 @@ type Command struct {
 	Files []*os.File
 	// CPUs, if not empty, is the child's affinity.
 	CPUs []int
+	// Memory, unless its Mode is 0, is the child's memory policy.
+	Memory MemoryPolicy
 	// OnExit, if set, is called once before Done is closed, perhaps before
 	// Start returns. It must not block. Under one Reaper, calls come in the order of the exits.
 	OnExit func(Exit)
@@ -132,8 +134,8 @@ func startAlone(p *Process, fork func() error) error {
 	return <-forked
 }
 
-// fork must run on a locked thread. It lends that thread's affinity to the child, which is thus bound before it
-// touches any memory.
+// fork must run on a locked thread. It lends that thread's affinity and memory policy to the child, which is thus
+// bound before it touches any memory.
 func (c Command) fork() (int, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
@@ -172,6 +174,13 @@ func (c Command) fork() (int, error) {
 			return 0, fmt.Errorf("bind to CPUs %v: %w", c.CPUs, err)
 		}
 		defer func() { _ = unix.SchedSetaffinity(0, &own) }() // the thread had this mask a moment ago
+	}
+	if c.Memory.Mode != 0 {
+		restore, err := c.Memory.lend()
+		if err != nil {
+			return 0, err
+		}
+		defer restore()
 	}
 	return syscall.ForkExec(c.Path, c.Args, attr)
 }

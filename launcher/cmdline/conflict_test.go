@@ -61,12 +61,9 @@ func TestConflicts(t *testing.T) {
 		"torchrun -m --run-path a":                          "cannot go with --run-path",
 		"PET_STANDALONE=1 torchrun --standalone=false a":    "conflicts with PET_STANDALONE=1",
 		"HYDRA_BINDING=core HYDRA_MAPPING=core:2 mpiexec a": `HYDRA_MAPPING=core:2: the modifier "2" is not supported`,
-		"HYDRA_MEMBIND=interleave:0,1 mpiexec a":            "HYDRA_MEMBIND=interleave:0,1: not supported: put numactl",
 		"HYDRA_CONFIG_FILE=f mpiexec a": "HYDRA_CONFIG_FILE=f: a file of default flags is not " +
 			"supported",
-		"OMPI_MCA_rmaps=seq mpirun a": "OMPI_MCA_rmaps=seq: this key is for Open MPI's own " +
-			"launcher",
-		"OMPI_MCA_orte_rankfile=f mpirun a":       "OMPI_MCA_orte_rankfile=f: this key",
+		"OMPI_MCA_rmaps=mindist mpirun a":         "OMPI_MCA_rmaps=mindist: this key is for Open MPI's own launcher",
 		"mpirun --mca hwloc_base_slot_list 0:1 a": "this key is for Open MPI's own launcher",
 		"mpirun --mca ras ^slurm a":               "name the hosts with -H",
 
@@ -107,7 +104,6 @@ func TestFlagsReachTheProgramsThatThePeersGiveThem(t *testing.T) {
 		"mpirun -np 1 --mca k v a : -np 1 b":        `1["a"][OMPI_MCA_k=v] 1["b"][OMPI_MCA_k=v]`,
 		"mpiexec -n 1 a : -genv K v -n 1 b":         `1["a"][K=v] 1["b"][K=v]`,
 		"mpiexec -wdir d -n 1 a : -n 1 b":           `1["a"][]d 1["b"][]`,
-		"mpirun -H h:2 a : -H i:3 b":                `2["a"][] 3["b"][]`,
 		"PATH=/bin mpirun --prefix /mpi a":          `0["a"][PATH=/mpi/bin:/bin LD_LIBRARY_PATH=/mpi/lib]`,
 		"N_A=1 N_B=2 mpirun -x N_A=3 -x N_* -n 1 a": `1["a"][N_A=3 N_B=2]`,
 	} {

@@ -79,6 +79,7 @@ func TestDocsHoldTheFlags(t *testing.T) {
 		{"command-line.md", "flags", topicTables()},
 		{"migration.md", "torchrun flags", peerTable(torchrun)},
 		{"migration.md", "mpirun flags", peerTable(openMPI | hydra)},
+		{"migration.md", "srun flags", peerTable(srun)},
 		{"migration.md", "mca keys", mcaTable()},
 	} {
 		path := filepath.Join(testutil.Root(t), "docs", c.page)

@@ -2,11 +2,8 @@ package cmdline
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -30,6 +27,9 @@ func (p *parser) finish() error {
 	}
 	if spec.Failure.FullStacks && spec.Failure.Inspect == "off" {
 		return job.Usagef("--get-stack-traces conflicts with --inspect off: drop one of them")
+	}
+	if err := p.finishSrun(); err != nil {
+		return err
 	}
 	if err := p.finishPrograms(); err != nil {
 		return err
@@ -58,6 +58,7 @@ func (p *parser) finishPrograms() error {
 			program.Dir = cmp.Or(own.Dir, common.Dir)
 		}
 		program.Path, program.Env = cmp.Or(own.Path, common.Path), slices.Concat(common.Env, own.Env)
+		program.Clean = common.Clean
 		if !p.isGiven(&own.Bare) {
 			program.Bare = common.Bare
 		}
@@ -88,52 +89,17 @@ func (p *parser) finishHosts() error {
 	}
 	switch named := p.namesHosts(); {
 	case named && spec.Style == job.StyleTorchrun:
-		return job.Usagef("torchrun starts nothing on other hosts: call gorun by its own name for -H and --hostfile")
+		return job.Usagef("torchrun starts nothing on other hosts: " +
+			"call gorun by its own name for -H, --hostfile and --rankfile")
 	case named && (spec.Rendezvous.MaxNodes > 1 || spec.Rendezvous.Standalone):
 		return job.Usagef("-H and --hostfile have gorun start the nodes, which --nnodes and --standalone rule out: " +
 			"use one or the other")
-	case !named:
+	}
+	if !p.typed[p.flagNamed("-H")] && !p.typed[p.flagNamed("--hostfile")] {
 		spec.Nodes.HostFile = p.defaultHostFile
+		return nil
 	}
-	lists, err := p.hostLists()
-	if err != nil || lists == nil {
-		return err
-	}
-	if spec.Nodes.Hosts, err = hostfile.ParseList(lists...); err != nil {
-		return job.Usagef("%w", err)
-	}
-	return nil
-}
-
-// hostLists returns the values of -H that count for the whole job.
-func (p *parser) hostLists() ([]string, error) {
-	lists := slices.Concat(p.common.hosts, p.finished[0].hosts)
-	if !p.hostsPerProgram() {
-		return lists, nil
-	}
-	// Programs take consecutive ranks and hosts are filled in order, so a host
-	// for each program is a list of hosts with those programs' ranks as slots.
-	p.finished[0].hosts, lists = lists, nil
-	var order []string
-	slots := map[string]int{}
-	for i, own := range p.finished {
-		hosts := own.hosts
-		host, typedSlots, _ := strings.Cut(strings.Join(hosts, ","), ":")
-		if len(hosts) != 1 || strings.ContainsAny(hosts[0], ",[") || slots[host] > 0 && host != order[len(order)-1] {
-			return nil, job.Usagef("-H for single programs needs one host for each, with those of one host " +
-				"side by side: otherwise give one -H with slots, such as a:1,b:4, before the first -np")
-		}
-		if slots[host] == 0 {
-			order = append(order, host)
-		}
-		hostSlots, _ := parseNumber(typedSlots, 1, job.MaxRanks) // 0 if the host states none
-		p.spec.Programs[i].Ranks = cmp.Or(own.Ranks, hostSlots, 1)
-		slots[host] += p.spec.Programs[i].Ranks
-	}
-	for _, host := range order {
-		lists = append(lists, fmt.Sprintf("%s:%d", host, slots[host]))
-	}
-	return lists, nil
+	return p.finishHostLists()
 }
 
 func (p *parser) finishLayout() error {
@@ -156,6 +122,10 @@ func (p *parser) finishLayout() error {
 	if total == 0 && spec.Style == job.StyleTorchrun {
 		layout.PerNode = cmp.Or(layout.PerNode, 1)
 	}
+	if layout.PerNode > 0 && (spec.Nodes.RankFile != "" || spec.Nodes.InSequence) {
+		return job.Usagef("%s conflicts with %s: drop one of them", p.decisions[&layout.PerNode].text,
+			p.decisions[&spec.Nodes.InSequence].text)
+	}
 	bindingGiven := p.isGiven(&layout.BindTo)
 	// To map ranks to sockets or cores is to ask for binding, as it is to Open MPI.
 	if !bindingGiven && layout.MapBy != job.UnitNode && layout.CPUsPerRank == 0 {
@@ -165,5 +135,5 @@ func (p *parser) finishLayout() error {
 		return job.Usagef("%s binds each rank to a number of cores, which %s rules out: drop one of them",
 			p.decisions[&layout.CPUsPerRank].text, p.decisions[&layout.BindTo].text)
 	}
-	return nil
+	return p.finishCPUSets()
 }

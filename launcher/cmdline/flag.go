@@ -17,6 +17,7 @@ const (
 	torchrun peers = 1 << iota
 	openMPI
 	hydra
+	srun
 )
 
 // flag is one row of the table that parsing, help, completion and the docs share.

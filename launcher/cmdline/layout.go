@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -41,7 +42,7 @@ func (p *parser) mapBy(value string) (err error) {
 	policy, modifiers := words[0], words[1:]
 	switch {
 	case policy == "slot":
-		err = assign(p, &layout.MapBy, "")
+		err = cmp.Or(assign(p, &layout.MapBy, ""), assign(p, &p.spec.Nodes.InSequence, false))
 	case policy == "node":
 		err = assign(p, &layout.MapBy, job.UnitNode)
 	case cpuUnit(policy) != "":
@@ -53,8 +54,13 @@ func (p *parser) mapBy(value string) (err error) {
 		unit := cpuUnit(modifiers[1])
 		err = cmp.Or(p.setPerUnit(modifiers[0], unit), assign(p, &layout.MapBy, unit))
 		modifiers = modifiers[2:]
+	case policy == "seq" || policy == "rankfile":
+		modifiers, err = p.mapExactly(policy, value)
+	case strings.HasPrefix(policy, "pe-list="):
+		modifiers, err = p.mapToList(value)
 	case policy != "" || len(modifiers) == 0:
-		return errors.New("want slot, node, socket, numa, l3cache, l2cache, l1cache, core, hwthread or ppr:N:UNIT")
+		return errors.New("want slot, node, socket, numa, l3cache, l2cache, l1cache, core, hwthread, ppr:N:UNIT, " +
+			"seq, rankfile:file=FILE or pe-list=LIST")
 	}
 	for _, modifier := range modifiers {
 		err = cmp.Or(err, p.modifyLayout(modifier, ""))
@@ -68,9 +74,15 @@ func (p *parser) bindTo(value string) error {
 	switch policy := words[0]; {
 	case policy == string(job.UnitShare):
 		unit = job.UnitShare
+	case policy == string(job.UnitUser):
+		_, list, _ := strings.Cut(value, ":")
+		return p.bindToList(job.UnitUser, strings.Split(list, ","), parseUserEntry)
+	case policy == "cpu-list" && slices.Contains(words, "ordered"):
+		unit, words = job.UnitOrdered, slices.DeleteFunc(words, func(word string) bool { return word == "ordered" })
+	case policy == "cpu-list": // --cpu-list binds the ranks to all of its CPUs
 	case unit == "" && policy != "none" && policy != "board":
-		return errors.New("want none, socket, numa, l3cache, l2cache, l1cache, core, hwthread or exclusive; " +
-			"--cpu-set takes a list of CPUs")
+		return errors.New("want none, socket, numa, l3cache, l2cache, l1cache, core, hwthread, exclusive, " +
+			"user:LIST or cpu-list:ordered")
 	}
 	err := assign(p, &p.spec.Layout.BindTo, unit)
 	for _, modifier := range words[1:] {
@@ -95,6 +107,8 @@ func (p *parser) modifyLayout(modifier string, boundTo job.Unit) error {
 		return assign(p, &layout.NoOversubscribe, modifier == "nooversubscribe")
 	case modifier == "hwtcpus" || modifier == "corecpus":
 		return assign(p, &layout.HardwareThreads, modifier == "hwtcpus")
+	case modifier == "nolocal":
+		return assign(p, &p.spec.Nodes.NoLocal, true)
 	case modifier == "report" || modifier == "display":
 		layout.ReportBindings = true
 	case modifier != "overload-allowed" && modifier != "if-supported" && modifier != "inherit" &&

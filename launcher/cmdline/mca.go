@@ -27,6 +27,9 @@ var mcaFlags = [][2]string{
 	{"rmaps_default_ranking_policy", "--rank-by"},
 	{"rmaps_base_oversubscribe", "--oversubscribe"},
 	{"rmaps_base_no_oversubscribe", "--nooversubscribe"},
+	{"rmaps_base_no_schedule_local", "--nolocal"},
+	{"rmaps_rank_file_path", "--rankfile"},
+	{"orte_rankfile", "--rankfile"},
 	{"hwloc_base_binding_policy", "--bind-to"},
 	{"hwloc_default_binding_policy", "--bind-to"},
 	{"hwloc_base_bind_to_core", "--bind-to-core"},
@@ -57,7 +60,7 @@ const allocatorKey = "ras"
 // placementMCA place or bind ranks in ways that no flag has, as do the keys of rmaps that are not in mcaFlags.
 var placementMCA = []string{
 	"hwloc_base_slot_list", "hwloc_base_topo_file", "hwloc_use_topo_file", "hwloc_base_mem_alloc_policy",
-	"hwloc_default_mem_alloc_policy", "orte_rankfile", "orte_default_dash_host", "prte_default_dash_host",
+	"hwloc_default_mem_alloc_policy", "orte_default_dash_host", "prte_default_dash_host",
 }
 
 // mcaFlag returns the flag that a key stands for, or "".
@@ -90,6 +93,9 @@ func (p *parser) setMCA(name, value string) (err error) {
 		err = assignNumber(p, &nodes.DefaultSlots, value, 1, job.MaxRanksPerNode)
 	case name == "mca_base_env_list":
 		err = p.exportList(p.common, value, cmp.Or(p.spec.Environ.Getenv("OMPI_MCA_mca_base_env_list_delimiter"), ";"))
+	case name == "rmaps" && value == "seq":
+		err = p.mapBy(value)
+	case name == "rmaps" && value == "rank_file": // --rankfile implies it
 	case name == allocatorKey:
 		_, err = p.decide(allocatorKey, value)
 	case name == "orte_abort_on_non_zero_status" && (value == "1" || value == "true"):

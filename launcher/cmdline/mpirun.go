@@ -151,9 +151,8 @@ func harmlessMPIFlags() []flag {
 
 func refusedMPIFlags() []flag {
 	return []flag{
-		refused(openMPI, "--rankfile -rf --cartofile -cf", "place ranks with -H, --map-by and --bind-to"),
-		refused(hydra, "-rankmap -order-nodes", "order the hosts in -H, and deal ranks with --map-by"),
-		refused(openMPI|hydra, "--nolocal -skip-launch-node", "name the hosts with -H or --hostfile"),
+		refused(openMPI, "--cartofile -cf", "place ranks with --rankfile"),
+		refused(hydra, "-rankmap -order-nodes", "place ranks with --rankfile or --map-by seq"),
 		refused(openMPI, "--max-vm-size --add-host --add-hostfile", "name the hosts with -H or --hostfile"),
 		refused(openMPI|hydra, "--continuous --enable-recovery -disable-auto-cleanup",
 			"a failure ends all ranks; --max-restarts starts them again"),
@@ -176,7 +175,6 @@ func refusedMPIFlags() []flag {
 		refused(openMPI, "--dvm", "each job has its own agents, and jobs do not connect"),
 		refused(openMPI|hydra, "--hnp --ompi-server -nameserver -usize",
 			"each job has its own agents, and jobs neither connect nor spawn"),
-		refused(hydra, "-membind", "put numactl before the program"),
 		refused(hydra, "-enable-x", "use --rsh 'ssh -X'"),
 		refused(hydra, "-hybrid-hosts", "use a folder that all hosts have, with --wdir"),
 		refused(openMPI|hydra, "--memory-alloc-kinds", "pass mpi_memory_alloc_kinds to MPI_Session_init"),
@@ -227,7 +225,8 @@ func (p *parser) setOutputDirectives(list string) error {
 				return err
 			}
 		default:
-			return fmt.Errorf("%q is not supported: use tag, timestamp, merge-stderr-to-stdout or dir=DIR", name)
+			return fmt.Errorf("%q is not supported: use tag, timestamp, merge-stderr-to-stdout or dir=DIR; "+
+				"-outfile-pattern names a file, as srun's --output does", name)
 		}
 	}
 	return nil

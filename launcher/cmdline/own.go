@@ -24,9 +24,9 @@ func (p *parser) ownFlags() []flag {
 			help: "ranks on each node",
 			set:  one(func(value string) error { return p.setPerUnit(value, "") })},
 		{topic: topicRanks, names: "--map-by", args: "POLICY", peers: openMPI | hydra,
-			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "slot", "node"},
+			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "slot", "node", "seq"},
 			help: "deal ranks by slot, node, socket, numa, l3cache, core or hwthread, " +
-				"or ppr:N:UNIT for N on each; add :PE=N for N cores a rank",
+				"ppr:N:UNIT for N on each, or seq for one an entry of the host list; add :PE=N for N cores a rank",
 			set: one(p.mapBy)},
 		{topic: topicRanks, names: "--dry-run -do-not-launch", peers: openMPI, set: p.turnOn(&p.spec.DryRun),
 			help: "print the style, placement, binding, backend and environment, and start no rank"},
@@ -50,13 +50,7 @@ func (p *parser) ownFlags() []flag {
 			})},
 		{topic: topicHosts, names: "--hostfile -machinefile -f", args: "FILE", peers: openMPI | hydra,
 			help: "file of hosts, in Open MPI's, Hydra's, DeepSpeed's or PBS's form",
-			set: one(func(value string) error {
-				if p.spec.Nodes.HostFile != "" && p.spec.Nodes.HostFile != value {
-					return errors.New("a job has one host file: join them")
-				}
-				p.spec.Nodes.HostFile = value
-				return checkText(value)
-			})},
+			set:  one(p.setHostFile), perProgram: true},
 		{topic: topicHosts, names: "--rsh -launcher-exec -bootstrap-exec", args: "COMMAND", peers: hydra,
 			help: "the command, with its options, that reaches other hosts (default ssh)",
 			set:  text(p, &p.spec.Nodes.Rsh)},
@@ -74,15 +68,13 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicBinding, names: "--bind-to -binding", args: "UNIT", peers: openMPI | hydra,
 			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "exclusive", "none"},
 			help: "confine each rank, near its device, to a socket, numa, l3cache, core or hwthread, " +
-				"or to an exclusive share of the cores (default none)",
-			set: one(p.bindTo)},
+				"to an exclusive share of the cores, or to its entry of user:0+1,2+3 or cpu-list:ordered " +
+				"(default none)",
+			set: one(p.bindTo), perProgram: true},
 		{topic: topicBinding, names: "--cpu-set -cpu-list", args: "LIST", peers: openMPI,
 			help: "use only these of the inherited CPUs, such as 0-3,8, as Linux numbers them (mpirun style: " +
 				"cores, as Open MPI numbers them)",
-			set: one(func(value string) error {
-				cpus, err := textio.ParseCPUList(value)
-				return cmp.Or(err, assign(p, &p.spec.Layout.CPUSet, cpus))
-			})},
+			set: one(p.setCPUSet), perProgram: true},
 		{topic: topicBinding, names: "--report-bindings -display-map -display-devel-map", peers: openMPI,
 			help: "print each rank's host and CPUs before it starts",
 			set:  p.turnOn(&p.spec.Layout.ReportBindings)},
@@ -104,8 +96,9 @@ func (p *parser) ownFlags() []flag {
 			help: fmt.Sprintf("how many streams the multi policy uses (default %d)", env.DefaultStreams),
 			set:  p.number(1, env.MaxStreams, &p.spec.Collectives.Streams)},
 		{topic: topicCollectives, names: "--mpi", args: "auto|pmi|pmix|none",
-			help: "how MPI programs find each other: pmi for MPICH, pmix for Open MPI",
-			set:  text(p, &p.spec.Collectives.MPI).among("auto", "pmi", "pmix", "none")},
+			suggestions: []string{"auto", "pmi", "pmix", "none"},
+			help:        "how MPI programs find each other: pmi for MPICH, pmix for Open MPI",
+			set:         one(p.setMPI)},
 		{topic: topicCollectives, names: "--plugin-wrapper", args: "COMMAND",
 			help: "run each plugin under this command, such as a profiler",
 			set:  one(func(command string) error { return p.setVariable(p.common, loader.VarWrapper, command) })},

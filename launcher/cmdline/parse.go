@@ -66,6 +66,9 @@ type parser struct {
 	// launcher is Hydra's -launcher, and prefix Open MPI's --prefix.
 	launcher string
 	prefix   job.Text
+	// cpusPerTask is srun's. srunSign is the first flag that only srun has, and ambiguous the first of srunMeanings.
+	cpusPerTask         int
+	srunSign, ambiguous string
 }
 
 // section is the flags that may differ between a job's programs.
@@ -87,7 +90,7 @@ func newParser() *parser {
 		spec: job.Defaults(), common: &section{}, current: &section{},
 		byKey: map[string]*flag{}, decisions: map[any]decision{}, typed: map[*flag]bool{},
 	}
-	p.flags = slices.Concat(p.ownFlags(), p.torchrunFlags(), p.mpiFlags())
+	p.flags = slices.Concat(p.ownFlags(), p.torchrunFlags(), p.mpiFlags(), p.exactFlags(), p.srunFlags())
 	for i := range p.flags {
 		for name := range strings.FieldsSeq(p.flags[i].names) {
 			p.byKey[key(name)] = &p.flags[i]
@@ -161,11 +164,7 @@ func (p *parser) style() job.Style {
 }
 
 func (p *parser) namesHosts() bool {
-	return p.spec.Nodes.HostFile != "" || p.typed[p.flagNamed("-H")]
-}
-
-func (p *parser) hostsPerProgram() bool {
-	return slices.ContainsFunc(p.finished[1:], func(s *section) bool { return s.hosts != nil })
+	return p.typed[p.flagNamed("-H")] || p.typed[p.flagNamed("--hostfile")] || p.spec.Nodes.RankFile != ""
 }
 
 // readFlags applies the flags at the start of words, and returns what follows them.
@@ -197,10 +196,13 @@ func (p *parser) readFlags(words []string) ([]string, error) {
 		}
 		p.typed[f] = true
 		p.dialect.note(f, name)
+		if err := p.noteSrun(f, name, values); err != nil {
+			return nil, err
+		}
 		if err := p.applyText(f, values); isRequest(err) {
 			return nil, err
 		} else if err != nil {
-			return nil, job.Usagef("%s: %w", p.source.text, err)
+			return nil, job.Usagef("%s: %w%s", p.source.text, err, srunHint(name))
 		}
 	}
 	return words, nil
@@ -290,9 +292,9 @@ func (p *parser) givesCount(words []string) bool {
 		name, values := p.splitFlag(words[0])
 		f := p.flagNamed(name)
 		switch {
-		case key(name) == "np" || key(name) == "n":
+		case key(name) == "np" || key(name) == "n" || key(name) == "ntasks":
 			return true
-		case f == nil || !f.perProgram:
+		case f == nil || !f.perProgram || key(name) == "f": // as in cut -d : -f 1
 			return false
 		}
 		words = words[min(1+max(f.set.arity-len(values), 0), len(words)):]

@@ -51,8 +51,7 @@ func (p *parser) finishDialect() {
 	byPPN := key(p.decisions[&layout.PerNode].name) == "ppn"
 	bothLists := spec.Nodes.HostFile != "" && spec.Nodes.Hosts != nil
 	switch {
-	case layout.PerNode > 0 &&
-		!byPPN, layout.MapBy == job.UnitNode, layout.RankBy == job.UnitNode, bothLists, p.hostsPerProgram():
+	case layout.PerNode > 0 && !byPPN, layout.MapBy == job.UnitNode, layout.RankBy == job.UnitNode, bothLists:
 		spec.Nodes.Dialect = job.DialectOpenMPI // Hydra has none of these
 	case byPPN:
 		spec.Nodes.Dialect = job.DialectHydra

@@ -125,7 +125,7 @@ func (p *parser) mpiVariable(name string) func(value string) error {
 func (p *parser) asDefault(name string) func(value string) error {
 	return func(value string) error {
 		f := p.flagNamed(name)
-		if p.typed[f] || f.refused && value == "none" {
+		if p.typed[f] {
 			return nil
 		}
 		return p.applyText(f, []string{value})

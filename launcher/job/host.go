@@ -20,4 +20,6 @@ type Mention struct {
 	Position int
 	// Slots is 0 for a lone name that states none.
 	Slots int
+	// Repeats counts the entries after the first.
+	Repeats int
 }

@@ -80,6 +80,13 @@ type Program struct {
 	Path Text
 	// Bare gives the ranks their node's own environment in place of Spec.Environ.
 	Bare bool
+	// Clean leaves the ranks only PATH, and the variables of Slurm, gorun and the node, below those of Env.
+	Clean bool
+	// Hosts and HostFile, if set, are the program's own, and read as those of [Nodes] are.
+	Hosts    []Host
+	HostFile string
+	// CPUSet narrows the job's CPUs for this program. Its order counts under [UnitOrdered].
+	CPUSet []int
 }
 
 // Kind says how a program is run.
@@ -100,6 +107,14 @@ type Nodes struct {
 	Hosts []Host
 	// HostFile is --hostfile.
 	HostFile string
+	// RankFile is --rankfile, and InSequence gives each entry of the host list one rank.
+	RankFile   string
+	InSequence bool
+	// NoLocal keeps ranks off this machine, and Exclude off the named hosts.
+	NoLocal bool
+	Exclude []string
+	// Count is how many of the hosts the job uses, or 0 for all.
+	Count int
 	// Spares is how many of the hosts, from the last, are kept back to replace others.
 	Spares int
 	// Dialect says whose rules turn the hosts into places. It is empty until a flag or variable chooses.
@@ -118,7 +133,7 @@ type Nodes struct {
 	Interface string
 }
 
-// Dialect is one of the two ways to read a host list.
+// Dialect is a way to read a host list.
 type Dialect string
 
 // The dialects.
@@ -127,6 +142,8 @@ const (
 	DialectOpenMPI Dialect = "openmpi"
 	// DialectHydra follows the list entry by entry, and starts again at its end.
 	DialectHydra Dialect = "hydra"
+	// DialectExact follows a list that gorun has made, which has each rank's host.
+	DialectExact Dialect = "exact"
 )
 
 // Rendezvous holds the flags with which goruns that something else started, one a node, find each other.
@@ -172,6 +189,13 @@ type Layout struct {
 	HardwareThreads bool
 	// CPUSet narrows the inherited mask.
 	CPUSet []int
+	// CPUList holds sets of CPUs for [UnitUser] and [UnitMap], as Linux numbers them.
+	CPUList [][]int
+	// RankSlots is filled from the rank file, by rank.
+	RankSlots []RankSlot
+	// Seats is filled if other goruns have slots of the allocation: for each node, the slots of its ranks.
+	Seats  [][]int
+	Memory Memory
 	// NoOversubscribe refuses more ranks than slots.
 	NoOversubscribe bool
 	// ReportBindings asks for each rank's CPUs on stderr.

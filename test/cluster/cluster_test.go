@@ -47,6 +47,7 @@ func TestSlurm(t *testing.T)      { runInBed(t, "slurm.bash") }
 func TestSchedulers(t *testing.T) { runInBed(t, "schedulers.bash") }
 func TestRendezvous(t *testing.T) { runInBed(t, "rendezvous.bash") }
 func TestElastic(t *testing.T)    { runInBed(t, "elastic.bash") }
+func TestPlacement(t *testing.T)  { runInBed(t, "placement.bash") }
 func TestSpares(t *testing.T)     { runInBed(t, "spares.bash") }
 
 func TestBlips(t *testing.T) {

@@ -19,12 +19,14 @@ import (
 var addresses = strings.NewReplacer("@a", "127.0.9.1", "@b", "127.0.9.2", "@c", "127.0.9.3")
 
 var files = map[string]string{
-	"where":   "#!/bin/sh\nprintf '\\n%s\\n' \"${OMPI_COMM_WORLD_RANK:-$PMI_RANK} $HOSTNAME\"\n",
-	"bare":    "@a\n@b\n@c\n",
-	"repeats": "@a\n@a\n@b\n@a\n@c\n@b\n",
-	"colons":  "@a:2\n@b\n@a\n",
-	"slots":   "@a slots=2\n@b slots=3\n",
-	"mixed":   "@a slots=1\n@b\n@c slots=1\n",
+	"where":    "#!/bin/sh\nprintf '\\n%s\\n' \"${OMPI_COMM_WORLD_RANK:-$PMI_RANK} $HOSTNAME\"\n",
+	"bare":     "@a\n@b\n@c\n",
+	"repeats":  "@a\n@a\n@b\n@a\n@c\n@b\n",
+	"colons":   "@a:2\n@b\n@a\n",
+	"slots":    "@a slots=2\n@b slots=3\n",
+	"ranks":    "rank 0=@b slot=0\nrank 1=@a slot=0\nrank 2=@b slot=0\n",
+	"relative": "rank 0=+n2 slot=0\nrank 1=+n0 slot=0\n",
+	"mixed":    "@a slots=1\n@b\n@c slots=1\n",
 }
 
 // In the tables, variables come first, and ./where follows the last flag.
@@ -45,9 +47,12 @@ var (
 		"-np 5 -H @a,@b,@c --oversubscribe", "-np 8 --hostfile slots --oversubscribe",
 		"--oversubscribe -H @a:2,@b ./where :", "--oversubscribe -H @a,@b -np 2 ./where : -np 3",
 		"OMPI_MCA_rmaps_base_mapping_policy=node -np 4 --hostfile slots", "OMPI_MCA_orte_default_hostfile=bare -np 2",
+		"-rf ranks", "-np 5 --hostfile repeats --mca rmaps seq", "-H @a -np 1 ./where : -H @b,@c -np 2",
+		"-H @a:2,@b:2 -np 1 ./where : -H @a:2,@b:2 -np 2",
 	}
 	openMPI5Cases = []string{
-		"-np 4 -H @a:3,@b:3 --map-by node --rank-by slot",
+		"-np 4 -H @a:3,@b:3 --map-by node --rank-by slot", "--rankfile relative -H @a,@b,@c",
+		"--hostfile repeats --map-by seq", "--hostfile slots --map-by seq",
 		"PRTE_MCA_rmaps_default_mapping_policy=node -np 4 --hostfile slots",
 	}
 )

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
@@ -114,6 +116,7 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	launch.Env = t.services.AddProbes(launch.Env)
 	command := process.Command{
 		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs, Reaper: t.reaper,
+		Memory: memoryPolicy(t.spec.Layout.Memory),
 		Files:  append([]*os.File{stdin, r.output.Stdout, r.output.Stderr}, files...),
 		OnExit: func(exit process.Exit) { r.exit = exit; t.exits.Put(r) },
 	}
@@ -125,6 +128,13 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 		started, err = process.Start(command)
 	}
 	return started, err
+}
+
+func memoryPolicy(memory job.Memory) process.MemoryPolicy {
+	modes := map[job.MemoryPolicy]int{
+		job.MemoryLocal: unix.MPOL_LOCAL, job.MemoryBind: unix.MPOL_BIND, job.MemoryInterleave: unix.MPOL_INTERLEAVE,
+	}
+	return process.MemoryPolicy{Mode: modes[memory.Policy], Nodes: memory.Nodes}
 }
 
 func isText(path string) bool {

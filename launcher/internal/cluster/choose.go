@@ -49,18 +49,24 @@ type Choice struct {
 	Spec job.Spec
 
 	meeting *rendezvous.Meeting
+	// allocated says that the hosts are a Slurm allocation's. pool holds those that TakeSlots may choose from.
+	allocated bool
+	pool      []job.Host
 }
 
-// Choose picks the first that applies of: -H or --hostfile; a rendezvous that
+// Choose picks the first that applies of: -H, --hostfile or a rank file; a rendezvous that
 // --nnodes asks for; this node, in torchrun's style or inside a rank; the other
 // tasks of an srun step; the allocation, or a host file that a variable names; this node.
 func Choose(spec job.Spec) (Choice, error) {
 	c := Choice{Mode: ModeLocal, Hosts: []job.Host{{}}, Spec: spec}
 	getenv := spec.Environ.Getenv
-	var err error
+	pinned, err := readPins(&c.Spec)
 	switch {
+	case err != nil:
 	case len(spec.Nodes.Hosts) > 0 || spec.Nodes.HostFile != "":
 		err = c.useNamedHosts()
+	case pinned.complete:
+		c.Hosts = nil
 	case spec.Rendezvous.MaxNodes > 1:
 		err = c.meet("--nnodes", rendezvous.ByFlags)
 	case spec.Style == job.StyleTorchrun, spec.Rendezvous.Standalone, getenv(env.VarJobID) != "":
@@ -70,7 +76,7 @@ func Choose(spec job.Spec) (Choice, error) {
 		err = c.useAllocation()
 	}
 	if err == nil {
-		err = c.keepSpares()
+		err = c.settle(pinned)
 	}
 	if err != nil {
 		return Choice{}, job.Usagef("%w", err)

@@ -80,9 +80,10 @@ func (c *Choice) useAllocation() error {
 		return c.useHostFile("I_MPI_HYDRA_HOST_FILE", "")
 	}
 	allocated, err := hostfile.Allocated(environ, cmp.Or(c.Spec.Nodes.Scheduler, environ.Getenv("HYDRA_RMK")))
+	c.allocated = allocated.Scheduler == "slurm"
 	switch {
 	case err != nil:
-	case allocated.Scheduler == "slurm" && c.Spec.Nodes.Rsh == "":
+	case c.allocated && c.Spec.Nodes.Rsh == "":
 		c.Mode, c.Source, c.Hosts = ModeSrun, allocated.Variable, allocated.Hosts
 	case allocated.Hosts != nil:
 		c.useHosts(allocated.Variable, allocated.Hosts)

@@ -16,6 +16,8 @@ type Survey struct {
 	CPUs []int
 	// Parts divides CPUs by each unit that the job's layout refers to.
 	Parts map[job.Unit][]Part
+	// Cores lists the CPUs of each core in Open MPI's order, if the job has a list that counts them.
+	Cores [][]int
 	// MaxRanks is how many ranks the node can run, and Limit says why. 0 is job.MaxRanksPerNode.
 	MaxRanks int
 	Limit    string

@@ -52,6 +52,9 @@ func Print(w io.Writer, spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) e
 	row("placement", string(c.Placement))
 	row("stream policy", string(c.StreamPolicy))
 	row("mpi", describeMPI(p))
+	if memory := spec.Layout.Memory; memory.Policy != "" {
+		row("memory", strings.TrimSuffix(string(memory.Policy)+":"+textio.Ranges(memory.Nodes), ":"))
+	}
 	row()
 	row("RANK", "HOST", "LOCAL", "DEVICE", "CPUS", "COMMAND")
 	for _, cells := range ranks.rows {

@@ -108,6 +108,7 @@ func (s *set) add(h Host) error {
 	}
 	if latest := &first.Mentions[len(first.Mentions)-1]; i == s.last {
 		latest.Slots = max(latest.Slots, 1) + max(h.Slots, 1)
+		latest.Repeats++
 	} else {
 		first.Mentions, s.last = append(first.Mentions, mention), i
 	}

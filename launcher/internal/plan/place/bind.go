@@ -20,14 +20,17 @@ type domain struct {
 // Binds reports whether ranks are confined to parts of their nodes.
 func Binds(layout *job.Layout) bool { return layout.BindTo != "" || layout.CPUsPerRank > 0 }
 
-// Bind returns each local rank's CPUs, which are nil for a rank that is not bound.
-func Bind(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) ([][]int, error) {
+// bindRanks returns each local rank's CPUs, which are nil for a rank that is not bound.
+func bindRanks(layout *job.Layout, s *jobplan.Survey, found jobplan.Devices, count int) ([][]int, error) {
 	masks := make([][]int, count)
 	if !Binds(layout) {
 		for i := 0; i < count && layout.CPUSet != nil; i++ {
 			masks[i] = s.CPUs
 		}
 		return masks, nil
+	}
+	if unit := layout.BindTo; unit == job.UnitUser || unit == job.UnitMap || unit == job.UnitOrdered {
+		return masks, bindInOrder(layout, s, masks)
 	}
 	domains := domainsOf(layout, s, found, count)
 	if layout.CPUsPerRank > 0 {

@@ -14,9 +14,9 @@ type turn struct {
 	node int
 }
 
-// turnsOf returns the entries of the host list in order, or nil if the job is not placed as by Hydra.
+// turnsOf returns the entries of the host list in order, or nil if the job is not placed entry by entry.
 func turnsOf(spec *job.Spec, nodes []jobplan.Node) []turn {
-	if spec.Nodes.Dialect != job.DialectHydra {
+	if spec.Nodes.Dialect != job.DialectHydra && spec.Nodes.Dialect != job.DialectExact {
 		return nil
 	}
 	var turns []turn
@@ -26,7 +26,9 @@ func turnsOf(spec *job.Spec, nodes []jobplan.Node) []turn {
 			mentions = []job.Mention{{Position: i, Slots: node.Host.Slots}}
 		}
 		for _, m := range mentions {
-			m.Slots = cmp.Or(node.Survey.PerNode, m.Slots, spec.Nodes.DefaultSlots, 1)
+			if spec.Nodes.Dialect == job.DialectHydra {
+				m.Slots = cmp.Or(node.Survey.PerNode, m.Slots, spec.Nodes.DefaultSlots, 1)
+			}
 			turns = append(turns, turn{m, i})
 		}
 	}

@@ -90,7 +90,7 @@ func capacityOf(spec *job.Spec, node *jobplan.Node) capacity {
 		r.slots = max(len(s.Devices.List), 1)
 	}
 	if spec.Nodes.Dialect != job.DialectHydra { // -ppn counts for each turn
-		lower(s.PerNode, "the number of ranks a node that was asked for")
+		lower(s.PerNode, "the number of ranks a node that was asked for; --nodes counts nodes")
 	}
 	lower(node.Host.MaxSlots, "its max_slots")
 	if spec.Layout.NoOversubscribe {
@@ -257,8 +257,7 @@ func check(spec *job.Spec, nodes []jobplan.Node, p *jobplan.Plan) error {
 		return job.Usagef("--stdin %d: the job's last rank is %d", spec.Output.Stdin, p.Size-1)
 	}
 	for i, placed := range p.Nodes {
-		s := &nodes[i].Survey
-		if _, err := Bind(&spec.Layout, s, Devices(p.Backend, s), len(placed.Ranks)); err != nil {
+		if _, err := BindNode(spec, p, i, &nodes[i].Survey); err != nil {
 			return fmt.Errorf("on %s, %w", placed.Name, err)
 		}
 	}

@@ -141,7 +141,7 @@ func (r *rank) showOwnDevice(v, program variables) error {
 		entries = append(entries, device.ID)
 	}
 	if list, set := program[name]; entries == nil && !set {
-		v.setInt(name, r.local)
+		v.setInt(name, r.seat())
 		return nil
 	} else if entries == nil {
 		entries = slices.DeleteFunc(strings.Split(list, ","), func(entry string) bool { return entry == "" })
@@ -151,7 +151,7 @@ func (r *rank) showOwnDevice(v, program variables) error {
 			"run fewer ranks, or add --share-devices",
 			r.localSize(), r.host(), len(entries))
 	}
-	v[name] = strings.TrimSpace(entries[r.local%len(entries)])
+	v[name] = strings.TrimSpace(entries[r.seat()%len(entries)])
 	return nil
 }
 

@@ -98,6 +98,8 @@ var (
 	}
 	// hostFirst travel only to a node that does not set them itself.
 	hostFirst = names{"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR"}
+	// essential are what srun's --export leaves in any case.
+	essential = slices.Concat(hostFirst, names{"PATH", "SLURM*", "GORUN_*"})
 
 	// outerMPI would connect a rank to the launcher of an outer job.
 	outerMPI = names{
@@ -168,6 +170,9 @@ func inherited(spec *job.Spec, site *Site, bare bool) variables {
 // programEnviron is the environment that all ranks of a program on this host start from.
 func programEnviron(spec *job.Spec, program *job.Program, site *Site) variables {
 	v := inherited(spec, site, program.Bare)
+	if program.Clean {
+		maps.DeleteFunc(v, func(name, _ string) bool { return !essential.has(name) })
+	}
 	v.setPairs(program.Env)
 	steerLibraries(v, spec.Nodes.Interface)
 	return v

@@ -45,9 +45,18 @@ func (r *rank) localSize() int { return len(r.plan.Nodes[r.site.Node].Ranks) }
 
 func (r *rank) devices() jobplan.Devices { return place.Devices(r.plan.Backend, &r.site.Survey) }
 
+// seat counts a rank that is shown one device among those of all goruns in the allocation. Others pick theirs by the
+// local rank.
+func (r *rank) seat() int {
+	if layout := &r.spec.Layout; layout.VirtualLocalRank && layout.Seats != nil {
+		return place.Seats(layout, r.site.Node, r.localSize())[r.local]
+	}
+	return r.local
+}
+
 func (r *rank) device() int {
 	if count := len(r.devices().List); count > 0 {
-		return r.local % count
+		return r.seat() % count
 	}
 	return env.NoDevice
 }
@@ -58,7 +67,7 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 		return nil, nil
 	}
 	ranks := p.Nodes[site.Node].Ranks
-	masks, err := place.Bind(&spec.Layout, &site.Survey, place.Devices(p.Backend, &site.Survey), len(ranks))
+	masks, err := place.BindNode(spec, p, site.Node, &site.Survey)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/device/discover"
-	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/program"
@@ -88,17 +87,20 @@ func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *jobplan.Survey) error 
 	}
 	layout := &spec.Layout
 	s.CPUs = allowed
-	if layout.CPUSet != nil && spec.Style == job.StyleMpirun {
-		if s.CPUs, err = logicalCPUs(layout, root, allowed); err != nil {
+	units := []job.Unit{layout.PerUnit}
+	if place.ListsCPUs(spec) || layout.CPUSet != nil && spec.Style == job.StyleMpirun {
+		s.Cores, units = countedCores(root, allowed), append(units, job.UnitSocket)
+	}
+	if layout.CPUSet != nil {
+		entries, err := place.SetEntries(spec, layout.CPUSet, s)
+		if err != nil {
 			return job.Usagef("on %s, %w", s.Hostname, err)
 		}
-	} else if layout.CPUSet != nil {
-		if s.CPUs = place.Intersect(allowed, layout.CPUSet); len(s.CPUs) == 0 {
-			return job.Usagef("--cpu-set %s has none of the CPUs that this job may use on %s (%s)",
-				textio.Ranges(layout.CPUSet), s.Hostname, textio.Ranges(allowed))
-		}
+		s.CPUs = place.Union(entries)
 	}
-	units := []job.Unit{layout.PerUnit}
+	if err := checkMemory(root, layout.Memory.Nodes); err != nil {
+		return job.Usagef("on %s, %w", s.Hostname, err)
+	}
 	if place.Binds(layout) {
 		units = append(units, layout.MapBy, layout.BindTo, job.UnitNUMA, job.UnitCore)
 	} else if layout.NoOversubscribe || place.SlotsAreCores(spec) {
@@ -113,32 +115,6 @@ func surveyCPUs(spec *job.Spec, root discover.Sysroot, s *jobplan.Survey) error 
 		}
 	}
 	return nil
-}
-
-// logicalCPUs reads --cpu-set as Open MPI does: it counts the cores, or hardware threads, socket after socket.
-func logicalCPUs(layout *job.Layout, root discover.Sysroot, allowed []int) ([]int, error) {
-	units, name := [][]int{allowed}, "cores"
-	for _, level := range []job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitCore} {
-		var finer [][]int
-		for _, cpus := range units {
-			for _, part := range divideCPUs(root, level, cpus) {
-				finer = append(finer, part.CPUs)
-			}
-		}
-		units = finer
-	}
-	if layout.HardwareThreads {
-		units, name = slices.Collect(slices.Chunk(slices.Concat(units...), 1)), "hardware threads"
-	}
-	var chosen [][]int
-	for _, i := range layout.CPUSet {
-		if i >= len(units) {
-			return nil, fmt.Errorf("--cpu-set %s counts the %d %s that this job may use, from 0: choose among those",
-				textio.Ranges(layout.CPUSet), len(units), name)
-		}
-		chosen = append(chosen, units[i])
-	}
-	return place.Union(chosen), nil
 }
 
 // isPart reports whether a unit divides a node's CPUs.

@@ -33,6 +33,35 @@ func allowedCPUs(r discover.Sysroot) ([]int, error) {
 	return cpus, nil
 }
 
+// checkMemory refuses NUMA nodes that the process may not use, which the kernel would drop in silence.
+func checkMemory(r discover.Sysroot, nodes []int) error {
+	if nodes == nil {
+		return nil
+	}
+	list := discover.Fields(r.Read("proc/self/status"), ":")["Mems_allowed_list"]
+	allowed, err := textio.ParseCPUList(list)
+	if err == nil && slices.ContainsFunc(nodes, func(node int) bool { return !slices.Contains(allowed, node) }) {
+		return fmt.Errorf("--membind names the NUMA nodes %s, but this job may use only %s: choose among those",
+			textio.Ranges(nodes), list)
+	}
+	return nil
+}
+
+// countedCores returns the cores in the order in which Open MPI counts them: socket after socket.
+func countedCores(r discover.Sysroot, cpus []int) [][]int {
+	units := [][]int{cpus}
+	for _, level := range []job.Unit{job.UnitSocket, job.UnitNUMA, job.UnitL3, job.UnitCore} {
+		var finer [][]int
+		for _, cpus := range units {
+			for _, part := range divideCPUs(r, level, cpus) {
+				finer = append(finer, part.CPUs)
+			}
+		}
+		units = finer
+	}
+	return units
+}
+
 // divideCPUs divides a sorted list of CPUs into sockets, cores or another unit. Where
 // /sys does not say, each CPU is a core, and all are one socket, NUMA node and L3 cache.
 func divideCPUs(r discover.Sysroot, unit job.Unit, cpus []int) []jobplan.Part {
