@@ -21,7 +21,8 @@ build/race/bin/gorun: FORCE
 RACE_PACKAGES = ./test/cluster ./test/launch ./test/mpi ./test/shell ./cmd/gorun/... ./ccl/... ./launcher/... \
 	./plugins/... ./internal/agentapi/... ./internal/plugin/... ./internal/device/... ./internal/process/... ./ipc/...
 # These are slow, and take gorun along paths that other tests take too.
-RACE_SKIP = ^Test(Torch|Debuggers|MPICH4|OpenMPI4|MPI4Py|Stress512Ranks|Schedulers|Programs|MPI|Vendors)$$
+RACE_SKIP = ^Test(Torch|Debuggers|MPICH4|OpenMPI4|MPI4Py|Stress512Ranks|Schedulers|Placement|Programs|MPI|Vendors)$$|$(RACE_SKIP_STACKS)
+RACE_SKIP_STACKS = ^Test(Python|Native)AgreesWith|^TestMPICallsAreNamed|^TestTorchRank
 
 test-race: test-programs build/race/bin/gorun
 	$(GO_TEST) -race -skip '$(RACE_SKIP)' $(RACE_PACKAGES)
