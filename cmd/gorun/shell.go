@@ -22,7 +22,7 @@ type rankCommand struct {
 	minArgs, maxArgs  int
 	// waits says that it takes --timeout.
 	waits  bool
-	flag   cli.Flag
+	flags  []cli.Flag
 	action func(*cli.Context, *shellops.Rank) error
 }
 
@@ -34,7 +34,7 @@ func rankCommands() []*cli.Command {
 		}.command(),
 		rankCommand{
 			name: "bcast", usage: "inside a rank: copy the root's stdin to every rank's stdout", waits: true,
-			flag: &cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that sends; with --local, a local rank"},
+			flags: []cli.Flag{rootFlag("sends")},
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE) // the others still need this rank
 				return rank.Broadcast(c.Context, c.Int("root"), os.Stdin, os.Stdout)
@@ -42,7 +42,7 @@ func rankCommands() []*cli.Command {
 		}.command(),
 		rankCommand{
 			name: "allgather", usage: "inside a rank: copy every rank's stdin, in rank order, to every rank's stdout",
-			flag: &cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}, waits: true,
+			flags: []cli.Flag{separatorFlag()}, waits: true,
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				signal.Ignore(syscall.SIGPIPE)
 				return rank.AllGather(c.Context, c.String("separator"), os.Stdin, os.Stdout)
@@ -56,8 +56,44 @@ func rankCommands() []*cli.Command {
 				return printResult(strings.Join(results, " "), err)
 			},
 		}.command(),
+		rankCommand{
+			name: "scatter", usage: "inside a rank: divide the lines of the root's stdin among the ranks' stdout",
+			flags: []cli.Flag{rootFlag("sends")}, waits: true,
+			action: func(c *cli.Context, rank *shellops.Rank) error {
+				signal.Ignore(syscall.SIGPIPE)
+				return rank.Scatter(c.Context, c.Int("root"), os.Stdin, os.Stdout)
+			},
+		}.command(),
+		rankCommand{
+			name: "gather", usage: "inside a rank: copy every rank's stdin, in rank order, to the root's stdout",
+			flags: []cli.Flag{rootFlag("receives"), separatorFlag()}, waits: true,
+			action: func(c *cli.Context, rank *shellops.Rank) error {
+				signal.Ignore(syscall.SIGPIPE)
+				return rank.Gather(c.Context, c.Int("root"), c.String("separator"), os.Stdin, os.Stdout)
+			},
+		}.command(),
+		rankCommand{
+			name: "reduce", usage: "inside a rank: reduce numbers over all ranks, and print them on the root",
+			args: strings.Join(shellops.Reductions, "|") + " NUMBER...", minArgs: 2, maxArgs: math.MaxInt,
+			flags: []cli.Flag{rootFlag("prints")}, waits: true,
+			action: func(c *cli.Context, rank *shellops.Rank) error {
+				results, err := rank.Reduce(c.Context, c.Int("root"), c.Args().First(), c.Args().Tail())
+				if results == nil {
+					return err
+				}
+				return printResult(strings.Join(results, " "), err)
+			},
+		}.command(),
 		{Name: "kv", Usage: "inside a rank: use the job's key-value store", Subcommands: kvCommands()},
 	}
+}
+
+func rootFlag(does string) cli.Flag {
+	return &cli.IntFlag{Name: "root", Base: 10, Usage: "the `RANK` that " + does + "; with --local, a local rank"}
+}
+
+func separatorFlag() cli.Flag {
+	return &cli.StringFlag{Name: "separator", Usage: "put `TEXT` between the ranks' data"}
 }
 
 func kvCommands() []*cli.Command {
@@ -82,7 +118,7 @@ func kvCommands() []*cli.Command {
 		}.command(),
 		rankCommand{
 			name: "get", args: "KEY", usage: "print a value, once there is one", minArgs: 1, maxArgs: 1, waits: true,
-			flag: switchFlag("no-wait", "exit with 1 if the key has no value yet"),
+			flags: []cli.Flag{switchFlag("no-wait", "exit with 1 if the key has no value yet")},
 			action: func(c *cli.Context, rank *shellops.Rank) error {
 				action := agentapi.KVWait
 				if c.Bool("no-wait") {
@@ -102,11 +138,7 @@ func printResult[Text string | []byte](result Text, err error) error {
 }
 
 func (r rankCommand) command() *cli.Command {
-	var flags []cli.Flag
-	if r.flag != nil {
-		flags = append(flags, r.flag)
-	}
-	flags = append(flags, switchFlag("local", "involve this node's ranks only"))
+	flags := append(r.flags, switchFlag("local", "involve this node's ranks only"))
 	if r.waits {
 		const usage = "exit with 124 after waiting this `DURATION` (30s, or bare seconds)"
 		flags = append(flags, &cli.StringFlag{Name: "timeout", Usage: usage})

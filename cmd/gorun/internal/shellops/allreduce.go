@@ -54,6 +54,22 @@ func parseNumber(text string) (number, error) {
 
 // AllReduce reduces each of the numbers with those that the other ranks give in the same place.
 func (r *Rank) AllReduce(ctx context.Context, reduction string, numbers []string) ([]string, error) {
+	return r.reduceAs(ctx, "allreduce", reduction, numbers)
+}
+
+// Reduce is AllReduce in which only root gets the results.
+func (r *Rank) Reduce(ctx context.Context, root int, reduction string, numbers []string) ([]string, error) {
+	if err := r.checkRoot(root); err != nil {
+		return nil, err
+	}
+	results, err := r.reduceAs(ctx, fmt.Sprint("reduce --root ", root), reduction, numbers)
+	if r.index != root {
+		return nil, err
+	}
+	return results, err
+}
+
+func (r *Rank) reduceAs(ctx context.Context, name, reduction string, numbers []string) ([]string, error) {
 	if !slices.Contains(Reductions, reduction) || len(numbers) == 0 {
 		return nil, job.Usagef("give one of %s, then one or more numbers", strings.Join(Reductions, ", "))
 	}
@@ -62,9 +78,9 @@ func (r *Rank) AllReduce(ctx context.Context, reduction string, numbers []string
 			return nil, err
 		}
 	}
-	operation := fmt.Sprintf("allreduce %s of %d numbers", reduction, len(numbers))
-	if len(numbers) == 1 {
-		operation = "allreduce " + reduction
+	operation := name + " " + reduction
+	if len(numbers) > 1 {
+		operation += fmt.Sprintf(" of %d numbers", len(numbers))
 	}
 	parts, _, err := r.meet(ctx, operation, []byte(strings.Join(numbers, " ")), false)
 	if err != nil {

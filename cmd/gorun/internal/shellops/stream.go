@@ -24,11 +24,11 @@ const (
 	flagClosed = 2
 )
 
-// transfer is one rank's side of a bcast or an allgather.
+// transfer is one rank's side of a collective over standard input and output.
 type transfer struct {
 	*Rank
 	in    io.Reader
-	out   io.Writer
+	out   io.Writer // nil if the rank wants nothing
 	round int
 	// ahead is in, if it may be read ahead while other ranks are waited for.
 	ahead *spool
@@ -39,8 +39,19 @@ type transfer struct {
 // Broadcast copies root's in to every rank's out. The others do not read in.
 // With Options.Local, root is a local rank.
 func (r *Rank) Broadcast(ctx context.Context, root int, in io.Reader, out io.Writer) error {
+	return r.fromRoot(ctx, "bcast", root, in, out)
+}
+
+func (r *Rank) checkRoot(root int) error {
 	if root < 0 || root >= r.size {
 		return job.Usagef("--root %d is not among the %d ranks that take part", root, r.size)
+	}
+	return nil
+}
+
+func (r *Rank) fromRoot(ctx context.Context, name string, root int, in io.Reader, out io.Writer) error {
+	if err := r.checkRoot(root); err != nil {
+		return err
 	}
 	t, limit := &transfer{Rank: r, in: in, out: out}, 0
 	if r.index == root {
@@ -48,14 +59,29 @@ func (r *Rank) Broadcast(ctx context.Context, root int, in io.Reader, out io.Wri
 	} else {
 		awaitPipeline(in)
 	}
-	return t.run(ctx, fmt.Sprint("bcast --root ", root), limit, "")
+	return t.run(ctx, fmt.Sprint(name, " --root ", root), limit, "")
 }
 
 // AllGather copies every rank's in to every rank's out, in rank order, with separator between them.
 func (r *Rank) AllGather(ctx context.Context, separator string, in io.Reader, out io.Writer) error {
+	return r.fromAll(ctx, "allgather", separator, in, out)
+}
+
+// Gather is AllGather in which only root writes.
+func (r *Rank) Gather(ctx context.Context, root int, separator string, in io.Reader, out io.Writer) error {
+	if err := r.checkRoot(root); err != nil {
+		return err
+	}
+	if r.index != root {
+		out = nil
+	}
+	return r.fromAll(ctx, fmt.Sprint("gather --root ", root), separator, in, out)
+}
+
+func (r *Rank) fromAll(ctx context.Context, operation, separator string, in io.Reader, out io.Writer) error {
 	ahead := newSpool(in)
 	t := &transfer{Rank: r, in: ahead, out: out, ahead: ahead}
-	return t.run(ctx, "allgather", max(min(pieceSize, firstRoundSize/r.size), 1), separator)
+	return t.run(ctx, operation, max(min(pieceSize, firstRoundSize/r.size), 1), separator)
 }
 
 // run sends up to limit bytes in the first round. With 0 the rank reads nothing.
@@ -100,7 +126,7 @@ func (t *transfer) relayPiece(ctx context.Context, sender int) (more, wanted boo
 	if more {
 		flags |= flagMore
 	}
-	if t.outErr != nil {
+	if t.out == nil || t.outErr != nil {
 		flags |= flagClosed
 	}
 	t.round++
@@ -138,7 +164,7 @@ func (t *transfer) read(limit int) (piece []byte, more bool, err error) {
 }
 
 func (t *transfer) write(data []byte) {
-	if t.outErr == nil && len(data) > 0 {
+	if t.out != nil && t.outErr == nil && len(data) > 0 {
 		_, t.outErr = t.out.Write(data)
 	}
 }
