@@ -11,7 +11,7 @@ import (
 )
 
 func controlCommands() []*cli.Command {
-	return []*cli.Command{{
+	return []*cli.Command{attachCommand(), {
 		Name: "restart", Usage: "start a job's ranks again, without using a restart",
 		ArgsUsage: "[JOB]", Description: describeJob,
 		Action: func(c *cli.Context) error {

@@ -120,6 +120,8 @@ func (p *parser) ownFlags() []flag {
 			set:  p.duration(&p.spec.Failure.NodeTimeout)},
 		{topic: topicFailure, names: "--grace", args: "DURATION", set: p.duration(&p.spec.Failure.Grace),
 			help: "time between SIGTERM and SIGKILL (default 30s)"},
+		{topic: topicFailure, names: "--keep-going -disable-auto-cleanup", peers: hydra,
+			help: "let the other ranks finish after one has failed", set: p.turnOn(&p.spec.Failure.KeepGoing)},
 		{topic: topicFailure, names: "--max-restarts", args: "N", peers: torchrun | openMPI,
 			help: "start all ranks again after a failure, at most this often",
 			set:  p.number(0, 1<<31-1, &p.spec.Failure.MaxRestarts)},
@@ -151,7 +153,7 @@ func (p *parser) ownFlags() []flag {
 			help: "also keep each rank's output in files there (torchrun style: " +
 				"only what --tee and --redirects select)",
 			set: orEmpty(text(p, &p.spec.Output.LogDir))},
-		{topic: topicOutput, names: "--stdin", args: "RANK|none", peers: openMPI, set: one(p.setStdin),
+		{topic: topicOutput, names: "--stdin", args: "RANK|none|attach", peers: openMPI, set: one(p.setStdin),
 			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks)"},
 		{topic: topicOutput, names: "--report", args: "FILE", set: text(p, &p.spec.Output.Report),
 			help: "write each rank's outcome, time and peak memory as JSON"},
@@ -195,6 +197,8 @@ func (p *parser) setStdin(value string) error {
 	switch value {
 	case "none":
 		return assign(p, &p.spec.Output.Stdin, job.StdinNone)
+	case "attach":
+		return assign(p, &p.spec.Output.Stdin, job.StdinAttach)
 	case "all":
 		return errors.New("only one rank reads the input: pass it on with gorun bcast")
 	}

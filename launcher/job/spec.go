@@ -267,6 +267,8 @@ type Failure struct {
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace       time.Duration
 	MaxRestarts int
+	// KeepGoing lets the other ranks run to their end after one has failed.
+	KeepGoing bool
 	// NoRestartOn lists the exit codes after which the job is not restarted.
 	NoRestartOn []int
 	// WarmRestart keeps an interpreter beside each Python rank, which has run its leading imports for the next attempt.
@@ -287,6 +289,8 @@ const (
 	StdinNone = -1
 	// StdinShared has the ranks of each gorun share its input, as under torchrun.
 	StdinShared = -2
+	// StdinAttach has each rank wait for what `gorun attach` sends it.
+	StdinAttach = -3
 )
 
 // Output holds the settings of input and output.
@@ -314,7 +318,7 @@ type Output struct {
 	Timestamp bool
 	// MergeStderr sends the ranks' stderr wherever their stdout goes.
 	MergeStderr bool
-	// Stdin is the rank that reads gorun's input, StdinNone or StdinShared.
+	// Stdin is the rank that reads gorun's input, or StdinNone, StdinShared or StdinAttach.
 	Stdin int
 	// Report and Trace name files to write.
 	Report, Trace string

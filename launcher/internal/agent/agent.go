@@ -84,6 +84,7 @@ func Serve(ctx context.Context, argument string) error {
 	})
 	a.handling.Lock() // for good, as a gorun that was silent may wake
 	if errors.Is(ended, nodeproto.ErrSilent) {
+		a.peer.Close() // or it would pass on the ranks' ends as news
 		failure = fmt.Errorf("the agent on %s ends its ranks, as its gorun is stopped or stuck: %w", hostname(), ended)
 	}
 	if a.attempt != nil {

@@ -107,6 +107,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 		PMI: start.Plan.PMI, PMIx: start.Plan.PMIx, PMIPort: t.spec.Collectives.PMIPort, Environ: t.spec.Environ,
 		Send:         t.agent.peer.Send,
 		Inspect:      t.spec.Failure.Inspect != "off",
+		Attach:       t.attach,
 		GaveUp:       t.gaveUp,
 		PluginOutput: t.pluginOutput,
 		Reaper:       t.reaper,

@@ -24,6 +24,8 @@ type rank struct {
 	number int
 	launch *jobplan.Launch
 	output *output.Rank
+	// keyboard is the writing end of its input under --stdin attach.
+	keyboard *os.File
 	// errorFile is where torch's @record writes. It is scratch unless launch names it.
 	errorFile string
 	// descriptors lists those above 2 that it was given.
@@ -95,6 +97,12 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	var stdin *os.File
 	if t.spec.Output.Reads(r.number) {
 		stdin = t.stdin
+	} else if t.spec.Output.Stdin == job.StdinAttach {
+		var err error
+		if stdin, err = t.openKeyboard(r); err != nil {
+			return nil, err
+		}
+		defer stdin.Close()
 	}
 	variables, files, err := t.services.Prepare(r.number)
 	if err != nil {

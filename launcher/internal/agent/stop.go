@@ -90,6 +90,9 @@ func (t *attempt) wrapUp() {
 	if t.input != nil {
 		t.input.Close()
 	}
+	for _, r := range t.ranks {
+		_ = r.keyboard.Close() // most have none
+	}
 	if t.collector != nil {
 		t.collector.Close()
 	}

@@ -48,6 +48,8 @@ type attempt struct {
 	// failures lists the ranks that failed of their own accord, in order.
 	failures     []int
 	firstFailure time.Time
+	// keepGoing is --keep-going, and announced says that the first failure has been told of.
+	keepGoing, announced bool
 	// blameWait is the alarm that ends the wait for a rank that has been blamed.
 	blameWait *alarm
 
@@ -203,7 +205,7 @@ func (t *attempt) address(n *node) string {
 
 // start has the agents start their ranks.
 func (c *coordinator) start(t *attempt) *jobserver.Server {
-	t.began = time.Now()
+	t.began, t.keepGoing = time.Now(), c.Spec.Failure.KeepGoing
 	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
 	start := nodeproto.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
 	if len(t.nodes) > 1 {
@@ -310,9 +312,12 @@ func (c *coordinator) stop(signal syscall.Signal, why *cause) {
 	}
 	t.cause = why
 	t.halt(0)
-	if len(t.failures) > 0 && !why.ofRank { // a rank had failed, and its culprit was being awaited
+	if len(t.failures) > 0 && !why.ofRank { // a rank had failed, and its culprit or the others were being awaited
 		first, _ := t.traceBlame()
 		t.cause = &cause{ofRank: true, rank: first}
+		if t.keepGoing {
+			t.cause.findings, t.cause.stacks = "\n  then "+why.err.Error(), why.stacks
+		}
 	}
 	switch {
 	case t.ranks == nil:

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -73,6 +74,10 @@ func (c *coordinator) judge(final bool) {
 	if t.cause != nil || len(t.failures) == 0 {
 		return
 	}
+	if t.keepGoing && !final {
+		c.announceFailure()
+		return
+	}
 	root, pending := t.traceBlame()
 	if final || !pending {
 		t.blameWait.cancel()
@@ -90,6 +95,15 @@ func (c *coordinator) judge(final bool) {
 	}
 }
 
+// announceFailure tells of an attempt's first failure at once, as the summary may be hours away.
+func (c *coordinator) announceFailure() {
+	if t := c.attempt; t.running > 0 && !t.announced {
+		t.announced = true
+		first := t.failures[0]
+		c.announce(fmt.Sprintf("%s %v; the other ranks go on (--keep-going)", t.nameRank(first), t.ranks[first].exit.Exit))
+	}
+}
+
 // servicesFailed handles MPI_Abort, deadlocks and collective time-outs.
 func (c *coordinator) servicesFailed(failure service.Failure) {
 	c.attempt.halt(failure.Waited)
@@ -103,6 +117,11 @@ func (c *coordinator) servicesFailed(failure service.Failure) {
 // crashes are the signals that a rank hardly gets because another has failed.
 var crashes = []syscall.Signal{syscall.SIGKILL, syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGILL, syscall.SIGFPE}
 
+// crashed reports whether the rank has died of something that no other rank is the cause of.
+func (r *rank) crashed() bool {
+	return r.exit != nil && r.exit.Failed() && slices.Contains(crashes, r.exit.Exit.Status.Signal()) && r.culprit == noRank
+}
+
 // failedRank returns the rank that the attempt's failure is put down to, or noRank.
 // A crashed process closes its sockets long before it can be reaped, so its peers
 // may exit first: a crash that began before gorun stopped the ranks goes before a plain exit.
@@ -113,7 +132,8 @@ func (t *attempt) failedRank() int {
 	if t.cause.err == nil && !t.ranks[t.cause.rank].exit.Exit.Status.Signaled() {
 		for _, number := range t.failures {
 			r := &t.ranks[number]
-			if slices.Contains(crashes, r.exit.Exit.Status.Signal()) && r.culprit == noRank {
+			unrelated := t.keepGoing && r.exit.Elapsed > t.ranks[t.cause.rank].exit.Elapsed+blameTimeout
+			if r.crashed() && !unrelated {
 				return number
 			}
 		}

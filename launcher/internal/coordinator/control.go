@@ -47,7 +47,7 @@ func (c *coordinator) restart() string {
 	case c.backingOff:
 		c.backingOff = false
 	case t.cause != nil && t.cause.planned == "" || len(t.failures) > 0 && t.cause == nil:
-		return "it has just failed, and its ranks are being stopped"
+		return "it has failed, and its ranks have yet to end"
 	case t.cause != nil, t.ranks == nil: // they are about to start
 	case t.running == 0:
 		return "its ranks have ended"

@@ -36,9 +36,9 @@ type node struct {
 	done     bool
 	leaving  bool
 	lost     error
-	// quiet says that it has been silent for some heartbeats. lastHeard is from before that.
-	quiet     bool
-	lastHeard time.Time
+	// quiet says that it has been silent for some heartbeats. lastHeard is from before that, and back its end.
+	quiet           bool
+	lastHeard, back time.Time
 }
 
 // busy reports whether the node has been told to start and has yet to finish.
@@ -178,8 +178,8 @@ func (c *coordinator) lose(n *node, reason error) {
 		c.fence(n)
 		t.halt(time.Since(n.peer.LastHeard()))
 	}
-	t.blameSilence(n)
 	c.stop(syscall.SIGTERM, &cause{err: n.lost, node: n})
+	t.blameSilence(n)
 	if t.ranks == nil {
 		return
 	}

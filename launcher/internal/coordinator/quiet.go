@@ -20,6 +20,7 @@ func (c *coordinator) setQuiet(n *node, quiet bool) {
 		}
 		return
 	}
+	n.back = time.Now()
 	c.Log.Warn().Msgf("%s is back after %v", n.title(), time.Since(n.lastHeard).Round(time.Second))
 	if c.attempt.killed {
 		c.kill() // the time for its ranks to vanish begins only now
@@ -49,11 +50,16 @@ func (c *coordinator) fence(n *node) {
 	}
 }
 
-// blameSilence makes a lost node the attempt's cause if a rank failed after the node was last heard. The loss took
-// time to confirm, and that rank has most likely failed for want of its peer.
+// blameSilence makes a lost node the attempt's cause if a rank failed while the node was not heard, or because of
+// one of its ranks. The loss took time to confirm, and that rank has most likely failed for want of its peer.
 func (t *attempt) blameSilence(n *node) {
-	if t.cause != nil && t.cause.ofRank && t.ranks[t.cause.rank].node != n &&
-		n.peer.LastHeard().Before(t.firstFailure) {
+	if !t.cause.ofRank {
+		return
+	}
+	r := &t.ranks[t.failedRank()]
+	unheard := n.peer.LastHeard().Before(t.firstFailure) ||
+		n.lastHeard.Before(t.firstFailure) && (n.quiet || n.back.After(t.firstFailure))
+	if r.node != n && !r.crashed() && (unheard || r.culprit != noRank && t.ranks[r.culprit].node == n) {
 		t.cause = &cause{err: n.lost, node: n}
 	}
 }

@@ -120,6 +120,8 @@ func hint(r *rank) string {
 	switch {
 	case mentions("out of memory", "memoryerror", "bad_alloc", "cannot allocate memory"):
 		return "the rank ran out of memory: lower the batch size, or the number of ranks on a node or device"
+	case mentions("bdbquit"):
+		return "a debugger has quit, as it does without input: to use it, give --stdin attach and call gorun attach"
 	case mentions("mca_pml_base_open() failed", "on ompi_pml failed"):
 		return "if Open MPI has no PMIx server, --mpi pmix starts one, or says why it cannot"
 	case mentions("write_line failure : bad file descriptor"):

@@ -53,6 +53,7 @@ func NewCollector(settings Settings) (*Collector, error) {
 type Rank struct {
 	// Stdout and Stderr are the rank's ends, and may be one file.
 	Stdout, Stderr *os.File
+	Recent         Recent
 	tail           tail
 	// tailPipe is what poller feeds tail from.
 	tailPipe *pipe
@@ -87,14 +88,14 @@ func (c *Collector) add(launch *jobplan.Launch, reads bool, next opener) (*Rank,
 	rank := &Rank{poller: c.poller}
 	var err error
 	if c.joins(launch) {
-		rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, rank)
+		rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, rank, true)
 		rank.Stderr = rank.Stdout
 		return rank, err
 	}
-	if rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, nil); err != nil {
+	if rank.Stdout, err = c.open(next, launch.Stdout, Stdout, reads, rank, false); err != nil {
 		return nil, err
 	}
-	if rank.Stderr, err = c.open(next, launch.Stderr, c.errChannel(), reads, rank); err != nil {
+	if rank.Stderr, err = c.open(next, launch.Stderr, c.errChannel(), reads, rank, true); err != nil {
 		return nil, errors.Join(err, rank.Stdout.Close())
 	}
 	return rank, nil
@@ -124,9 +125,9 @@ func sameRoute(a, b jobplan.Route) bool {
 	return a.Console == b.Console && a.Tag == b.Tag && a.File == b.File && len(a.Filters)+len(b.Filters) == 0
 }
 
-// open returns the writing end of a stream that goes where route says, and to the tail of tailed if that is not nil.
+// open returns the writing end of a stream that goes where route says, and if tailed to the rank's tail.
 func (c *Collector) open(
-	next opener, route jobplan.Route, channel Channel, reads bool, tailed *Rank,
+	next opener, route jobplan.Route, channel Channel, reads bool, rank *Rank, tailed bool,
 ) (*os.File, error) {
 	sinks, err := c.logSinks(route)
 	if err != nil {
@@ -141,9 +142,9 @@ func (c *Collector) open(
 		s.buffered, s.prompts = !stream.terminal && !c.settings.Alone, reads && stream.terminal
 		sinks = append(sinks, s)
 	}
-	stream.sinks = sinks
-	if tailed != nil {
-		tailed.tailPipe, stream.sinks = stream, append(fanOut{&tailed.tail}, sinks...)
+	stream.sinks = append(fanOut{&rank.Recent}, sinks...)
+	if tailed {
+		rank.tailPipe, stream.sinks = stream, append(fanOut{&rank.tail}, stream.sinks...)
 	}
 	stream.passEarly()
 	if err := c.poller.add(stream); err != nil {

@@ -54,12 +54,13 @@ type feature struct {
 
 // Server is the services of one attempt. Its methods may be called concurrently.
 type Server struct {
-	config   Config
-	job      *service.Job
-	everyone []int
-	features []feature
-	stacks   *stacks
-	mpi      *mpi
+	config      Config
+	job         *service.Job
+	everyone    []int
+	features    []feature
+	stacks      *stacks
+	mpi         *mpi
+	attachments *attachments
 	// routers and out are by node.
 	routers []wire.Router
 	out     []*queue.Queue[wire.Frame]
@@ -87,6 +88,7 @@ func New(config Config) *Server {
 	worlds, status := newWorlds(s), newStatus(s)
 	s.stacks = &stacks{server: s, status: status, captures: map[int]*capture{}}
 	s.all, s.mpi = s.job, newMPI(s)
+	s.attachments = newAttachments(s)
 	s.features = []feature{
 		{routes: s.routes},
 		worlds.feature(),
@@ -97,6 +99,7 @@ func New(config Config) *Server {
 		namesFeature(s),
 		status.feature(),
 		{routes: s.stacks.routes},
+		{routes: s.attachments.routes},
 		watchdogFeature(s, status, worlds),
 		auditFeature(s),
 		traceFeature(s),

@@ -56,7 +56,7 @@ func (s *status) routes(node int) wire.Router {
 	}
 }
 
-// serve answers gorun ps, gorun status and gorun stacks.
+// serve answers gorun ps, gorun status, gorun stacks and gorun attach.
 func (s *status) serve(conn net.Conn) {
 	const idleTimeout = time.Minute
 	c := service.Admit(conn)
@@ -72,6 +72,9 @@ func (s *status) serve(conn net.Conn) {
 		agentapi.TypeStatus.Handle(func(_ wire.None, f wire.Frame) error {
 			s.take(func(all *watchdog.Snapshot) { c.Reply(f.ID, all.Status(describe())) })
 			return nil
+		}),
+		agentapi.TypeAttach.Handle(func(request agentapi.Attach, f wire.Frame) error {
+			return s.server.attachments.pass(request, func(answer agentapi.Attached) { c.Reply(f.ID, answer) })
 		}),
 	}
 	requests = append(requests, agentapi.TypeStacks.Handle(func(request agentapi.StacksRequest, f wire.Frame) error {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
@@ -36,6 +37,8 @@ type Config struct {
 	Inspect bool
 	// GaveUp, if not nil, reports whether a collective has failed in a rank that has started.
 	GaveUp func(rank int) bool
+	// Attach, if not nil, serves gorun attach for one of the node's ranks. It may block briefly.
+	Attach func(agentapi.Attach) agentapi.Attached
 	// PluginOutput, if not nil, returns where a rank's plugin prints, in whole lines.
 	PluginOutput func(rank int) io.Writer
 	// Send takes a frame to the job server's Deliver. It may block. Frames come in order, one at a time.
@@ -87,12 +90,14 @@ func New(config Config) (*Server, error) {
 		s.probes.connected,
 		status.connected,
 		s.serveStacks,
+		serveAttach,
 		func(c *client) { c.handle(s.mpi.Requests(c.Conn)...) },
 	}
 	s.messages = wire.Router{
 		service.TypeAnswer.Handle(node.Settle),
 		service.TypeNotice.To(s.worlds.spread),
 		service.TypeFetch.Handle(s.mpi.Fetch),
+		service.TypeAttach.Handle(s.answerAttach),
 		watchdog.TypePoll.To(status.answerPoll),
 		watchdog.TypeCapture.To(func(request watchdog.Capture) { go s.answerCapture(request) }),
 	}
