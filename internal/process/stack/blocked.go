@@ -6,13 +6,15 @@ import (
 	"strings"
 )
 
-// AwaitsPeers reports whether the stack stands in a call of ccl or torch.distributed that waits for other ranks.
+// blockingCalls leaves out the calls that may be at work by themselves, such as copies and those that pickle objects,
+// and ccl's Work.Wait, which a program may poll.
+const blockingCalls = `^(ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|Broadcast|Barrier|Send|Recv|Batch)V?|` +
+	`torch\.distributed\.((all_)?(reduce|gather)|(reduce_)?scatter|all_to_all|broadcast|barrier|send|recv|Work\.wait)` +
+	`(_single|(_into)?_tensor)?)$`
+
+// AwaitsPeers reports whether the stack stands in a call of ccl or torch.distributed that only other ranks can end.
 func (s Stack) AwaitsPeers() bool {
-	if name := s.Collective(); name != "" {
-		return !s.held() && !strings.HasPrefix(name, "MPI_")
-	}
-	waits := func(f Frame) bool { return f.Function == ownModule+"ccl.(*Work).Wait" }
-	return !s.held() && slices.ContainsFunc(s.Frames, waits)
+	return !s.held() && regexp.MustCompile(blockingCalls).MatchString(s.Collective())
 }
 
 // AwaitsDevice reports whether the stack stands in a call of CUDA or HIP that waits for queued work.
@@ -21,13 +23,31 @@ func (s Stack) AwaitsDevice() bool {
 	return !s.held() && slices.ContainsFunc(s.Frames, func(f Frame) bool { return name.MatchString(f.Function) })
 }
 
-// reporters are the Python packages whose threads only report progress.
-var reporters = []string{"/tqdm/", "/wandb/", "/tensorboard/", "/tensorboardX/"}
+// helpers are the Python packages whose threads only report progress, move data or wait for a task from the program.
+var helpers = []string{
+	"/tqdm/", "/wandb/", "/tensorboard/", "/tensorboardX/", "/torch/utils/data/", "/torch/_inductor/",
+	"/multiprocessing/queues.py", "/concurrent/futures/",
+}
 
-// MayCommunicate reports whether a thread beside the main one could yet begin an operation: it runs the user's code
-// or a package's, or could not be read.
+func isHelpers(f Frame) bool {
+	return !isUsers(f) && slices.ContainsFunc(helpers, func(part string) bool { return strings.Contains(f.File, part) })
+}
+
+// MayCommunicate reports whether a thread beside the main one could yet begin an operation: it runs the user's code or
+// a package's, may call such code as a server or a timer does, or could not be read.
 func (s Stack) MayCommunicate() bool {
-	place, found := s.Place()
-	reports := slices.ContainsFunc(reporters, func(folder string) bool { return strings.Contains(place.File, folder) })
-	return s.Problem != "" && s.State != Exited || found && !(reports && isInstalled(place.File)) && !s.AwaitsPeers()
+	has := func(test func(Frame) bool) bool { return slices.ContainsFunc(s.Frames, test) }
+	place, placed := s.Place()
+	switch {
+	case s.Problem != "":
+		return s.State != Exited
+	case s.AwaitsPeers():
+		return false
+	case placed:
+		return !isHelpers(place)
+	case has(func(f Frame) bool { return f.Language == Python }):
+		return !has(isHelpers)
+	}
+	return has(func(f Frame) bool { return f.Function == "internal/poll.(*FD).Accept" }) &&
+		!has(func(f Frame) bool { return strings.HasPrefix(f.Function, ownModule) })
 }

@@ -29,15 +29,17 @@ func main() {
 		must(world.Stream(2).Send(out, peer).Wait(ctx))
 		close(sent)
 	}
-	received := world.Stream(1).Recv(in, peer)
 	fmt.Println("ready", os.Getenv("GORUN_JOB_ID"), os.Getpid())
-	switch {
-	case os.Args[1] == "helped":
-		go sendLater()
-	case os.Args[1] == "early", os.Getenv("TORCHELASTIC_RESTART_COUNT") != "0":
+	if os.Args[1] == "early" {
+		received := world.Stream(1).Recv(in, peer)
 		sendLater()
+		must(received.Wait(ctx))
+		return
 	}
-	must(received.Wait(ctx))
+	if os.Args[1] == "helped" || os.Getenv("TORCHELASTIC_RESTART_COUNT") != "0" {
+		go sendLater()
+	}
+	must(world.Recv(ctx, in, peer))
 	<-sent
 }
 

@@ -117,7 +117,9 @@ func (g group) inFlight() bool {
 	}
 	for _, m := range g {
 		latest := func(op probe.Operation) bool { return op.State != probe.Done && op.Number+1 == reached }
-		matched := func(op probe.Operation) bool { return op.State != probe.Done && len(g.missingPeer(m, op)) == 0 }
+		matched := func(op probe.Operation) bool { // a receive from any rank may have met a send
+			return op.State != probe.Done && (op.Peer == probe.NoMember || len(g.missingPeer(m, op)) == 0)
+		}
 		if !m.Closed && (slices.ContainsFunc(m.Collectives, latest) || slices.ContainsFunc(m.Transfers, matched)) {
 			return true
 		}

@@ -18,6 +18,12 @@ func TestWhatProvesAHang(t *testing.T) {
 	inCall := python("recv", "/env/site-packages/torch/distributed/distributed_c10d.py")
 	onDevice := stack.Frame{Language: stack.Native, Function: "cudaStreamSynchronize", Module: "/env/libcudart.so"}
 	progressBar := python("run", "/env/site-packages/tqdm/_monitor.py")
+	pickles := python("broadcast_object_list", inCall.File)
+	server := python("serve_forever", "/env/lib/python3.12/socketserver.py")
+	loader := python("do_one_step", "/env/site-packages/torch/utils/data/_utils/pin_memory.py")
+	inGo := func(function string) stack.Frame { return stack.Frame{Language: stack.Go, Function: function} }
+	const ccl = "github.com/gorun-hpc/gorun/ccl."
+	goRecv, collector := inGo(ccl+"(*Comm).Recv"), inGo("runtime.gopark")
 	calls := func(name string) probe.Activity { return probe.Activity{Collectives: []probe.Operation{{Name: name}}} }
 	receives := func(from int, others ...probe.Operation) probe.Activity {
 		return probe.Activity{Transfers: append(others, probe.Operation{Name: "recv", Peer: from})}
@@ -38,6 +44,13 @@ func TestWhatProvesAHang(t *testing.T) {
 		want         string
 	}{
 		"a cycle":              {cycle, Running, inCall, progressBar, "every rank waits"},
+		"beside a data loader": {cycle, Running, inCall, loader, "every rank waits"},
+		"in Go":                {cycle, Running, goRecv, collector, "every rank waits"},
+		"a copy":               {cycle, Running, inGo(ccl + "(*Comm).Copy"), collector, ""},
+		"a poll":               {cycle, Running, inGo(ccl + "(*Work).Wait"), collector, ""},
+		"a server in Go":       {cycle, Running, goRecv, inGo("internal/poll.(*FD).Accept"), ""},
+		"a server in Python":   {cycle, Running, inCall, server, ""},
+		"a large object":       {cycle, Running, pickles, progressBar, ""},
 		"early receives":       {cycle, Running, user, progressBar, ""},
 		"and a long kernel":    {cycle, Running, onDevice, progressBar, ""},
 		"a thread that sends":  {cycle, Running, inCall, user, ""},
@@ -67,5 +80,22 @@ func TestWhatProvesAHang(t *testing.T) {
 		if proven != (c.want != "") || !strings.Contains(impasse.Reason, c.want) {
 			t.Errorf("%s: proven is %v, with %q", name, proven, impasse.Reason)
 		}
+	}
+}
+
+func TestAReceiveFromAnyRankMayBeUnderWay(t *testing.T) {
+	s := NewSnapshot(&service.Job{Nodes: make([]int, 2), Hosts: []string{"a"}})
+	for rank, op := range []probe.Operation{{Name: "send", Peer: 1}, {Name: "recv", Peer: probe.NoMember}} {
+		op.State = probe.Running
+		s.AddReport(Report{
+			Ranks: []agentapi.RankStatus{{Rank: rank, State: Running}},
+			Members: []Member{{
+				Membership: probe.Membership{Rank: rank, Library: "Gloo", Member: rank, Size: 2},
+				Activity:   probe.Activity{Transfers: []probe.Operation{op}},
+			}},
+		})
+	}
+	if s.Finish(); s.Impasse().Reason != "" {
+		t.Errorf("a long transfer is taken for a hang: %s", s.Impasse().Reason)
 	}
 }
