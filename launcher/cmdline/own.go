@@ -154,7 +154,8 @@ func (p *parser) ownFlags() []flag {
 				"only what --tee and --redirects select)",
 			set: orEmpty(text(p, &p.spec.Output.LogDir))},
 		{topic: topicOutput, names: "--stdin", args: "RANK|none|attach", peers: openMPI, set: one(p.setStdin),
-			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks)"},
+			help: "the rank that reads gorun's input (default 0; torchrun style: all local ranks); " +
+				"with attach, each rank reads what gorun attach sends it"},
 		{topic: topicOutput, names: "--report", args: "FILE", set: text(p, &p.spec.Output.Report),
 			help: "write each rank's outcome, time and peak memory as JSON"},
 		{topic: topicOutput, names: "--trace", args: "FILE", set: text(p, &p.spec.Output.Trace),

@@ -51,7 +51,7 @@ func (p *parser) srunFlags() []flag {
 		{names: "--time", args: "TIME", set: one(p.setTime),
 			help: "the job's --timeout, in minutes or as [DAYS-]HH:MM:SS"},
 		{names: "--kill-on-bad-exit -K -K1", set: none(func() error { return nil }),
-			help: "a failed rank ends the job, which is the default; =0 is refused"},
+			help: "a failed rank ends the job, which is the default; =0 means --keep-going"},
 		{names: "-K0", help: "as --kill-on-bad-exit=0",
 			set: none(func() error { return p.applyText(p.flagNamed("-K"), []string{"0"}) })},
 		{names: "-Q", set: p.turnOn(&p.spec.Output.Quiet), help: "as --quiet"},
@@ -64,7 +64,7 @@ func (p *parser) srunFlags() []flag {
 		refused(srun, "--input -i", "use --stdin, and give the file to gorun's own input"),
 		refused(srun, "--multi-prog", "use --app, or a colon between the programs"),
 		refused(srun, "--pty", "leave it out: on a terminal, each rank writes to one of its own"),
-		refused(srun, "--wait -W", "a failed rank ends the job, after --grace"),
+		refused(srun, "--wait -W", "use --keep-going, with --timeout for a limit"),
 		refused(srun, "--mem-bind", "use --membind"),
 		refused(srun, "--hint --threads-per-core --ntasks-per-core", "use --map-by and --bind-to"),
 		refused(srun, "--gpu-bind", "each rank sees all of its node's devices, or one with --virtual-local-rank"),
@@ -232,8 +232,11 @@ func (p *parser) setTime(value string) error {
 // finishSrun settles the flags of srun that depend on others.
 func (p *parser) finishSrun() error {
 	layout := &p.spec.Layout
-	if d := p.decisions[p.flagNamed("-K")]; d.value == false {
-		return job.Usagef("%s is not supported: a failure ends all ranks; --max-restarts starts them again", d.text)
+	if d, given := p.decisions[p.flagNamed("-K")]; given {
+		p.source = d.source
+		if err := assign(p, &p.spec.Failure.KeepGoing, d.value == false); err != nil {
+			return job.Usagef("%s: %w", d.text, err)
+		}
 	}
 	if p.cpusPerTask == 0 {
 		return nil

@@ -67,6 +67,7 @@ type rank struct {
 	node *node
 	// exit is nil while the rank runs, and stays so if it is lost with its node.
 	exit    *nodeproto.Exited
+	ended   time.Time
 	lost    bool
 	remains nodeproto.Remains
 	// culprit is the rank that this one has blamed, or noRank.
@@ -291,7 +292,7 @@ func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 		c.lose(n, fmt.Errorf("it reported on rank %d, which it does not run", exit.Rank))
 		return
 	}
-	t.ranks[exit.Rank].exit = &exit
+	t.ranks[exit.Rank].exit, t.ranks[exit.Rank].ended = &exit, time.Now()
 	t.running--
 	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).
 		Msgf("a rank %v", exit.Exit)

@@ -132,7 +132,7 @@ func (t *attempt) failedRank() int {
 	if t.cause.err == nil && !t.ranks[t.cause.rank].exit.Exit.Status.Signaled() {
 		for _, number := range t.failures {
 			r := &t.ranks[number]
-			unrelated := t.keepGoing && r.exit.Elapsed > t.ranks[t.cause.rank].exit.Elapsed+blameTimeout
+			unrelated := t.keepGoing && r.ended.Sub(t.firstFailure) > blameTimeout
 			if r.crashed() && !unrelated {
 				return number
 			}
