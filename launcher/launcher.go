@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
+	"github.com/gorun-hpc/gorun/launcher/internal/tasks"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -79,6 +80,9 @@ func (j *Job) prepare() (*job.Spec, spawn.Options, error) {
 	if err := cmp.Or(checkPrograms(spec.Programs), j.locate(&spec)); err != nil {
 		return nil, spawn.Options{}, err
 	}
+	if err := tasks.Adapt(&spec); err != nil {
+		return nil, spawn.Options{}, err
+	}
 	gorun, err := exec.LookPath(cmp.Or(j.Gorun, "gorun"))
 	if err != nil {
 		remedy := "put gorun on PATH, or give its path as Job.Gorun"
@@ -127,6 +131,10 @@ func (j *Job) locate(spec *job.Spec) error {
 		paths := []*string{&spec.Nodes.HostFile, &spec.Nodes.RankFile, &spec.Output.Report, &spec.Output.Trace}
 		for i := range spec.Programs {
 			paths = append(paths, &spec.Programs[i].HostFile)
+		}
+		if spec.Map != nil {
+			spec.Map = new(*spec.Map)
+			paths = append(paths, &spec.Map.Results)
 		}
 		for _, path := range paths {
 			if *path != "" && *path != "-" && !filepath.IsAbs(*path) {

@@ -2,7 +2,7 @@
 
 .PHONY: bench bench-charts
 bench:
-	$(MAKE) -j1 bench-launch bench-collectives bench-bindings bench-inspect bench-stacks bench-scale bench-charts
+	$(MAKE) -j1 bench-launch bench-collectives bench-bindings bench-inspect bench-stacks bench-scale bench-map bench-charts
 	$(GO) test ./ccl/schedule -run '^$$' -bench Compile
 	if [ "$$(id -u)" = 0 ]; then $(MAKE) bench-collectives-nodes; else echo 'note: the two-node comparison is left out: it needs root' >&2; fi
 

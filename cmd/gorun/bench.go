@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/internal/bench"
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -51,7 +52,7 @@ func runBench(c *cli.Context) error {
 		return err
 	}
 	flags := slices.Concat([]string{"gorun", "--mpi", "none"}, others)
-	spec, err := parseJob(append(flags, self))
+	spec, err := parseJob(cmdline.Parse, append(flags, self))
 	switch {
 	case err != nil:
 		return err

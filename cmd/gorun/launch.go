@@ -16,7 +16,11 @@ import (
 
 // launch runs the job that args describe.
 func launch(args []string) error {
-	spec, err := parseJob(args)
+	return launchParsed(parseJob(cmdline.Parse, args))
+}
+
+// launchParsed runs a job, or does what the parser's error asks for.
+func launchParsed(spec job.Spec, err error) error {
 	if request, ok := errors.AsType[cmdline.CompletionRequest](err); ok {
 		return show(request.Script())
 	}
@@ -55,7 +59,7 @@ func showPlan(j *launcher.Job) error {
 	return show(plan.String())
 }
 
-func parseJob(args []string) (job.Spec, error) {
+func parseJob(parse func(cmdline.Invocation) (job.Spec, error), args []string) (job.Spec, error) {
 	dir, err := os.Getwd()
 	if err != nil {
 		return job.Spec{}, job.Usagef("the working directory is gone (%w): change to another", err)
@@ -64,7 +68,7 @@ func parseJob(args []string) (job.Spec, error) {
 	if err != nil {
 		return job.Spec{}, fmt.Errorf("read the host's name: %w", err)
 	}
-	spec, err := cmdline.Parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
+	spec, err := parse(cmdline.Invocation{Args: args, Environ: os.Environ(), Dir: dir, Host: host})
 	umask := syscall.Umask(0o077) // only setting it reads it on every kernel
 	syscall.Umask(umask)
 	spec.Umask = &umask

@@ -14,7 +14,7 @@ import (
 // subcommands returns them all, sorted by name.
 func subcommands() []*cli.Command {
 	all := slices.Concat(
-		pluginCommands(), benchCommands(), statusCommands(), controlCommands(),
+		pluginCommands(), benchCommands(), statusCommands(), controlCommands(), mapCommands(),
 		rankCommands(), manualCommands(), agentCommands())
 	for _, command := range all {
 		reportUsageErrors(command)

@@ -101,8 +101,9 @@ func newParser() *parser {
 
 // Parse returns the job that an invocation describes. Mistakes carry [job.ExitUsage].
 // Its only I/O is to read the file of programs that --app names.
-func Parse(in Invocation) (job.Spec, error) {
-	p := newParser()
+func Parse(in Invocation) (job.Spec, error) { return newParser().parse(in) }
+
+func (p *parser) parse(in Invocation) (job.Spec, error) {
 	p.named, p.dialect.byName = StyleOfName(in.Args[0]), dialectOfName(in.Args[0])
 	p.spec.Environ, p.spec.Dir, p.spec.Origin = in.Environ, job.Text(in.Dir), in.Host
 	if err := p.readVariables(); err != nil {
@@ -275,7 +276,7 @@ func shown(values []string) []string {
 func (p *parser) cutProgram(words []string) (command, rest []string, more bool) {
 	style := p.style()
 	for i, word := range words {
-		if word != ":" {
+		if word != ":" || p.spec.Map != nil {
 			continue
 		}
 		if p.inAppFile || style == job.StyleMpirun || style == job.StyleGorun && p.givesCount(words[i+1:]) {

@@ -46,6 +46,8 @@ type Spec struct {
 	Failure     Failure
 	Output      Output
 	Torch       Torch
+	// Map is nil unless the job is one of gorun map.
+	Map *Map
 
 	// DryRun asks for the plan to be printed, and no rank to start.
 	DryRun bool

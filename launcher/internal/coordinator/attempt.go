@@ -235,6 +235,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 				t.nodes[node].peer.Send(f)
 			}
 		},
+		Tasks: c.tasks,
 		Warn:  func(text string) { c.Log.Warn().Msg(text) },
 		Blame: func(rank, culprit int) { whileActive(func() { t.blame(rank, culprit) }) },
 		Fail:  func(failure service.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
@@ -296,7 +297,7 @@ func (c *coordinator) rankExited(n *node, exit nodeproto.Exited) {
 	t.running--
 	c.Log.Debug().Int("rank", exit.Rank).Int("pid", exit.Exit.PID).Bool("stopped", exit.Stopped).
 		Msgf("a rank %v", exit.Exit)
-	if exit.Failed() {
+	if !c.outlastSlot(exit.Rank) && exit.Failed() {
 		t.failures, t.firstFailure = append(t.failures, exit.Rank), cmp.Or(t.firstFailure, time.Now())
 		t.halt(0)
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
+	"github.com/gorun-hpc/gorun/launcher/internal/tasks"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -45,6 +46,9 @@ type coordinator struct {
 	trace *jobserver.Trace
 	noted map[string]bool
 	input *input.Source
+	// tasks is nil unless the job is gorun map's, and tasksResult until all of them have ended.
+	tasks       *tasks.Dealer
+	tasksResult *error
 
 	events  chan func()
 	mailbox *queue.Queue[func()]
@@ -102,7 +106,7 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 
 	report, err := c.openFiles()
 	if err = cmp.Or(unreadable, err); err == nil {
-		err = c.runAttempts()
+		err = c.withTasks(c.runAttempts)
 	}
 	if err = c.conclude(ctx, err); errors.Is(err, nodeset.ErrDeposed) && report != nil {
 		_ = report.Close() // the next coordinator writes it

@@ -143,7 +143,9 @@ func (c *coordinator) nodeLeaving(n *node, signal syscall.Signal) {
 	n.leaving = true
 	if t := c.attempt; t.active && slices.Contains(t.nodes, n) {
 		reason := job.Errorf(job.ExitSignal+int(signal), "%s was stopped by %s", n.title(), process.SignalName(signal))
-		if n.Independent {
+		if c.hasOtherSlots(n) { // the node stops its own
+			c.Log.Warn().Msgf("%v; its tasks run elsewhere", reason)
+		} else if n.Independent {
 			c.stop(signal, &cause{err: reason, node: n})
 		} else { // as by scancel; nobody would start it again
 			c.abort(signal, reason)
@@ -174,7 +176,13 @@ func (c *coordinator) lose(n *node, reason error) {
 	if !needed {
 		return
 	}
-	if n.quiet || errors.Is(reason, nodeproto.ErrSilent) {
+	silent := n.quiet || errors.Is(reason, nodeproto.ErrSilent)
+	if c.hasOtherSlots(n) {
+		c.outlastNode(n, silent)
+		c.loseRanks(n, reason)
+		return
+	}
+	if silent {
 		c.fence(n)
 		t.halt(time.Since(n.peer.LastHeard()))
 	}
@@ -190,6 +198,11 @@ func (c *coordinator) lose(n *node, reason error) {
 			}
 		})
 	}
+	c.loseRanks(n, reason)
+}
+
+func (c *coordinator) loseRanks(n *node, reason error) {
+	t := c.attempt
 	for _, number := range t.plan.Nodes[n.index.Load()].Ranks {
 		if t.ranks[number].exit == nil {
 			t.ranks[number].lost = true

@@ -34,6 +34,9 @@ func (c *coordinator) runAttempts() error {
 			c.history = append(c.history, c.attempt)
 			c.runAttempt(c.attempt)
 		}
+		if c.tasksDone() {
+			return addError(*c.tasksResult, c.final)
+		}
 		t := c.attempt
 		result := t.result()
 		switch code := job.ExitCode(result); {

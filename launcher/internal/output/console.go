@@ -43,7 +43,7 @@ type Chunk struct {
 	Release func()
 }
 
-// Console owns gorun's stdout and stderr. None of its methods blocks.
+// Console owns gorun's stdout and stderr. Only [Console.Whole] blocks.
 type Console struct {
 	files    [channels]*os.File
 	joined   bool
@@ -81,7 +81,7 @@ func (c *Console) File(channel Channel) *os.File { return c.files[channel] }
 // writer returns a channel's write function, which drops all after its first failure. It goes round
 // os.File's Write, which would end the program with SIGPIPE.
 func (c *Console) writer(channel Channel) func([]byte, string) {
-	name, broken, carried := [...]string{"stdout", "stderr"}[channel], false, 0
+	broken, carried := false, 0
 	raw, _ := c.files[channel].SyscallConn() // fails only for nil
 	return func(data []byte, _ string) {
 		if broken {
@@ -95,15 +95,19 @@ func (c *Console) writer(channel Channel) func([]byte, string) {
 			writeErr = writeAll(int(fd), data)
 		})
 		carried += len(data)
-		err = cmp.Or(err, writeErr)
-		broken = err != nil
-		switch {
-		case errors.Is(err, unix.EPIPE):
-			c.failed <- job.Errorf(job.ExitSignal+int(unix.SIGPIPE), "the reader of %s has gone (broken pipe)", name)
-		case broken:
-			c.failed <- job.Errorf(job.ExitInternal, "cannot write to %s: %w", name, err)
+		if err = cmp.Or(err, writeErr); err != nil {
+			broken = true
+			c.failed <- explainWrite(channel, err)
 		}
 	}
+}
+
+func explainWrite(channel Channel, err error) error {
+	name := [...]string{"stdout", "stderr"}[channel]
+	if errors.Is(err, unix.EPIPE) {
+		return job.Errorf(job.ExitSignal+int(unix.SIGPIPE), "the reader of %s has gone (broken pipe)", name)
+	}
+	return job.Errorf(job.ExitInternal, "cannot write to %s: %w", name, err)
 }
 
 // writeAll copes with a descriptor that another process has made non-blocking.

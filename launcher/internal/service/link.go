@@ -29,6 +29,7 @@ const (
 	TypeKV          wire.Message[agentapi.KV]            = Prefix + "kv"
 	TypeStatus      wire.Message[agentapi.JobInfo]       = Prefix + "status"
 	TypeStacks      wire.Message[agentapi.StacksRequest] = Prefix + "stacks"
+	TypeTask        wire.Message[agentapi.TaskReport]    = Prefix + "task"
 	// TypeFail is answered once the coordinator knows.
 	TypeFail wire.Message[Failure] = Prefix + "fail"
 )

@@ -88,6 +88,9 @@ func capacityOf(spec *job.Spec, node *jobplan.Node) capacity {
 	r.slots = cmp.Or(s.PerNode, hostSlots)
 	if r.stated = r.slots > 0; !r.stated {
 		r.slots = max(len(s.Devices.List), 1)
+		if spec.Map != nil {
+			r.slots = cmp.Or(len(s.Devices.List), len(s.CPUs))
+		}
 	}
 	if spec.Nodes.Dialect != job.DialectHydra { // -ppn counts for each turn
 		lower(s.PerNode, "the number of ranks a node that was asked for; --nodes counts nodes")

@@ -48,7 +48,7 @@ func (r *rank) devices() jobplan.Devices { return place.Devices(r.plan.Backend, 
 // seat counts a rank that is shown one device among those of all goruns in the allocation. Others pick theirs by the
 // local rank.
 func (r *rank) seat() int {
-	if layout := &r.spec.Layout; layout.VirtualLocalRank && layout.Seats != nil {
+	if layout := &r.spec.Layout; (layout.VirtualLocalRank || r.spec.Map != nil) && layout.Seats != nil {
 		return place.Seats(layout, r.site.Node, r.localSize())[r.local]
 	}
 	return r.local
@@ -100,6 +100,9 @@ func Launches(spec *job.Spec, p *jobplan.Plan, attempt jobplan.Attempt, site Sit
 			Rank: r.number(), LocalRank: r.local, Program: r.program,
 			Path: found.Path, Args: r.arguments(&found), Env: pairs, Dir: found.Dir, CPUs: masks[i], Device: r.device(),
 			Stdout: r.route(job.Stdout), Stderr: r.route(job.Stderr), ErrorFile: r.errorFile(),
+		}
+		if spec.Map != nil {
+			r.asSlot(&launches[i])
 		}
 		if spec.Layout.ReportBindings {
 			launches[i].Note = r.describeBinding(masks[i])

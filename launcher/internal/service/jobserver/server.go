@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/tasks"
 )
 
 // Config configures a [Server]. Warn, Blame, Fail and Spawn must neither block nor call the Server.
@@ -42,6 +43,8 @@ type Config struct {
 	Inspect, FullStacks bool
 	// Trace, if not nil, receives the operations that ranks report.
 	Trace *Trace
+	// Tasks, if not nil, serves the slots of gorun map.
+	Tasks *tasks.Dealer
 }
 
 // feature is one service of the job. Its functions are called with the server's lock held, and only routes is needed.
@@ -103,6 +106,7 @@ func New(config Config) *Server {
 		watchdogFeature(s, status, worlds),
 		auditFeature(s),
 		traceFeature(s),
+		tasksFeature(s),
 	}
 	for range s.job.Hosts {
 		s.addNode()

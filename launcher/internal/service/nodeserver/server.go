@@ -86,6 +86,7 @@ func New(config Config) (*Server, error) {
 		segments{}.connected,
 		s.servePlugins,
 		serveShell,
+		serveTasks,
 		serveReports,
 		s.probes.connected,
 		status.connected,
