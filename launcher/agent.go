@@ -9,12 +9,15 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/agent"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/slurm"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/ssh"
+	"github.com/gorun-hpc/gorun/launcher/internal/guest"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // AgentCommands lists the hidden subcommands under which a job runs the gorun executable on its nodes.
-func AgentCommands() []string { return []string{remoteCommand, spawn.KeeperCommand, spawn.Command} }
+func AgentCommands() []string {
+	return []string{remoteCommand, spawn.KeeperCommand, spawn.Command, guest.Command}
+}
 
 // remoteCommand is the one that ssh and srun run. Like the gorun that the user started, it starts a keeper.
 const remoteCommand = "agent"
@@ -25,6 +28,8 @@ func ServeAgent(ctx context.Context, command, argument string) (*Running, error)
 	switch command {
 	case spawn.KeeperCommand:
 		return nil, agent.Keep(argument)
+	case guest.Command:
+		return nil, guest.Serve(ctx)
 	case spawn.Command:
 		return nil, agent.Serve(ctx, argument)
 	}

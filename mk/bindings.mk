@@ -3,13 +3,19 @@
 PYTHON ?= $(PEERS)/torch/bin/python
 C_LIBRARY = lib/libgorun.so include/gorun.h lib/pkgconfig/gorun.pc
 
-all: $(C_LIBRARY) bin/examples/allreduce-c
+all: $(C_LIBRARY) lib/libgorun-python.so bin/examples/allreduce-c
 
 # go build also writes a header of its own, which is not the one to ship.
 lib/libgorun.so: FORCE
 	CGO_ENABLED=1 $(GO) build -buildmode=c-shared -o build/libgorun/libgorun.so \
 		-ldflags '$(GO_LDFLAGS) -extldflags "-Wl,-soname,libgorun.so -Wl,--version-script=$(CURDIR)/bindings/libgorun/exports.map"' ./bindings/libgorun
 	cmp -s build/libgorun/libgorun.so $@ || install -D build/libgorun/libgorun.so $@
+
+# It needs no header of Python's or PyTorch's. -fexceptions lets PyTorch's errors pass through it.
+lib/libgorun-python.so: $(wildcard bindings/python/native/*) bindings/capi/gorun.h
+	mkdir -p $(@D)
+	$(CC) $(STRICT_CFLAGS) -s -shared -fPIC -fexceptions -fvisibility=hidden -pthread -Ibindings/capi \
+		-o $@ $(filter %.c,$^) -ldl
 
 include/gorun.h: bindings/capi/gorun.h
 	install -D -m 644 $< $@
@@ -29,9 +35,9 @@ build/bindings/%: test/bindings/testdata/%.c $(C_LIBRARY)
 WHEEL_FILES = bin/gorun bin/gorun-bench $(DIST_PLUGINS)
 .PHONY: wheel wheel-files lint-types
 wheel-files:
-	$(MAKE) $(WHEEL_FILES) $(C_LIBRARY)
+	$(MAKE) $(WHEEL_FILES) $(C_LIBRARY) lib/libgorun-python.so
 	install -D -t "$$GORUN_WHEEL_DIR/bin" $(WHEEL_FILES) bin/*.needs
-	install -D -t "$$GORUN_WHEEL_DIR/lib" lib/libgorun.so
+	install -D -t "$$GORUN_WHEEL_DIR/lib" lib/libgorun.so lib/libgorun-python.so
 	install -D -m 644 -t "$$GORUN_WHEEL_DIR/include" include/gorun.h
 
 wheel:
@@ -42,8 +48,9 @@ lint-types:
 	cd bindings/python && $(PYTHON) -m mypy
 
 # A copy leaves out what building a wheel has put in the package's folder.
-build/gpu/python: FORCE
+build/gpu/python: lib/libgorun-python.so FORCE
 	rm -rf $@ && mkdir -p $@ && cp -r bindings/python/src bindings/python/tests bindings/python/pyproject.toml $@
+	install -D -t $@/src/gorun/lib $<
 
 GPU_CHECK_FILES += lib/libgorun.so build/gpu/python examples/python/ddp.py examples/python/overlap.py
 
@@ -51,7 +58,7 @@ build/bench/call: bench/bindings/call.c $(C_LIBRARY)
 	$(C_PROGRAM)
 
 .PHONY: bench-bindings
-bench-bindings: bin/gorun build/bench/call
+bench-bindings: bin/gorun lib/libgorun-python.so build/bench/call
 	$(PYTHON) bench/bindings/call.py bin/gorun build/bench/call
 	for binding in core none; do echo; echo "With --bind-to $$binding:"; echo; PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo \
 		$(PYTHON) -m gorun --nproc-per-node 2 --backend shm --bind-to $$binding bench/bindings/process_group.py || exit; done

@@ -26,7 +26,14 @@ type comm struct {
 
 func initWorld(r *request) error {
 	var options []ccl.Option
+	variables := map[string]string{}
 	for _, text := range goStrings((**C.char)(r.in)) {
+		if pair, ok := strings.CutPrefix(text, "env="); ok {
+			name, value, _ := strings.Cut(pair, "=")
+			variables[name] = value
+			options = append(options, ccl.WithEnv(func(name string) string { return variables[name] }))
+			continue
+		}
 		option, err := parseOption(text)
 		if err != nil {
 			return err
@@ -61,7 +68,7 @@ func parseOption(text string) (ccl.Option, error) {
 		}
 	}
 	return nil, invalidf("option %q: use backend=NAME, placement=NAME, stream-policy=NAME, "+
-		"device=N or backend-opt=KEY=VALUE", text)
+		"device=N, backend-opt=KEY=VALUE or env=NAME=VALUE", text)
 }
 
 // goStrings copies a NULL-ended list, which may itself be NULL.
@@ -99,6 +106,13 @@ func manage(r *request, c *comm) error {
 		*(*C.int)(r.out) = C.int(c.Size())
 	case C.fnGet:
 		return describe(r, c.Setup())
+	case C.fnProbe:
+		found, err := c.Probe(int(r.root))
+		*(*C.int)(r.out) = 0
+		if found {
+			*(*C.int)(r.out) = 1
+		}
+		return err
 	case C.fnAbort:
 		c.Abort(errors.New(cmp.Or(C.GoString((*C.char)(r.in)), "no reason given")))
 	case C.fnAlloc, C.fnAllocHost:

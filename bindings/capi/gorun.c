@@ -102,6 +102,8 @@ gorunResult_t gorunRecv(void *recv, size_t count, gorunDataType_t type, int peer
 	return gorunBatch(&(gorunTransfer_t){recv, count, type, peer, 0}, 1, comm, call);
 }
 
+gorunResult_t gorunProbe(int peer, gorunComm_t comm, int *found) { return ON_COMM(fnProbe, .root = peer, .out = found); }
+
 gorunResult_t gorunCopy(const void *send, void *recv, size_t bytes, gorunComm_t comm, const gorunCall_t *call) {
 	const gorunDataType_t type = gorunUint8;
 	return OPERATE(fnCopy, .count = bytes);

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* The version of this interface. It only grows, and a newer library serves every older header. */
-#define GORUN_API_VERSION 1
+#define GORUN_API_VERSION 2
 
 typedef struct gorunComm *gorunComm_t;
 typedef struct gorunWork *gorunWork_t;
@@ -59,7 +59,8 @@ int gorunGetLastCulprit(void);
 
 /* Joins the job's next world; outside a launcher it has one rank. options is
  * NULL, or a NULL-ended list of "backend=NAME", "placement=plugin|rank",
- * "stream-policy=NAME", "device=N" and "backend-opt=KEY=VALUE". */
+ * "stream-policy=NAME", "device=N" and "backend-opt=KEY=VALUE". If it has any
+ * "env=NAME=VALUE", the GORUN_* variables are read from those alone. */
 gorunResult_t gorunInit(gorunComm_t *world, const char *const *options);
 
 #define GORUN_NO_COLOR (-1)
@@ -146,6 +147,10 @@ gorunResult_t gorunAllToAllV(const void *send, void *recv, const size_t *sendCou
 /* A send may block until it is received, so a cycle of them needs gorunBatch. */
 gorunResult_t gorunSend(const void *send, size_t count, gorunDataType_t type, int peer, gorunComm_t comm, const gorunCall_t *call);
 gorunResult_t gorunRecv(void *recv, size_t count, gorunDataType_t type, int peer, gorunComm_t comm, const gorunCall_t *call);
+
+/* Sets found to whether peer has started a send from host memory that no receive
+ * has been started for. It never waits. Since version 2. */
+gorunResult_t gorunProbe(int peer, gorunComm_t comm, int *found);
 
 typedef struct {
 	void *buffer;

@@ -10,7 +10,7 @@ enum function {
 	fnAllGatherV, fnGatherV, fnScatterV, fnReduceScatterV, fnAllToAllV, fnBarrier, fnBatch, fnCopy,
 
 	fnInit = 100, fnSplit, fnSubgroup, fnClose, fnAbort, fnRank, fnSize, fnGet,
-	fnAlloc, fnAllocHost, fnFree, fnWorkWait, fnWorkFree, fnAfter, fnSynchronize
+	fnAlloc, fnAllocHost, fnFree, fnWorkWait, fnWorkFree, fnAfter, fnSynchronize, fnProbe
 };
 
 typedef struct {

@@ -72,7 +72,7 @@ func putText(to unsafe.Pointer, capacity int, text string) {
 
 func dispatch(r *request) error {
 	switch r.function {
-	case C.fnInit, C.fnSplit, C.fnSubgroup, C.fnRank, C.fnSize, C.fnGet, C.fnAlloc, C.fnAllocHost:
+	case C.fnInit, C.fnSplit, C.fnSubgroup, C.fnRank, C.fnSize, C.fnGet, C.fnAlloc, C.fnAllocHost, C.fnProbe:
 		if r.out == nil {
 			return invalidf("the pointer for the result is NULL")
 		}

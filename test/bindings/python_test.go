@@ -4,6 +4,7 @@ import (
 	"math"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,10 +12,15 @@ import (
 	"github.com/gorun-hpc/gorun/internal/testutil"
 )
 
-// installWheel builds the wheel, and installs it in a new environment with PyTorch and nothing of the repository.
-func installWheel(t *testing.T) (bin string) {
-	python, dir := testutil.Peer(t, "torch/bin/python"), t.TempDir()
+var clean = []string{"PATH=/usr/bin:/bin", "PYTHONPATH=", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1",
+	"GLOO_SOCKET_IFNAME=lo"}
+
+// installWheel builds the wheel, and installs it in a new environment with a peer's packages and nothing of the
+// repository.
+func installWheel(t *testing.T, peer string) (bin string) {
+	python, dir := testutil.Peer(t, peer+"/bin/python"), t.TempDir()
 	testutil.Make(t, "lib/libgorun.so")
+	testutil.Make(t, "lib/libgorun-python.so")
 	run(t, nil, python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", dir,
 		filepath.Join(testutil.Root(t), "bindings/python"))
 	wheels, _ := filepath.Glob(filepath.Join(dir, "gorun-*-py3-none-linux_*.whl"))
@@ -28,9 +34,7 @@ func installWheel(t *testing.T) (bin string) {
 }
 
 func TestTheWheel(t *testing.T) {
-	bin, root := installWheel(t), testutil.Root(t)
-	clean := []string{"PATH=/usr/bin:/bin", "PYTHONPATH=", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1",
-		"GLOO_SOCKET_IFNAME=lo"}
+	bin, root := installWheel(t, "torch"), testutil.Root(t)
 	torchrun := []string{bin + "/python", "-m", "gorun", "--nproc-per-node", "2"}
 
 	t.Run("carries the plugins", func(t *testing.T) {
@@ -48,29 +52,50 @@ func TestTheWheel(t *testing.T) {
 			t.Log(summaries[0])
 		}
 	})
-	t.Run("DDP follows Gloo", func(t *testing.T) {
-		var curves [2][]float64
-		for i, backend := range []string{"gorun", "gloo"} {
-			ddp := filepath.Join(root, "examples/python/ddp.py")
-			output := run(t, clean, append(torchrun, ddp, "--backend", backend)...)
-			for _, match := range regexp.MustCompile(`loss (\S+)`).FindAllStringSubmatch(output, -1) {
-				loss, _ := strconv.ParseFloat(match[1], 64)
-				curves[i] = append(curves[i], loss)
-			}
-		}
-		if len(curves[0]) != 6 || len(curves[1]) != 6 || !(curves[0][5] < curves[0][0]) {
-			t.Fatalf("losses: %v", curves)
-		}
-		for i, loss := range curves[0] {
-			if !(math.Abs(loss-curves[1][i]) <= 1e-4*loss) {
-				t.Fatalf("losses on gorun and Gloo: %v", curves)
-			}
+	t.Run("DDP example", func(t *testing.T) {
+		ddp := filepath.Join(root, "examples/python/ddp.py")
+		curve := losses(t, run(t, clean, append(torchrun, ddp)...))
+		if testutil.Long() {
+			sameLosses(t, curve, losses(t, run(t, clean, append(torchrun, ddp, "--backend", "gloo")...)))
+			theirs := run(t, clean, bin+"/python", "-m", "torch.distributed.run", "--standalone", "--local-addr",
+				"127.0.0.1", "--nproc-per-node", "2", ddp)
+			sameLosses(t, curve, losses(t, theirs))
 		}
 	})
+	for i, method := range []string{"fork", "spawn"} {
+		t.Run("without gorun, by "+method, func(t *testing.T) {
+			if !testutil.Sampled(2, i) {
+				t.Skip("make test-long runs it")
+			}
+			script := filepath.Join(root, "test/bindings/testdata/spawned.py")
+			testutil.Command{Env: clean}.Run(t, bin+"/python", script, method).
+				Want(0, "rank 1 has 6", "rank 2 has 6", "rank 1 blames 0", "rank 2 blames 0", "nothing is left")
+		})
+	}
 	t.Run("overlap example", func(t *testing.T) {
 		output := run(t, clean, append(torchrun, filepath.Join(root, "examples/python/overlap.py"))...)
 		if !strings.Contains(output, "reduce-scatter:") {
 			t.Errorf("it printed:\n%s", output)
 		}
 	})
+}
+
+// losses returns those that a training run has printed, which must fall.
+func losses(t *testing.T, output string) (curve []float64) {
+	t.Helper()
+	for _, match := range regexp.MustCompile(`loss (\d\S+)`).FindAllStringSubmatch(output, -1) {
+		loss, _ := strconv.ParseFloat(match[1], 64)
+		curve = append(curve, loss)
+	}
+	if len(curve) < 2 || !(curve[len(curve)-1] < curve[0]) {
+		t.Fatalf("the loss does not fall:\n%s", output)
+	}
+	return curve
+}
+
+func sameLosses(t *testing.T, got, want []float64) {
+	t.Helper()
+	if !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a-b) <= 1e-4*b }) {
+		t.Errorf("the losses are %v, want %v", got, want)
+	}
 }

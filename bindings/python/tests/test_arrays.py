@@ -178,7 +178,7 @@ def test_a_signal_handler_may_call_while_a_call_returns(world):
 
     def handler(*_):
         world.barrier()
-        handled.append(gorun._interrupt._displaced_pipe)
+        handled.append(True)
 
     def release():
         os.kill(os.getpid(), signal.SIGUSR1)
@@ -189,7 +189,7 @@ def test_a_signal_handler_may_call_while_a_call_returns(world):
     world.recv(x, (world.rank - 1) % world.size)
     while not handled:
         time.sleep(0.01)
-    assert handled == [-1] and x[0] == 1
+    assert x[0] == 1
 
 
 class Refusals(torch.utils.data.Dataset):

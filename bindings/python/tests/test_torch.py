@@ -8,8 +8,6 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
-import gorun.torch  # noqa: F401
-
 Op = dist.ReduceOp
 
 
@@ -118,8 +116,49 @@ def test_point_to_point(gloo):
         return got
 
     same(gloo, run)
-    with pytest.raises(NotImplementedError, match="tag"):
-        dist.send(data(1), after, tag=3)
+
+
+def test_tags_pick_the_message(gloo):
+    rank, size = dist.get_rank(), dist.get_world_size()
+
+    def run(group):
+        lengths = {7: 100_000, 0: 3, 2: 5, 9: 0}
+        sends = [dist.isend(data(n, salt=tag), (rank + 1) % size, group, tag) for tag, n in lengths.items()]
+        got = {tag: torch.zeros(n) for tag, n in reversed(lengths.items())}
+        for tag, x in got.items():
+            dist.recv(x, (rank - 1) % size, group, tag)
+        for work in sends:
+            work.wait()
+        return got
+
+    same(gloo, run)
+
+
+@pytest.mark.parametrize("tag", [0, 4])
+def test_a_receive_from_any_source(gloo, tag):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    if rank:
+        for turn in range(2):
+            dist.send(torch.full((50_000,), 10.0 * rank + turn), 0, tag=tag)
+    else:
+        got = {peer: [] for peer in range(1, size)}
+        for _ in range(2 * (size - 1)):
+            source = dist.recv(x := torch.zeros(50_000), tag=tag)
+            got[source] += x.unique().tolist()
+        assert got == {peer: [10 * peer, 10 * peer + 1] for peer in range(1, size)}
+    dist.barrier()
+
+
+def test_premul_sum(gloo):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    total = sum((peer + 0.5) * (peer + 1) for peer in range(size))
+    for factor in (rank + 0.5, torch.tensor([rank + 0.5])):
+        op, (x, y, whole) = dist._make_nccl_premul_sum(factor), torch.full((3, size), rank + 1.0)
+        dist.all_reduce(x, op)
+        dist.reduce(y, 1, op)
+        dist.reduce_scatter_tensor(share := torch.zeros(1), whole, op)
+        assert x.eq(total).all() and share == total and whole.eq(rank + 1).all()
+        assert y.eq(total if rank == 1 else rank + 1).all()
 
 
 def test_objects(gloo):

@@ -16,19 +16,6 @@ import gorun.torch
 PATIENCE = timedelta(minutes=1)
 
 
-@pytest.fixture
-def start(world):
-    """Returns init_process_group for the backend, and destroys what that made."""
-
-    def init(**keywords):
-        dist.init_process_group("gorun", store=dist.HashStore(), rank=world.rank, world_size=world.size, **keywords)
-
-    yield init
-    world.barrier()
-    if dist.is_initialized():
-        dist.destroy_process_group()
-
-
 def step(model):
     model(torch.ones(2, 16)).sum().backward()
 
@@ -61,9 +48,13 @@ def test_a_hook_may_wait_for_a_future_in_a_callback(start):
         lambda x: dist.all_reduce(x, async_op=True).wait(),
         lambda x: dist.all_reduce(x, async_op=True).get_future().wait(),
         lambda x: dist.recv(x, 1),
+        lambda x: dist.recv(x, 1, tag=1),
+        lambda x: dist.recv(x),
+        lambda x: gorun.torch.direct_all_reduce()(x),
+        lambda x: gorun.torch.direct_all_reduce()(nn.Parameter(x, requires_grad=False)),
         lambda _: dist.new_group(timeout=timedelta(seconds=0.1)),
     ],
-    ids=["blocking", "work", "future", "recv", "new_group"],
+    ids=["blocking", "work", "future", "recv", "tag", "any source", "direct", "operator", "new_group"],
 )
 def test_the_timeout_ends_a_wait(world, start, wait):
     start(timeout=timedelta(seconds=0.1))
@@ -154,3 +145,12 @@ def test_a_batch_may_send_and_receive_one_tensor(world, start):
     for work in dist.batch_isend_irecv([dist.P2POp(dist.irecv, x, before), dist.P2POp(dist.isend, x, after)]):
         work.wait()
     assert x == before
+
+
+def test_a_batch_of_one_waits_for_no_earlier_batch(world, start):
+    start(timeout=PATIENCE)
+    after, before, got = (world.rank + 1) % world.size, (world.rank - 1) % world.size, torch.tensor(-1)
+    works = dist.batch_isend_irecv([dist.P2POp(dist.irecv, got, before)])
+    for work in works + dist.batch_isend_irecv([dist.P2POp(dist.isend, torch.tensor(world.rank), after)]):
+        work.wait()
+    assert got == before

@@ -78,6 +78,21 @@ static void an_abort_names_its_rank(void) {
 	FAILS(gorunCommClose(twin), gorunInvalidArgument, "already closed");
 }
 
+static void a_probe_finds_a_send(void) {
+	const int before = (rank + size - 1) % size;
+	gorunWork_t sent;
+	int found = 1, got = -1;
+	OK(gorunProbe(before, world, &found));
+	EXPECT(!found);
+	OK(gorunBarrier(world, NULL));
+	OK(gorunSend(&rank, 1, gorunInt32, (rank + 1) % size, world, &(gorunCall_t){.on = gorunNumberedStream, .stream = 3, .work = &sent}));
+	while (!found)
+		OK(gorunProbe(before, world, &found));
+	OK(gorunRecv(&got, 1, gorunInt32, before, world, NULL));
+	OK(gorunWorkWait(sent, -1));
+	EXPECT(got == before);
+}
+
 int main(void) {
 	char backend[32], placement[32];
 	signal(SIGTERM, note_signal);
@@ -94,6 +109,7 @@ int main(void) {
 
 	streams_on_allocated_memory();
 	mistakes();
+	a_probe_finds_a_send();
 	an_abort_names_its_rank();
 	raise(SIGTERM);
 	EXPECT(signalled == SIGTERM);

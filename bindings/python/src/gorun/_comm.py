@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gorun._interrupt import in_background, interruptibly
+from gorun._blocking import caller, in_background, invoke
 from gorun._library import MAX_STREAM, Transfer, check, library
 from gorun._operand import Operand, operand, reduction
 from gorun._work import Work
@@ -37,9 +37,15 @@ def init(
     settings = {"backend": backend, "placement": placement, "stream-policy": stream_policy, "device": device}
     texts = [f"{key}={value}" for key, value in settings.items() if value is not None]
     texts += [f"backend-opt={key}={value}" for key, value in (backend_options or {}).items()]
+    return join(texts)
+
+
+def join(texts: Sequence[str]) -> Comm:
+    """Call gorunInit with these options."""
     options = (ctypes.c_char_p * (len(texts) + 1))(*(text.encode() for text in texts))
     handle = ctypes.c_void_p()
     in_background(lambda: check(library().gorunInit(ctypes.byref(handle), options)))
+    caller()  # so that Ctrl-C is counted before any call waits
     world = Comm(handle.value or 0, None)
     atexit.register(world.close)
     return world
@@ -65,6 +71,8 @@ class Comm:
     def __init__(self, handle: int, world: World | None) -> None:
         self._handle, self._process, self._is_world = handle, os.getpid(), world is None
         self._library = library()
+        # How long a blocking call may wait before it aborts the communicator. 0 has no limit.
+        self._timeout_ms = 0
         rank, size = ctypes.c_int(), ctypes.c_int()
         check(self._library.gorunCommRank(handle, ctypes.byref(rank)))
         check(self._library.gorunCommSize(handle, ctypes.byref(size)))
@@ -104,18 +112,21 @@ class Comm:
         """Return the communicator of the ranks with this color, ordered by key. Every rank calls it."""
         if color is not None and not 0 <= color < 2**31 or not -(2**31) <= key < 2**31:
             raise ValueError("color must be None or 0 to 2**31 - 1, and key must fit in 32 bits")
-        return self._divide(self._library.gorunCommSplit, -1 if color is None else color, key)
+        return self._divide("CommSplit", 0, -1 if color is None else operator.index(color), operator.index(key))
 
     def subgroup(self, ranks: Sequence[int]) -> Comm:
         """Return the communicator of these ranks, in this order. Only they call it."""
+        return self._subgroup(ranks, 0)
+
+    def _subgroup(self, ranks: Sequence[int], timeout_ms: int) -> Comm:
         listed = (ctypes.c_int * len(ranks))(*map(self._member, ranks))
-        part = self._divide(self._library.gorunCommSubgroup, listed, len(ranks))
+        part = self._divide("CommSubgroup", timeout_ms, listed, len(ranks))
         assert part is not None
         return part
 
-    def _divide(self, function: Any, *arguments: Any) -> Comm | None:
+    def _divide(self, name: str, timeout_ms: int, *arguments: Any) -> Comm | None:
         part = ctypes.c_void_p()
-        check(interruptibly(self._handle, function, self._handle, *arguments, ctypes.byref(part)))
+        check(invoke(name, self._handle, timeout_ms, self._handle, *arguments, part))
         return Comm(part.value, self._world) if part.value else None
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = np.float32) -> Array:
@@ -139,7 +150,7 @@ class Comm:
         """Combine every rank's x into every rank's x."""
         a = operand(x, True)
         arguments = a.address, a.address, a.length * a.width, a.code, reduction(op, a)
-        return self._world.perform(self._handle, self._library.gorunAllReduce, arguments, (a,), async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, "AllReduce", arguments, (a,), async_op, stream)
 
     def reduce(
         self, x: Array, root: int = 0, op: Op = "sum", *, async_op: bool = False, stream: int | None = None
@@ -147,13 +158,13 @@ class Comm:
         """Combine every rank's x into root's x."""
         a = operand(x, root == self.rank)
         arguments = a.address, a.address, a.length * a.width, a.code, reduction(op, a), self._member(root)
-        return self._world.perform(self._handle, self._library.gorunReduce, arguments, (a,), async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, "Reduce", arguments, (a,), async_op, stream)
 
     def broadcast(self, x: Array, root: int = 0, *, async_op: bool = False, stream: int | None = None) -> Work | None:
         """Copy root's x to every other rank's."""
         a = operand(x, root != self.rank)
         arguments = a.address, a.length * a.width, a.code, self._member(root)
-        return self._world.perform(self._handle, self._library.gorunBroadcast, arguments, (a,), async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, "Broadcast", arguments, (a,), async_op, stream)
 
     def all_gather(
         self,
@@ -179,7 +190,7 @@ class Comm:
     ) -> Work | None:
         """Lay every rank's x end to end in root's out. Other ranks' out is ignored."""
         whole = operand(out, True) if self._member(root) == self.rank else None
-        return self._shared("Gather", whole, operand(x, False), counts, (root,), async_op, stream)
+        return self._shared("Gather", whole, operand(x, False), counts, (self._member(root),), async_op, stream)
 
     def scatter(
         self,
@@ -193,7 +204,7 @@ class Comm:
     ) -> Work | None:
         """Give each rank its share of root's x. Other ranks' x is ignored."""
         whole = operand(x, False) if self._member(root) == self.rank else None
-        return self._shared("Scatter", whole, operand(out, True), counts, (root,), async_op, stream)
+        return self._shared("Scatter", whole, operand(out, True), counts, (self._member(root),), async_op, stream)
 
     def reduce_scatter(
         self,
@@ -228,11 +239,10 @@ class Comm:
             _expect(share, counts[self.rank], share)
         if whole is not None:
             _expect(whole, share.length * self.size if counts is None else sum(counts), share)
-        buffers = (share.address, whole and whole.address)
+        buffers = (share.address, whole.address if whole else 0)
         arguments = *(buffers if "Gather" in name else reversed(buffers)), sizes, share.code, *extra
         operands = (share,) if whole is None else (share, whole)
-        function = getattr(self._library, "gorun" + name)
-        return self._world.perform(self._handle, function, arguments, operands, async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, name, arguments, operands, async_op, stream)
 
     def all_to_all(
         self,
@@ -251,19 +261,19 @@ class Comm:
             if source.length % self.size:
                 raise ValueError(f"{source.length} elements do not divide among {self.size} ranks: give counts")
             _expect(to, source.length, source)
-            function, sizes = self._library.gorunAllToAll, (source.length // self.size * source.width,)
+            name, sizes = "AllToAll", (source.length // self.size * source.width,)
         elif counts is None or out_counts is None:
             raise ValueError("give both counts and out_counts, or neither")
         else:
-            function, sizes = self._library.gorunAllToAllV, (self._counts(counts, to), self._counts(out_counts, to))
+            name, sizes = "AllToAllV", (self._counts(counts, to), self._counts(out_counts, to))
             _expect(source, sum(counts), source)
             _expect(to, sum(out_counts), source)
         arguments = source.address, to.address, *sizes, source.code
-        return self._world.perform(self._handle, function, arguments, (source, to), async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, name, arguments, (source, to), async_op, stream)
 
     def barrier(self, *, async_op: bool = False, stream: int | None = None) -> Work | None:
         """Wait until every rank has called it."""
-        return self._world.perform(self._handle, self._library.gorunBarrier, (), (), async_op, stream)
+        return self._world.perform(self._handle, self._timeout_ms, "Barrier", (), (), async_op, stream)
 
     def send(self, x: Array, peer: int, *, async_op: bool = False, stream: int | None = None) -> Work | None:
         """Send x to peer's next recv from this rank. With async_op, each peer's sends have a stream of their own."""
@@ -296,8 +306,14 @@ class Comm:
         )
         operands = [a for a, _, _ in listed]
         return self._world.perform(
-            self._handle, self._library.gorunBatch, (transfers, len(listed)), operands, async_op, stream
+            self._handle, self._timeout_ms, "Batch", (transfers, len(listed)), operands, async_op, stream
         )
+
+    def _probe(self, peer: int) -> bool:
+        """Report whether peer has started a send from host memory for which no receive has been started."""
+        found = ctypes.c_int()
+        check(self._library.gorunProbe(ctypes.c_int(peer), ctypes.c_void_p(self._handle), ctypes.byref(found)))
+        return bool(found.value)
 
     def _member(self, rank: int) -> int:
         if not 0 <= rank < self.size:

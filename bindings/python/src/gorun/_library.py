@@ -1,4 +1,4 @@
-"""libgorun.so through ctypes, which releases the GIL for each call."""
+"""libgorun.so through ctypes. Operations take the quicker way of _blocking.py."""
 
 import ctypes
 import functools
@@ -45,13 +45,8 @@ class Transfer(ctypes.Structure):
 
 # Each letter is a parameter: pointer, size_t, int or text.
 _SIGNATURES = {
-    "Init": "pp", "CommSplit": "piip", "CommSubgroup": "ppsp", "CommClose": "p", "CommAbort": "pt",
-    "CommRank": "pp", "CommSize": "pp", "CommGet": "ptps", "AllocHost": "psp", "Free": "p",
-    "WorkWait": "pi", "WorkFree": "p",
-    "AllReduce": "ppsiipp", "Reduce": "ppsiiipp", "Broadcast": "psiipp", "AllGather": "ppsipp",
-    "Gather": "ppsiipp", "Scatter": "ppsiipp", "ReduceScatter": "ppsiipp", "AllToAll": "ppsipp",
-    "AllGatherV": "pppipp", "GatherV": "pppiipp", "ScatterV": "pppiipp", "ReduceScatterV": "pppiipp",
-    "AllToAllV": "ppppipp", "Barrier": "pp", "Batch": "pspp",
+    "Init": "pp", "CommClose": "p", "CommAbort": "pt", "CommRank": "pp", "CommSize": "pp", "CommGet": "ptps",
+    "AllocHost": "psp", "Free": "p", "WorkWait": "pi", "WorkFree": "p",
 }  # fmt: skip
 
 

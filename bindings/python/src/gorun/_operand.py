@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _UINT8 = 2
-_TYPES = {
+TYPES = {
     "int8": 1, "uint8": _UINT8, "int32": 3, "uint32": 4, "int64": 5, "uint64": 6,
     "float16": 7, "bfloat16": 8, "float32": 9, "float64": 10,
 }  # fmt: skip
 _COMPLEX = {"complex64": "float32", "complex128": "float64"}
-_REDUCTIONS = {"sum": 1, "prod": 2, "min": 3, "max": 4, "avg": 5}
+REDUCTIONS = {"sum": 1, "prod": 2, "min": 3, "max": 4, "avg": 5}
 
 # By NumPy's or torch's dtype: its name, the library's type, and how many of those make one element.
 _layouts: dict[object, tuple[str, int, int]] = {}
@@ -34,10 +34,10 @@ def _layout(dtype: Any) -> tuple[str, int, int]:
     name = str(dtype).removeprefix("torch.")
     if getattr(dtype, "hasobject", False):
         raise TypeError("an array of Python objects cannot be sent: pickle them into an array of bytes")
-    if name in _TYPES:
-        layout = name, _TYPES[name], 1
+    if name in TYPES:
+        layout = name, TYPES[name], 1
     elif name in _COMPLEX:
-        layout = name, _TYPES[_COMPLEX[name]], 2
+        layout = name, TYPES[_COMPLEX[name]], 2
     else:
         layout = name, _UINT8, dtype.itemsize
     _layouts[dtype] = layout
@@ -69,8 +69,8 @@ def operand(x: Any, written: bool) -> Operand:
 
 def reduction(op: str, x: Operand) -> int:
     """Return the library's number for op, if that can combine x's elements."""
-    if op not in _REDUCTIONS:
-        raise ValueError(f"unknown reduction {op!r}: use {', '.join(_REDUCTIONS)}")
-    if x.dtype not in _TYPES and not (x.dtype in _COMPLEX and op in ("sum", "avg")):
-        raise TypeError(f"cannot take the {op} of {x.dtype}: convert it to one of {', '.join(_TYPES)}")
-    return _REDUCTIONS[op]
+    if op not in REDUCTIONS:
+        raise ValueError(f"unknown reduction {op!r}: use {', '.join(REDUCTIONS)}")
+    if x.dtype not in TYPES and not (x.dtype in _COMPLEX and op in ("sum", "avg")):
+        raise TypeError(f"cannot take the {op} of {x.dtype}: convert it to one of {', '.join(TYPES)}")
+    return REDUCTIONS[op]

@@ -3,11 +3,11 @@
 import ctypes
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gorun import _library
-from gorun._interrupt import interruptibly
+from gorun._blocking import invoke
 from gorun._library import Call, check
 from gorun._operand import Operand
 from gorun._work import Pending, Work
@@ -25,7 +25,8 @@ class World:
     def perform(
         self,
         comm: int,
-        function: Callable[..., int],
+        timeout_ms: int,
+        name: str,
         arguments: Sequence[Any],
         operands: Sequence[Operand],
         async_op: bool,
@@ -38,13 +39,13 @@ class World:
         if len(devices) > 1:
             raise ValueError("the arrays are on different devices: move them to one")
         if devices - {None}:
-            return self._perform_on_device(comm, function, arguments, operands, async_op, stream)
+            return self._perform_on_device(comm, timeout_ms, name, arguments, operands, async_op, stream)
         if not async_op and stream is None:
-            check(interruptibly(comm, function, *arguments, comm, None))
+            check(invoke(name, comm, timeout_ms, *arguments, comm, 0))
             return None
         handle = ctypes.c_void_p()
         kind = _library.POLICY_STREAM if stream is None else _library.NUMBERED_STREAM
-        check(function(*arguments, comm, ctypes.byref(Call(0, kind, stream or 0, ctypes.pointer(handle)))))
+        check(invoke(name, comm, 0, *arguments, comm, Call(0, kind, stream or 0, ctypes.pointer(handle))))
         work = self._keep(Work(handle.value or 0, operands))
         if async_op:
             return work
@@ -58,7 +59,8 @@ class World:
     def _perform_on_device(
         self,
         comm: int,
-        function: Callable[..., int],
+        timeout_ms: int,
+        name: str,
         arguments: Sequence[Any],
         operands: Sequence[Operand],
         async_op: bool,
@@ -72,14 +74,14 @@ class World:
         current = self._last_stream = sys.modules["torch"].cuda.current_stream(self.device)
         if not async_op:
             call = Call(_library.ON_DEVICE, _library.DEVICE_STREAM, current.cuda_stream)
-            check(interruptibly(comm, function, *arguments, comm, ctypes.byref(call)))
+            check(invoke(name, comm, timeout_ms, *arguments, comm, call))
             return None
         # Forking and joining with torch's own events is what graph capture understands.
         side = current if stream is None and self._stream_policy == "default" else self._side_stream(stream)
         side.wait_stream(current)
         handle = ctypes.c_void_p()
         call = Call(_library.ON_DEVICE, _library.DEVICE_STREAM, side.cuda_stream, ctypes.pointer(handle))
-        check(interruptibly(comm, function, *arguments, comm, ctypes.byref(call)))
+        check(invoke(name, comm, timeout_ms, *arguments, comm, call))
         return self._keep(Work(handle.value or 0, operands, side.record_event()))
 
     def _side_stream(self, number: int | None) -> Any:

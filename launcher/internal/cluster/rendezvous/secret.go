@@ -28,6 +28,12 @@ const sameSecret = "set " + varToken + " to one random value on all nodes, or co
 // secret is what the nodes of a meeting prove to each other. source names its variable or file.
 type secret struct{ text, source string }
 
+// UserSecret returns the secret that a rendezvous would use, and the remedy for nodes whose secrets differ.
+func UserSecret() (text, remedy string, err error) {
+	found, err := findSecret(os.Getenv)
+	return found.text, sameSecret, err
+}
+
 // findSecret returns the user's secret, and makes one if there is none. It is never empty.
 func findSecret(getenv func(string) string) (secret, error) {
 	if text := trimSecret(getenv(varToken)); text != "" {

@@ -1,10 +1,10 @@
 """The process group. Its methods are those that torch.distributed calls, under torch's names."""
 
 import atexit
-import contextlib
 import functools
-import sys
-import threading
+import socket
+import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -13,120 +13,147 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gorun._comm import Comm
-from gorun._library import Error, InvalidArgumentError
+from gorun._library import AbortedError, Error
+from gorun.torch._direct import is_plain, plain_all_reduce
 from gorun.torch._issuer import Issuer, later
+from gorun.torch._recorder import ENDED
 from gorun.torch._staging import (
     BITWISE,
-    apart,
+    PLAIN_REDUCTIONS,
+    accumulator,
     joined,
     joined_target,
     kind_of,
     lengths,
+    premultiplied,
     reduction,
     source,
     split_counts,
     target,
     uneven,
 )
-from gorun.torch._work import TorchWork
+from gorun.torch._work import DONE, TorchWork, profiling
 
-
-def _started(work: TorchWork, options: Any) -> TorchWork:
-    if work.afterwards and not later(options):
-        work.wait()
-    return work
-
-
-def _batch_length() -> int:
-    """Return how many transfers the calling batch_isend_irecv has, or 1 outside it.
-
-    torch passes them to a Python group one by one, without a sign of the end, and NCCL must get them together.
-    """
-    frame: Any = sys._getframe(2)
-    for _ in range(4):
-        if frame is not None and frame.f_code.co_name == "batch_isend_irecv":
-            return len(frame.f_locals.get("p2p_op_list", [None]))
-        frame = frame and frame.f_back
-    return 1
+DEVICES = ["cpu", "cuda"]
+# It lies outside the range of torch's tags.
+_BARRIER_TAG = 1 << 40
 
 
 class ProcessGroup(dist.ProcessGroup):
-    """A torch.distributed process group over `comm`."""
+    """A torch.distributed process group over `comm`. Every member of `comm` makes one."""
 
     # torch asks these of what _get_backend returns.
     supports_splitting = supports_coalescing = False
 
     def __init__(self, comm: Comm, timeout: timedelta = dist.default_pg_timeout) -> None:
         super().__init__(comm.rank, comm.size)  # type: ignore[call-arg, arg-type]
-        self.comm = comm
-        self._issuer = Issuer(comm, timeout.total_seconds())
-        self._issue = self._issuer.collective
-        atexit.register(self._issuer.close)
-        self._name = self._description = ""
-        # By thread: the transfers that its batch_isend_irecv has passed so far.
-        self._batches: dict[int, list[tuple[TorchWork, Tensor, int, bool]]] = {}
+        self.comm, self._devices = comm, DEVICES
+        self._lifeline: socket.socket | None = None
+        self._issuer = issuer = Issuer(comm)
+        self._trail, self._begin, self._issue = issuer.trail, issuer.begin, issuer.collective
+        self._plain_all_reduce = plain_all_reduce(comm)
+        issuer.set_timeout(_milliseconds(timeout))
+        atexit.register(self._close)
+
+    def _adopt(self, devices: list[str], ranks: list[int], lifeline: socket.socket | None) -> None:
+        """Take the kinds of device to serve, the members' global ranks if they differ, and a connection to close."""
+        self._devices, self._lifeline, self._trail.ranks = devices, lifeline, ranks or self._trail.ranks
 
     def getBackendName(self) -> str:
         return "gorun"
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(name) for name in self._devices]
 
     def _get_backend(self, device: torch.device) -> Any:
         return self
 
     # torch keeps a group's name in its backends, and this group has none.
     def _set_group_name(self, name: str) -> None:
-        self._name = name
+        self._trail.name = name
 
     def _set_group_desc(self, description: str) -> None:
-        self._description = description
+        self._trail.description = description
 
     @property
     def group_name(self) -> Any:
-        return self._name
+        return self._trail.name
 
     @property
     def group_desc(self) -> str:
-        return self._description
+        return self._trail.description
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._issuer.set_timeout(_milliseconds(timeout))
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Do nothing, since every rank counts from 0."""
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._trail.collectives
 
     def shutdown(self) -> None:
-        atexit.unregister(self._issuer.close)
-        self._issuer.close()
+        self._close()
 
     def abort(self) -> None:
-        with contextlib.suppress(Error):  # it is closed already
-            self.comm.abort("the process group was aborted")
-        self.shutdown()  # torch forgets an aborted group
+        self._issuer.abort("the process group was aborted")
+        self._close()  # torch forgets an aborted group
 
-    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> TorchWork:
-        work, kind = self._issuer.work(tensors), kind_of(opts)
+    def _close(self) -> None:
+        atexit.unregister(self._close)
+        self._issuer.close()
+        if self._lifeline is not None:
+            self._lifeline.close()
+
+    def _end(self, work: TorchWork, options: Any) -> TorchWork:
+        return self._issuer.end(work, not later(options))
+
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
+        # The commonest call takes less time than a work does: it blocks, follows nothing and needs no staging.
+        if opts is not None and not opts.asyncOp and not self._issuer.unfinished and len(tensors) == 1:
+            x, number = tensors[0], PLAIN_REDUCTIONS.get(hash(opts.reduceOp))
+            if number and is_plain(x) and not profiling():
+                entry = self._trail.record_in_place("all_reduce", x)
+                try:
+                    self._plain_all_reduce(x, number)
+                except AbortedError:
+                    self._trail.failed()
+                    raise
+                entry[ENDED] = time.time_ns()
+                return DONE
+        work, kind = self._begin("all_reduce", tensors, tensors), kind_of(opts)
         for x in tensors:
             if kind in BITWISE:
                 shares = [torch.empty_like(x) for _ in range(self.comm.size)]
                 self._issue(work, opts, x.is_cuda, self.comm.all_gather, joined_target(work, shares), source(x))
                 work.afterwards.append(functools.partial(_fold, BITWISE[kind], x, shares))
             else:
-                self._issue(work, opts, x.is_cuda, self.comm.all_reduce, target(work, x, True), reduction(kind, x))
-        return _started(work, opts)
+                op = reduction(kind, x)
+                self._issue(work, opts, x.is_cuda, self.comm.all_reduce, accumulator(work, x, opts), op)
+        return self._end(work, opts)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> TorchWork:
-        work, (x,) = self._issuer.work(tensors), tensors
-        op = reduction(kind_of(opts), x)
-        self._issue(work, opts, x.is_cuda, self.comm.reduce, target(work, x, True), opts.rootRank, op)
-        return _started(work, opts)
+        work, (x,) = self._begin("reduce", tensors, tensors), tensors
+        op, at_root = reduction(kind_of(opts), x), opts.rootRank == self.comm.rank
+        usable = accumulator(work, x, opts) if at_root else premultiplied(source(x, True), opts)
+        self._issue(work, opts, x.is_cuda, self.comm.reduce, usable, opts.rootRank, op)
+        return self._end(work, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> TorchWork:
-        work, (x,) = self._issuer.work(tensors), tensors
+        work, (x,) = self._begin("broadcast", tensors, tensors), tensors
         usable = source(x) if opts.rootRank == self.comm.rank else target(work, x)
         self._issue(work, opts, x.is_cuda, self.comm.broadcast, usable, opts.rootRank)
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
-        work = self._issuer.work([x for shares in outputs for x in shares])
+        work = self._begin("all_gather_v", inputs, [x for shares in outputs for x in shares])
         for shares, x in zip(outputs, inputs, strict=True):
             whole = joined_target(work, shares)
             self._issue(work, opts, x.is_cuda, self.comm.all_gather, whole, source(x), counts=uneven(shares))
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
         return self.allgather([list(shares) for shares in zip(*outputs, strict=True)], inputs, opts)
@@ -134,72 +161,69 @@ class ProcessGroup(dist.ProcessGroup):
     def allgather_into_tensor_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
-        work = self._issuer.work(outputs)
+        work = self._begin("all_gather", inputs, outputs)
         for out, x in zip(outputs, inputs, strict=True):
             self._issue(work, opts, x.is_cuda, self.comm.all_gather, target(work, out), source(x))
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def _allgather_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
         return self.allgather_into_tensor_coalesced([out], [x], opts)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> TorchWork:
         shares = outputs[0] if opts.rootRank == self.comm.rank else []
-        work, x = self._issuer.work(shares), inputs[0]
+        work, x = self._begin("gather", inputs, shares), inputs[0]
         whole = joined_target(work, shares) if shares else None
         self._issue(work, opts, x.is_cuda, self.comm.gather, whole, source(x), opts.rootRank)
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> TorchWork:
-        work, (x,) = self._issuer.work(outputs), outputs
-        whole = joined(inputs[0]) if opts.rootRank == self.comm.rank else None
+        shares = inputs[0] if opts.rootRank == self.comm.rank else []
+        work, (x,) = self._begin("scatter", shares, outputs), outputs
+        whole = joined(shares) if shares else None
         self._issue(work, opts, x.is_cuda, self.comm.scatter, target(work, x), whole, opts.rootRank)
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> TorchWork:
-        return self._reduce_scatter(outputs, [(joined(shares), uneven(shares)) for shares in inputs], opts)
+        return self._reduce_scatter(outputs, [joined(shares) for shares in inputs], list(map(uneven, inputs)), opts)
 
     def reduce_scatter_tensor_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
-        return self._reduce_scatter(outputs, [(x, None) for x in inputs], opts)
+        return self._reduce_scatter(outputs, inputs, [None] * len(inputs), opts)
 
     def _reduce_scatter_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
-        return self._reduce_scatter([out], [(x, None)], opts)
+        return self._reduce_scatter([out], [x], [None], opts)
 
     def _reduce_scatter(
-        self, outputs: list[Tensor], inputs: list[tuple[Tensor, list[int] | None]], opts: Any
+        self, outputs: list[Tensor], inputs: list[Tensor], splits: list[list[int] | None], opts: Any
     ) -> TorchWork:
-        work = self._issuer.work(outputs)
-        for out, (x, counts) in zip(outputs, inputs, strict=True):
-            share, whole, op = target(work, out, True), source(x, True), reduction(kind_of(opts), x)
+        work = self._begin("reduce_scatter_v" if any(splits) else "reduce_scatter", inputs, outputs)
+        for out, x, counts in zip(outputs, inputs, splits, strict=True):
+            share, whole, op = (
+                target(work, out, True),
+                premultiplied(source(x, True), opts),
+                reduction(kind_of(opts), x),
+            )
             self._issue(work, opts, x.is_cuda, self.comm.reduce_scatter, share, whole, op, counts=counts)
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> TorchWork:
-        work = self._issuer.work(outputs)
+        work = self._begin("all_to_all", inputs, outputs)
         out, x = joined_target(work, outputs), joined(inputs)
         self._issue(
             work, opts, x.is_cuda, self.comm.all_to_all, out, x, out_counts=lengths(outputs), counts=lengths(inputs)
         )
-        return _started(work, opts)
+        return self._end(work, opts)
 
     def alltoall_base(
         self, out: Tensor, x: Tensor, out_rows: list[int], rows: list[int], opts: Any = None
     ) -> TorchWork:
-        work = self._issuer.work([out])
+        work = self._begin("all_to_all", [x], [out])
         # Always the uneven form: one rank may give split sizes while another leaves them out.
         out_counts, counts = split_counts(out, out_rows, self.comm.size), split_counts(x, rows, self.comm.size)
-        self._issue(
-            work,
-            opts,
-            x.is_cuda,
-            self.comm.all_to_all,
-            target(work, out),
-            source(x),
-            out_counts=out_counts,
-            counts=counts,
-        )
-        return _started(work, opts)
+        whole, shares = target(work, out), source(x)
+        self._issue(work, opts, x.is_cuda, self.comm.all_to_all, whole, shares, out_counts=out_counts, counts=counts)
+        return self._end(work, opts)
 
     # Newer versions of torch use these names.
     all_gather_single, all_gather_single_coalesced = _allgather_base, allgather_into_tensor_coalesced
@@ -207,44 +231,57 @@ class ProcessGroup(dist.ProcessGroup):
     all_to_all_single = alltoall_base
 
     def barrier(self, opts: Any = None) -> TorchWork:
-        work = self._issuer.work([])
+        work = self._begin("barrier", [], [])
         if self.comm.device is not None and torch.cuda.is_initialized():
             torch.cuda.current_stream(self.comm.device).synchronize()  # as torch's NCCL barrier does
         self._issue(work, opts, False, self.comm.barrier)
-        return work
+        return self._end(work, opts)
+
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        """Wait for all ranks. If some have not come to rank 0 in time, it aborts the group with their numbers."""
+        if self.comm.rank:
+            for transfer in (ProcessGroup.send, ProcessGroup.recv):
+                transfer(self, [torch.zeros(1, device="cpu")], 0, _BARRIER_TAG).wait()
+            return
+        limit = self._trail.timeout_ms if timeout is None else _milliseconds(timeout)
+        deadline, absent, peers = time.monotonic() + limit / 1000, [], range(1, self.comm.size)
+        arrivals = [ProcessGroup.recv(self, [torch.zeros(1, device="cpu")], peer, _BARRIER_TAG) for peer in peers]
+        for peer, arrival in zip(peers, arrivals, strict=True):
+            try:
+                arrival.wait(timedelta(seconds=max(deadline - time.monotonic(), 1e-3) if limit or timeout else 0))
+            except AbortedError:
+                raise
+            except (TimeoutError, Error):
+                absent.append(str(peer))
+                if not wait_all_ranks:
+                    break
+        if absent:  # in Gloo's words, which programs look for
+            who = ("Ranks " if wait_all_ranks else "Rank ") + ", ".join(absent)
+            self._issuer.abort(message := f"{who} failed to pass monitoredBarrier in {limit} ms")
+            raise AbortedError(message)
+        for release in [ProcessGroup.send(self, [torch.zeros(1, device="cpu")], peer, _BARRIER_TAG) for peer in peers]:
+            release.wait()
 
     def send(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
-        return self._transfer(self._issuer.work(tensors, in_turn=False), source(tensors[0]), peer, tag, True)
+        work = self._begin(f"send {self.comm.rank}->{peer}", tensors, tensors, True)
+        self._issuer.send(work, source(tensors[0]), peer, tag)
+        return self._issuer.end(work, False)
 
-    def recv(self, tensors: list[Tensor], peer: int, tag: int) -> TorchWork:
-        work = self._issuer.work(tensors, in_turn=False)
-        return self._transfer(work, target(work, tensors[0]), peer, tag, False)
+    def recv(self, tensors: list[Tensor], peer: int | None, tag: int) -> TorchWork:
+        work = self._begin(f"recv {self.comm.rank}<-{-1 if peer is None else peer}", tensors, tensors, True)
+        self._issuer.receive(work, target(work, tensors[0]), peer, tag)
+        return self._issuer.end(work, False)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> TorchWork:
-        raise NotImplementedError("gorun, like NCCL, cannot receive from any source: give src")
+        return self.recv(tensors, None, tag)
 
-    def _transfer(self, work: TorchWork, x: Tensor, peer: int, tag: int, send: bool) -> TorchWork:
-        batch = [*self._batches.pop(threading.get_ident(), []), (work, x, peer, send)]
-        if tag:
-            raise NotImplementedError("gorun matches sends and receives by their order, not by tags: leave tag at 0")
-        length = _batch_length()
-        if length == 1:
-            work.parts.append(self._issuer.send(x, peer) if send else self.comm.recv(x, peer, async_op=True))
-        elif len(batch) < length:
-            self._batches[threading.get_ident()] = batch
-        else:
-            self._start_batch(batch)
-        return work
+    def _batched(self, device: torch.device, issue: Callable[[], list[Any]]) -> list[Any]:
+        """Call issue, which sends and receives tensors on device, so that the transfers start together."""
+        return self._issuer.batched(issue)
 
-    def _start_batch(self, batch: list[tuple[TorchWork, Tensor, int, bool]]) -> None:
-        sends = [(x, peer) for _, x, peer, send in batch if send]
-        try:
-            together = self._issuer.batch(sends, [(x, peer) for _, x, peer, send in batch if not send])
-        except InvalidArgumentError:
-            # gorun refuses a receive that overlaps another transfer, and torch's pipelines start with such a batch.
-            together = self._issuer.batch(sends, [(apart(work, x), peer) for work, x, peer, send in batch if not send])
-        for work, *_ in batch:
-            work.parts.append(together)
+
+def _milliseconds(time: timedelta) -> int:
+    return -(-time // timedelta(milliseconds=1))
 
 
 def _fold(combine: Any, x: Tensor, shares: list[Tensor]) -> None:

@@ -7,13 +7,18 @@ import torch
 import torch.distributed as dist
 
 from gorun._comm import Op
+from gorun._operand import REDUCTIONS
 from gorun.torch._work import TorchWork
 
 _RedOpType: Any = dist.ReduceOp.RedOpType
 _OPS: dict[Any, Op] = {
     _RedOpType.SUM: "sum", _RedOpType.PRODUCT: "prod", _RedOpType.MIN: "min", _RedOpType.MAX: "max",
-    _RedOpType.AVG: "avg",
+    _RedOpType.AVG: "avg", _RedOpType.PREMUL_SUM: "sum",
 }  # fmt: skip
+# By a ReduceOp's hash, the quickest way to its kind: the library's number for a reduction that needs no staging.
+PLAIN_REDUCTIONS = {
+    hash(dist.ReduceOp(kind)): REDUCTIONS[op] for kind, op in _OPS.items() if kind != _RedOpType.PREMUL_SUM
+}
 # On truth values, each reduction is "or" or "and".
 _LOGICAL_OPS: dict[Any, Op] = {
     _RedOpType.SUM: "max", _RedOpType.MAX: "max", _RedOpType.BOR: "max",
@@ -27,6 +32,24 @@ _STAND_INS = {torch.bool: torch.uint8, torch.int16: torch.int32}
 def kind_of(options: Any) -> Any:
     """Return the RedOpType in an operation's options."""
     return _RedOpType.SUM if options is None else options.reduceOp.op
+
+
+def premultiplied(x: torch.Tensor, options: Any) -> torch.Tensor:
+    """Return x, or for PREMUL_SUM its product with the factor."""
+    if kind_of(options) != _RedOpType.PREMUL_SUM:
+        return x
+    if not x.is_floating_point():
+        raise TypeError(f"PREMUL_SUM takes floating-point tensors, not {x.dtype}")
+    _, factor = options.reduceOp.__getstate__()
+    return x.detach() * (factor.reshape(()) if isinstance(factor, torch.Tensor) else factor)
+
+
+def accumulator(work: TorchWork, x: torch.Tensor, options: Any) -> torch.Tensor:
+    """Return what gorun reduces in place so that x gets the result."""
+    usable = target(work, x, True)
+    if (product := premultiplied(usable, options)) is not usable:
+        usable.detach().copy_(product)
+    return usable
 
 
 def reduction(kind: Any, x: torch.Tensor) -> Op:
