@@ -42,7 +42,9 @@ type Case struct {
 	Memory  Memory
 	// RankOrder uses inputs whose result depends on the order of reduction, and demands rank order.
 	RankOrder bool
-	Seed      uint64
+	// EveryBit uses inputs that fill their type and need rounding, yet give one result in any order. It is not for Avg.
+	EveryBit bool
+	Seed     uint64
 }
 
 func (c Case) String() string {

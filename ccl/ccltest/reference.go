@@ -9,7 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/reduce/serial"
 )
 
-// input returns a rank's n elements. Unless the case is RankOrder, those of a
+// input returns a rank's n elements. Unless the case is RankOrder or EveryBit, those of a
 // reduction are small whole numbers, whose result is the same in any order.
 func (c Case) input(rank, ranks, n int) []byte {
 	var seed [32]byte
@@ -17,7 +17,7 @@ func (c Case) input(rank, ranks, n int) []byte {
 	binary.LittleEndian.PutUint64(seed[8:], uint64(rank))
 	source := rand.NewChaCha8(seed)
 	data := make([]byte, n*c.Type.Size())
-	if !c.Kind.Reduces() || c.RankOrder && !serial.IsFloat(c.Type) {
+	if !c.Kind.Reduces() || (c.RankOrder || c.EveryBit) && !serial.IsFloat(c.Type) {
 		_, _ = source.Read(data) // never fails
 		return data
 	}
@@ -31,6 +31,8 @@ func (c Case) input(rank, ranks, n int) []byte {
 			value = -value
 		}
 		switch {
+		case c.EveryBit:
+			serial.SetFloat(c.Type, data, i, c.fullFloat(random, (rank+i)%ranks < 2))
 		case c.RankOrder:
 			serial.SetFloat(c.Type, data, i, math.Copysign(0.5+random.Float64(), float64(value)))
 		case serial.IsFloat(c.Type):
@@ -40,6 +42,18 @@ func (c Case) input(rank, ranks, n int) []byte {
 		}
 	}
 	return data
+}
+
+// fullFloat is of ordinary size and has a random fraction. Only two ranks contribute to an element of
+// a sum or a product, which is then rounded once, in whatever order and precision it is worked out.
+func (c Case) fullFloat(random *rand.Rand, contributes bool) float64 {
+	switch {
+	case !contributes && c.Reduction == ccl.Sum:
+		return 0
+	case !contributes && c.Reduction == ccl.Prod:
+		return 1
+	}
+	return math.Copysign(math.Ldexp(1+random.Float64(), random.IntN(5)-2), random.NormFloat64())
 }
 
 var epsilon = map[ccl.Type]float64{ccl.Float16: 0x1p-10, ccl.BFloat16: 0x1p-7, ccl.Float32: 0x1p-23,

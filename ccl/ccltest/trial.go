@@ -13,7 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
-// filler is in the memory around each buffer, and in outputs before they are written.
+// filler is in outputs before they are written.
 const filler = 0xa5
 
 // region is a buffer with some guard elements on each side.
@@ -95,7 +95,9 @@ func total(counts []int) (sum int) {
 
 // place returns a buffer that holds before, and must hold after once the operation is done.
 func (t *Trial) place(ctx context.Context, random *rand.Rand, before, after []byte) (buffer ccl.Buffer, err error) {
-	guard := bytes.Repeat([]byte{filler}, []int{1, 3, 64}[random.IntN(3)]*t.Type.Size())
+	// Guards differ between buffers and ranks, or an overrun that copies one onto another would not show.
+	mark := byte(1 + (2*t.comm.Rank()+len(t.regions))%100)
+	guard := bytes.Repeat([]byte{mark}, []int{1, 3, 64}[random.IntN(3)]*t.Type.Size())
 	r := region{guard: len(guard), want: slices.Concat(guard, after, guard), owned: true}
 	memory := t.Memory
 	if memory == MixedHost {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
+	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/backendtest/conformance"
@@ -25,11 +28,14 @@ const checkRankCommand = "plugin-check-rank"
 func pluginCheckCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
-		Usage:     "run a plugin through real ranks on this node, and print what holds",
+		Usage:     "run a plugin through real ranks, and print what holds",
 		ArgsUsage: "PATH|NAME",
 		Flags: []cli.Flag{
 			&cli.IntFlag{Name: "np", Aliases: []string{"n"}, Usage: "start `N` ranks",
-				DefaultText: "one a device, from 2 to 4; 3 without devices"},
+				DefaultText: "one a device, from 2 to 4; 3 without devices; with hosts, as for a job"},
+			&cli.StringFlag{Name: "host", Aliases: []string{"H"}, Usage: "run on these `HOSTS`, as in a:2,b:2"},
+			&cli.StringFlag{Name: "hostfile", Usage: "run on the hosts in `FILE`"},
+			&cli.StringFlag{Name: "rsh", Usage: "reach the hosts with `COMMAND`", DefaultText: "ssh"},
 			switchFlag("share-devices", "let several ranks use one device"),
 			pluginOptionsFlag(),
 			&cli.StringFlag{Name: "stream-policy", Value: string(env.PolicyAuto),
@@ -37,6 +43,7 @@ func pluginCheckCommand() *cli.Command {
 			&cli.StringFlag{Name: "only", Usage: "run the checks whose names match `REGEXP`"},
 			&cli.StringFlag{Name: "timeout", Value: conformance.DefaultTimeout.String(),
 				Usage: "call a case hung after `DURATION`"},
+			switchFlag("json", "print JSON in place of text"),
 		},
 		Action: checkPlugin,
 	}
@@ -63,8 +70,13 @@ func checkPlugin(c *cli.Context) error {
 	if c.IsSet("np") && (c.Int("np") < 1 || c.Int("np") > job.MaxRanksPerNode) {
 		return job.Usagef("-np %d: want 1 to %d ranks", c.Int("np"), job.MaxRanksPerNode)
 	}
-	report, _ := loader.Inspect(c.Context, path, loader.Query{Probe: true, Options: options}) // Unusable tells
-	if err := report.Unusable(); err != nil {
+	// With hosts, this machine need have no device, and the job probes the plugin on each of them.
+	elsewhere := c.IsSet("host") || c.IsSet("hostfile")
+	report, err := loader.Inspect(c.Context, path, loader.Query{Probe: !elsewhere, Options: options})
+	if !elsewhere {
+		err = report.Unusable()
+	}
+	if err != nil {
 		return job.Errorf(1, "%w", err)
 	}
 	scratch, err := os.MkdirTemp("", "gorun-check-")
@@ -72,33 +84,53 @@ func checkPlugin(c *cli.Context) error {
 		return fmt.Errorf("%w: set TMPDIR to a writable folder", err)
 	}
 	defer os.RemoveAll(scratch)
-	if err := putFirstOnPluginPath(path, report.Name, scratch); err != nil {
+	if err := putFirstOnPluginPath(path, report.Name, scratch, elsewhere); err != nil {
 		return err
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-
-	ranks := strconv.Itoa(checkRanks(c, report.Description))
-	args := []string{"gorun", "-np", ranks, "-H", "localhost:" + ranks, "--mpi", "none", "--backend", report.Name,
-		"--placement", string(env.PlacementPlugin), "--stream-policy", c.String("stream-policy")}
-	if c.Bool("share-devices") {
-		args = append(args, "--share-devices")
-	}
-	for key, value := range options {
-		args = append(args, "--backend-opt", key+"="+value)
-	}
-	// The outcome travels by a file, since a rank that exits with it would be reported as a fault.
-	passed := filepath.Join(scratch, "passed")
-	args = append(args, self, checkRankCommand, timeout.String(), only.String(), passed)
-	if err := launch(append(args, checkHeading(path, ranks, report))); err != nil {
+	outcome := newCheckOutcome(path, report, c.Bool("json"))
+	args := slices.Concat([]string{"gorun"}, checkJobFlags(c, report, elsewhere),
+		[]string{self, checkRankCommand, timeout.String(), only.String(), path})
+	spec, err := parseJob(args)
+	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(passed); err != nil {
-		return job.Exit(1)
+	supervisor := newSupervisor(nil)
+	j := &launcher.Job{Spec: spec, Stdout: outcome, Stderr: os.Stderr, Subreaper: true, Gorun: "/proc/self/exe"}
+	running, err := j.Start(c.Context)
+	if err != nil {
+		return err
 	}
-	return nil
+	exit := supervisor.wait(running) // which has printed the cause
+	_, cause := running.Wait()
+	verdict := outcome.end(cause)
+	return cmp.Or(exit, verdict)
+}
+
+func checkJobFlags(c *cli.Context, report loader.Report, elsewhere bool) []string {
+	flags := []string{"--mpi", "none", "--backend", report.Name,
+		"--placement", string(env.PlacementPlugin), "--stream-policy", c.String("stream-policy")}
+	ranks := strconv.Itoa(checkRanks(c, report.Description))
+	if !elsewhere {
+		flags = append(flags, "-np", ranks, "-H", "localhost:"+ranks)
+	} else if c.IsSet("np") {
+		flags = append(flags, "-np", ranks)
+	}
+	for name, flag := range map[string]string{"host": "-H", "hostfile": "--hostfile", "rsh": "--rsh"} {
+		if c.IsSet(name) {
+			flags = append(flags, flag, c.String(name))
+		}
+	}
+	if c.Bool("share-devices") {
+		flags = append(flags, "--share-devices")
+	}
+	for _, pair := range c.StringSlice("backend-opt") {
+		flags = append(flags, "--backend-opt", pair)
+	}
+	return flags
 }
 
 func checkRanks(c *cli.Context, d backend.Description) int {
@@ -111,21 +143,14 @@ func checkRanks(c *cli.Context, d backend.Description) int {
 	return min(max(len(d.Devices), 2), 4)
 }
 
-func checkHeading(path, ranks string, report loader.Report) string {
-	heading := fmt.Sprintf("%s, -np %s", path, ranks)
-	if devices := report.Description.Devices; len(devices) > 0 {
-		heading += fmt.Sprintf(", %d x %s", len(devices), devices[0].Model)
-	}
-	for _, library := range report.Status.Libraries {
-		heading += fmt.Sprintf("\n%s, %s", strings.TrimSpace(library.Name+" "+library.Version), library.Path)
-	}
-	return heading
-}
-
 // putFirstOnPluginPath makes the job find this file under name, if need be through a link in scratch.
-func putFirstOnPluginPath(path, name, scratch string) error {
+func putFirstOnPluginPath(path, name, scratch string, elsewhere bool) error {
 	dir, file := filepath.Split(path)
 	if file != loader.Prefix+name || strings.ContainsRune(dir, os.PathListSeparator) {
+		if elsewhere {
+			return job.Usagef("other hosts cannot find the plugin at %s: name it %s, in a folder without a colon",
+				path, loader.Prefix+name)
+		}
 		if err := os.Symlink(path, filepath.Join(scratch, loader.Prefix+name)); err != nil {
 			return err
 		}
@@ -134,20 +159,21 @@ func putFirstOnPluginPath(path, name, scratch string) error {
 	return os.Setenv(env.VarPluginPath, dir+string(os.PathListSeparator)+os.Getenv(env.VarPluginPath))
 }
 
-// runCheckRank takes the time limit, --only, the file to create on success, and the table's heading.
+// runCheckRank takes the time limit, --only and the plugin's path. Rank 0 prints a checkMessage for each check.
+// A rank that exited with the outcome would be reported as a fault.
 func runCheckRank(c *cli.Context) error {
 	timeout, timeoutErr := time.ParseDuration(c.Args().Get(0))
 	only, onlyErr := regexp.Compile(c.Args().Get(1))
-	options := conformance.Options{Timeout: timeout, Only: only, Output: os.Stdout}
-	if timeoutErr != nil || onlyErr != nil || c.NArg() != 4 {
+	place, placeErr := env.Read(os.Getenv)
+	if timeoutErr != nil || onlyErr != nil || placeErr != nil || c.NArg() != 3 {
 		return job.Usagef("this command is internal: use gorun plugin check")
 	}
-	isFirst := os.Getenv(env.VarRank) == "0"
-	if isFirst {
-		fmt.Println(c.Args().Get(3))
+	if _, err := os.Stat(c.Args().Get(2)); err != nil { // or another plugin of that name would be checked
+		return job.Errorf(job.ExitNotFound, "%w: put the plugin at the same path on every host", err)
 	}
-	if failures, err := conformance.Run(c.Context, os.Getenv, options); err != nil || len(failures) > 0 || !isFirst {
-		return err
-	}
-	return os.WriteFile(c.Args().Get(2), nil, 0o600)
+	return conformance.Run(c.Context, os.Getenv, conformance.Options{Timeout: timeout, Only: only,
+		Report: func(result conformance.Result) {
+			// It fails only when nobody reads.
+			_ = json.NewEncoder(os.Stdout).Encode(checkMessage{Ranks: place.Size, Result: result})
+		}})
 }

@@ -9,7 +9,6 @@ package backendtest
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -53,12 +52,13 @@ func Run(t testing.TB, b backend.Backend, options Options) {
 		r.ShareDevices, r.BackendOptions = options.ShareDevices, options.BackendOptions
 	}
 	job := launchertest.Start(t, launchertest.Options{Nodes: make([]int, cmp.Or(options.Ranks, 2)), Configure: place})
-	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout), Output: t.Output()}
-	job.Run(func(rank int, getenv func(string) string) error {
-		failures, err := conformance.Run(t.Context(), getenv, settings)
-		if rank == 0 && len(failures) > 0 {
-			t.Errorf("%s", strings.Join(failures, "\n"))
+	table := conformance.Table{Output: t.Output()}
+	settings := conformance.Options{Timeout: cmp.Or(options.Timeout, conformance.DefaultTimeout), Report: table.Add}
+	job.Run(func(_ int, getenv func(string) string) error { return conformance.Run(t.Context(), getenv, settings) })
+	table.End()
+	for _, result := range table.Results {
+		if result.Status == conformance.Failed {
+			t.Errorf("%s: %s", result.Check, result.Note)
 		}
-		return err
-	})
+	}
 }

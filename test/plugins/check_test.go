@@ -1,10 +1,11 @@
 package plugins_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/testutil"
@@ -24,43 +25,118 @@ func TestCheckPassesTheExampleUnderAnyFileName(t *testing.T) {
 	}
 	gorun(t, nil, "plugin", "check", path).Want(0, `-np 3, 3 x Toy 1`, `allreduce +ok +50 .* by fallback`,
 		`stream wait +ok`, ` 0 failed`)
+	gorun(t, nil, "plugin", "check", "-H", "localhost:2", path).Want(2, `name it gorun-plugin-toy`)
 }
+
+// checkReport is what --json prints.
+type checkReport struct {
+	Plugin, Backend, Error  string
+	Ranks                   int
+	Passed, Failed, Skipped int
+	Checks                  []struct {
+		Check, Result, Note string
+		Cases               int
+	}
+}
+
+func checkAsJSON(t *testing.T, args ...string) (report checkReport, r testutil.Result) {
+	t.Helper()
+	r = gorun(t, nil, append([]string{"plugin", "check", "--json"}, args...)...)
+	if err := json.Unmarshal([]byte(r.Stdout), &report); err != nil {
+		t.Fatalf("%v in:\n%s", err, r.Output())
+	}
+	return report, r
+}
+
+const exited = `rank 1 .*its broken plugin \(pid \d+\) exited with status 2`
+
+// faults are those of testdata/broken, each with the check that catches it.
+var faults = map[string]struct {
+	check, cause string
+	// racing says that the fault shows only if the plugin runs while the check holds a rank back.
+	racing bool
+}{
+	"sum":      {"allreduce", `allreduce of 64 int32 by sum.*element 63 of the output`, false},
+	"input":    {"allreduce", `of the input`, false},
+	"hang":     {"allreduce", `hang: no progress for 8s`, false},
+	"crash":    {"allreduce", exited, false},
+	"rounding": {"precision", `allreduce of 64 bfloat16 by sum`, false},
+	"signed":   {"precision", `allreduce of 64 uint32 by max`, false},
+	"double":   {"precision", `allreduce of 64 int64 by sum`, false},
+	"overrun":  {"odd sizes", `broadcast of 1 uint8.*element 1 of the output \(1 long\)`, false},
+	"in place": {"in place", `allreduce of \d+ int32 by sum in place`, false},
+	"large":    {"large", `broadcast of 2097155 float32`, false},
+	"copy":     {"copy", `wrote outside its destination`, false},
+	"alloc":    {"out of memory", `was reported as a success`, false},
+	"order":    {"message order", `did not arrive in the order`, false},
+	"close":    {"clean exit", exited, false},
+	"barrier":  {"barrier", `on rank 0, the barrier was done before rank 1 had entered it`, true},
+	"event":    {"events", `the event behind a receive was done before rank \d had entered it`, true},
+	"wait":     {"stream wait", `ran before the event on stream`, true},
+	"stream":   {"stream order", `behind a receive and a copy on its stream: broadcast`, true},
+	"abort":    {"abort", `did not close its session|died or froze while closing`, true},
+	"lost":     {"abort", `a receive that nobody sent to ended with no error|that rank 1 never joined`, true},
+}
+
+const broken = "build/broken/gorun-plugin-broken"
 
 func TestCheckCatchesFaults(t *testing.T) {
 	t.Parallel()
-	const rows = "^(allreduce|broadcast|stream order|stream wait|abort|clean exit)$"
-	const exited = `rank 1 .*its broken plugin \(pid \d+\) exited with status 2`
-	for fault, c := range map[string]struct {
-		failing []string
-		cause   string
-	}{
-		"none":   {nil, `allreduce +ok .* 1 declared, the rest by fallback`},
-		"sum":    {[]string{"allreduce", "stream order"}, `allreduce of 64 int32 by sum.*element 63 of the output`},
-		"wait":   {[]string{"stream wait"}, `ran before the event on stream 1`},
-		"stream": {[]string{"stream order"}, `behind a receive and a copy on its stream: broadcast`},
-		"hang": {[]string{"allreduce"},
-			`allreduce of 64 int32 by sum.*hang: no progress for 8s(?s:.*)skip .* after a hang`},
-		"crash": {[]string{"allreduce", "stream order"}, `allreduce +FAIL .*` + exited},
-		"close": {[]string{"abort", "clean exit"}, `clean exit +FAIL .*` + exited},
-	} {
-		t.Run(fault, func(t *testing.T) {
+	for name, fault := range faults {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			timeout := "1m"
-			if fault == "hang" {
-				timeout = "8s"
+			only, timeout := "^"+fault.check+"$", "1m"
+			if name == "hang" {
+				only, timeout = only+"|clean exit", "8s"
 			}
-			r := gorun(t, nil, "plugin", "check", "-np", "2", "--only", rows, "--timeout", timeout, "--backend-opt",
-				"fault="+fault,
-				testutil.Make(t, "build/broken/gorun-plugin-broken"))
-			r.Want(min(len(c.failing), 1), c.cause)
-			var failed []string
-			for _, row := range regexp.MustCompile(`(?m)^(\S.*?) +FAIL`).FindAllStringSubmatch(r.Output(), -1) {
-				failed = append(failed, row[1])
+			// A machine under load may starve the plugin for that while. Nothing makes a sound plugin fail.
+			report, r := checkReport{}, testutil.Result{}
+			for try := 0; try == 0 || try < 10 && fault.racing && r.Code == 0; try++ {
+				report, r = checkAsJSON(t, "-np", "2", "--only", only, "--timeout", timeout,
+					"--backend-opt", "fault="+name, testutil.Make(t, broken))
 			}
-			if !slices.Equal(failed, c.failing) {
-				t.Errorf("%q failed, want %q:\n%s", failed, c.failing, r.Output())
+			if name == "hang" {
+				r.Want(1, fault.cause, `"skip"(?s:.*)after a hang`)
+			} else if r.Code != 1 || report.Failed != 1 || len(report.Checks) != 2 ||
+				!regexp.MustCompile(fault.cause).MatchString(report.Checks[1].Note) {
+				t.Errorf("want %s to fail with %s, and got code %d:\n%s", fault.check, fault.cause, r.Code, r.Output())
 			}
 		})
+	}
+}
+
+func TestCheckPassesThatPluginWithoutAFault(t *testing.T) {
+	t.Parallel()
+	var checks []string
+	for _, fault := range faults {
+		checks = append(checks, fault.check)
+	}
+	gorun(t, nil, "plugin", "check", "-np", "2", "--only", strings.Join(checks, "|"), testutil.Make(t, broken)).
+		Want(0, `allreduce +ok .* 8 declared, the rest by fallback`, `precision +ok +8 `, ` 0 failed, 0 skipped`)
+}
+
+func TestCheckGoesOnAfterACrash(t *testing.T) {
+	t.Parallel()
+	gorun(t, nil, "plugin", "check", "-np", "2", "--only", "allreduce|broadcast", "--backend-opt", "fault=crash",
+		testutil.Make(t, broken)).Want(1, `allreduce +FAIL .*`+exited, `broadcast +ok`, `2 passed, 1 failed`)
+}
+
+func TestCheckRunsAcrossNodes(t *testing.T) {
+	t.Parallel()
+	only := "allreduce|barrier|events|message order|abort|clean exit"
+	if testutil.Long() {
+		only = ""
+	}
+	hosts := []string{"--rsh", testutil.FakeSSH(t), "-H", "a:2,b:1", "--only", only}
+	path := testutil.Make(t, "bin/gorun-plugin-shm")
+	report, r := checkAsJSON(t, append(hosts, path)...)
+	if r.Code != 0 || report.Plugin != path || report.Backend != "shm" || report.Ranks != 3 || report.Passed < 7 ||
+		report.Passed+report.Skipped != len(report.Checks) || !strings.Contains(report.Checks[0].Note, "2 nodes") {
+		t.Errorf("exit code %d:\n%s", r.Code, r.Output())
+	}
+	report, r = checkAsJSON(t, append(hosts, testutil.Make(t, toy))...)
+	if r.Code == 0 || !strings.Contains(report.Error, "node") {
+		t.Errorf("a backend for one node gave exit code %d:\n%s", r.Code, r.Output())
 	}
 }
 

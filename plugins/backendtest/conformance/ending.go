@@ -22,15 +22,21 @@ func unlessDemanded(err error) error {
 	return err
 }
 
-// checkAbort has the last rank abort while the others wait for it, first in a
-// receive and then in a collective. Their waits must fail, and Close must return.
+// checkAbort aborts bare sessions. Then the last rank aborts while the others wait for it,
+// in a receive and in a collective. Their waits must fail, and Close must return.
 func checkAbort(r *run) error {
 	last, reduction := r.size-1, r.typical(backend.AllReduce, 1000)
 	waits := []func(x ccl.Buffer) error{
 		func(x ccl.Buffer) error { return r.world.Recv(r.ctx, x, last) },
 		func(x ccl.Buffer) error { return r.world.AllReduce(r.ctx, x, x, reduction.Reduction) },
 	}
-	if err := r.each(len(waits), func(i int) error {
+	if err := r.closeWorld(); err != nil {
+		return err
+	}
+	if err := r.withSessions(1, r.abortSession); err != nil {
+		return err
+	}
+	return r.each(len(waits), func(i int) error {
 		return inWorld(func(r *run) error {
 			x, err := r.world.Alloc(r.ctx, reduction.Type, reduction.Count)
 			if err == nil {
@@ -49,15 +55,12 @@ func checkAbort(r *run) error {
 			}
 			return unlessDemanded(r.closeWorld())
 		})(r)
-	}); err != nil {
-		return err
-	}
-	return r.withSessions(1, r.abortSession)
+	})
 }
 
 // abortSession looks at the session itself, whose faults after an abort ccl hides from a program.
 func (r *run) abortSession(page backend.Buffer, sessions []*bare) error {
-	b, x := sessions[0], page.Slice(0, 8)
+	b, x := sessions[0], page.Slice(0, 32)
 	group := backend.Group{ID: agentapi.WorldComm, Rank: r.rank}
 	for rank := range r.size {
 		group.Members = append(group.Members, rank)
@@ -67,21 +70,34 @@ func (r *run) abortSession(page backend.Buffer, sessions []*bare) error {
 		x = backend.Buffer{Space: backend.DeviceMemory, Size: x.Size}
 		x.Addr, err = b.session.Alloc(x.Size)
 	}
-	if err == nil {
-		_, err = r.meet(r.ctx, nil, nil)
-	}
 	if err != nil {
 		return err
 	}
-	// Every rank receives, and none sends.
-	abort := time.AfterFunc(4*lateness, func() { b.session.Abort(errDemanded) })
-	defer abort.Stop()
-	b.submit(backend.Op{Kind: backend.Batch, Comm: comm,
-		Transfers: []backend.Transfer{{Peer: (r.rank + 1) % r.size, Buffer: x, Type: backend.Uint8}}})
-	if !r.setup.Backend.Synchronous {
-		b.finish()
+	batch := func(transfers ...backend.Transfer) error {
+		b.submit(backend.Op{Kind: backend.Batch, Comm: comm, Transfers: transfers})
+		if !r.setup.Backend.Synchronous {
+			b.finish()
+		}
+		return b.err
 	}
-	if b.err == nil {
+	receive := backend.Transfer{Peer: (r.rank + 1) % r.size, Buffer: x.Slice(0, 16), Type: backend.Uint8}
+	send := backend.Transfer{Send: true, Peer: (r.rank + r.size - 1) % r.size, Buffer: x.Slice(16, 16),
+		Type: backend.Uint8}
+	// NCCL connects at the first transfer, and would take one rank's receive for the other end of another's.
+	if err := batch(receive, send); err != nil {
+		return err
+	}
+	if _, err := r.meet(r.ctx, nil, nil); err != nil {
+		return err
+	}
+	// Every rank receives, and none sends. The last gives up first, which must not pass for a message.
+	patience := 6 * lateness
+	if r.rank == r.size-1 {
+		patience = 2 * lateness
+	}
+	abort := time.AfterFunc(patience, func() { b.session.Abort(errDemanded) })
+	defer abort.Stop()
+	if batch(receive) == nil {
 		return fmt.Errorf("on rank %d, a receive that nobody sent to ended with no error", r.rank)
 	}
 	return context.Cause(r.ctx)

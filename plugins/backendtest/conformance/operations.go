@@ -2,9 +2,9 @@ package conformance
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/gorun-hpc/gorun/ccl"
@@ -17,33 +17,10 @@ const lateness = 50 * time.Millisecond
 
 func checkOpen(r *run) error {
 	r.note = fmt.Sprintf("%v placement, stream policy %v", r.setup.Placement, r.setup.StreamPolicy)
+	if nodes := len(slices.Compact(slices.Sorted(slices.Values(r.control.Config().Nodes)))); nodes > 1 {
+		r.note += fmt.Sprintf(", %d nodes", nodes)
+	}
 	return r.each(1, func(int) error { return nil })
-}
-
-// checkCopy sends bytes from private memory through two allocations and the heap, at odd offsets.
-func checkCopy(r *run) error {
-	sizes := []int{1, 7, 4096, 1<<20 + 1}
-	return r.each(len(sizes), func(i int) error {
-		n := sizes[i]
-		sent, got := pattern(n, r.rank), make([]byte, n)
-		first, firstErr := r.world.Alloc(r.ctx, ccl.Uint8, n+1)
-		second, secondErr := r.world.Alloc(r.ctx, ccl.Uint8, n+3)
-		heap, heapErr := r.world.AllocHost(r.ctx, ccl.Uint8, n)
-		if err := errors.Join(firstErr, secondErr, heapErr); err != nil {
-			return err
-		}
-		route := []ccl.Buffer{ccl.Slice(sent), first.Range(1, n+1), second.Range(3, n+3),
-			heap, first.Range(0, n), ccl.Slice(got)}
-		for hop := 1; hop < len(route); hop++ {
-			if err := r.world.Copy(r.ctx, route[hop], route[hop-1]); err != nil {
-				return err
-			}
-		}
-		if !bytes.Equal(got, sent) {
-			return fmt.Errorf("on rank %d, %d bytes changed on their way to the device and back", r.rank, n)
-		}
-		return errors.Join(first.Free(), second.Free(), heap.Free())
-	})
 }
 
 func pattern(n, seed int) []byte {
@@ -109,29 +86,6 @@ func checkKind(r *run, kind backend.Kind) error {
 	return r.verify(cases)
 }
 
-// checkBarrier compares clocks, which the ranks of one node share.
-func checkBarrier(r *run) error {
-	return r.each(min(r.size, 3), func(late int) error {
-		if r.rank == late {
-			time.Sleep(lateness)
-		}
-		entered, _ := time.Now().MarshalBinary() // fails only for odd time zones
-		if err := r.world.Barrier(r.ctx); err != nil {
-			return err
-		}
-		left := time.Now()
-		entries, err := r.meet(r.ctx, nil, entered)
-		if err != nil {
-			return err
-		}
-		var last time.Time
-		if err := last.UnmarshalBinary(entries[late]); err == nil && left.Before(last) {
-			return fmt.Errorf("rank %d left the barrier before rank %d entered it", r.rank, late)
-		}
-		return nil
-	})
-}
-
 // dataKinds lists the kinds that move data.
 func dataKinds() []backend.Kind {
 	kinds := []backend.Kind{backend.Batch}
@@ -157,6 +111,58 @@ func checkSizes(r *run, inPlace bool) error {
 		}
 	}
 	return r.verify(cases)
+}
+
+// checkPrecision uses every bit of a type, where the other checks use small whole numbers.
+// To stay short, it tries reductions other than the sum only in an allreduce.
+func checkPrecision(r *run) error {
+	var cases []ccltest.Case
+	for _, kind := range dataKinds() {
+		for _, c := range variants(kind) {
+			chosen := c.Reduction == ccl.Sum || kind == backend.AllReduce && c.Reduction != ccl.Avg
+			if kind.Reduces() && chosen && r.declares(c) {
+				c.EveryBit = true
+				cases = append(cases, c)
+			}
+		}
+	}
+	if cases == nil {
+		return skip("no sum and no allreduce is declared")
+	}
+	return r.verify(cases)
+}
+
+// checkMessageOrder sends several messages of one size to the next rank, in one batch.
+func checkMessageOrder(r *run) error {
+	const messages, size = 4, 1000
+	next, previous := (r.rank+1)%r.size, (r.rank+r.size-1)%r.size
+	return r.each(1, func(int) error {
+		memory, err := r.world.Alloc(r.ctx, ccl.Uint8, 2*messages*size)
+		if err != nil {
+			return err
+		}
+		out, in := memory.Range(0, messages*size), memory.Range(messages*size, 2*messages*size)
+		var transfers []ccl.Transfer
+		for start := 0; start < out.Len(); start += size {
+			transfers = append(transfers,
+				ccl.SendTo(out.Range(start, start+size), next), ccl.RecvFrom(in.Range(start, start+size), previous))
+		}
+		got := make([]byte, in.Len())
+		if err = r.world.Copy(r.ctx, out, ccl.Slice(pattern(out.Len(), r.rank))); err == nil {
+			err = r.world.Batch(r.ctx, transfers...)
+		}
+		if err == nil {
+			err = r.world.Copy(r.ctx, ccl.Slice(got), in)
+		}
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(got, pattern(len(got), previous)) {
+			return fmt.Errorf("on rank %d, %d messages from rank %d did not arrive in the order in which they "+
+				"were sent", r.rank, messages, previous)
+		}
+		return memory.Free()
+	})
 }
 
 func checkLarge(r *run) error {

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -31,9 +29,9 @@ const (
 )
 
 // perform runs one check. Aborting alarm, a communicator of the control world, calls it off on every rank.
-func (s *suite) perform(ctx context.Context, c check, alarm uint64) (row, error) {
+func (s *suite) perform(ctx context.Context, c check, alarm uint64) (Result, error) {
 	if s.stopped != "" {
-		return skippedRow(c.name, s.stopped), nil
+		return Result{Check: c.name, Status: Skipped, Note: s.stopped}, nil
 	}
 	start := time.Now()
 	r := &run{suite: s, name: c.name}
@@ -45,20 +43,20 @@ func (s *suite) perform(ctx context.Context, c check, alarm uint64) (row, error)
 	}
 	mine.Joins = int(s.joins.Load())
 	agreed, err := s.agree(ctx, c.name, mine)
-	took := fmt.Sprintf("%.2fs", time.Since(start).Seconds())
+	took := time.Since(start).Round(time.Millisecond).Seconds()
 	switch {
 	case err != nil:
-		return row{}, err
+		return Result{}, err
 	case agreed.Hung:
 		s.stopped = "after a hang"
 	case agreed.Failure != "":
 		err = s.startAfresh(ctx, agreed.Joins)
 	case failure != nil:
-		return skippedRow(c.name, failure.Error()), nil
+		return Result{Check: c.name, Status: Skipped, Note: failure.Error()}, nil
 	default:
-		return row{c.name, passed, fmt.Sprint(r.cases), took, r.note}, nil
+		return Result{c.name, Passed, r.cases, took, r.note}, nil
 	}
-	return row{c.name, failed, "-", took, agreed.Failure}, err
+	return Result{c.name, Failed, 0, took, agreed.Failure}, err
 }
 
 var (
@@ -128,21 +126,4 @@ func (s *suite) agree(ctx context.Context, name string, mine outcome) (outcome, 
 		agreed.Hung, agreed.Joins = agreed.Hung || theirs.Hung, max(agreed.Joins, theirs.Joins)
 	}
 	return agreed, err
-}
-
-// The statuses of a check.
-const passed, failed, skipped = "ok", "FAIL", "skip"
-
-// row is a check's line in the table. It is the same on every rank, but for the time.
-type row struct {
-	check, status, cases, time string
-	// note holds the cause of a failure or a skip, or a remark.
-	note string
-}
-
-func skippedRow(check, why string) row { return row{check, skipped, "-", "-", why} }
-
-func (r row) print(out io.Writer) {
-	line := fmt.Sprintf("%-15s %-6s %5s %8s  %s", r.check, r.status, r.cases, r.time, r.note)
-	fmt.Fprintln(out, strings.TrimRight(strings.ReplaceAll(line, "\n", "; "), " "))
 }

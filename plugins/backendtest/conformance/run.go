@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"regexp"
 	"sync/atomic"
 	"time"
@@ -70,47 +69,39 @@ type Options struct {
 	Timeout time.Duration
 	// Only, if not nil, chooses checks by name. The backend is opened in any case.
 	Only *regexp.Regexp
-	// Output gets a table from rank 0, a row as each check ends, so that a slow one shows where it is.
-	Output io.Writer
+	// Report is called on rank 0 as each check ends.
+	Report func(Result)
 }
 
-// Run runs every check on the backend that getenv names, and returns the name and cause of each that fails.
+// Run runs every check on the backend that getenv names.
 // Every rank calls it. The error is not the backend's, but says that the ranks have lost each other.
-func Run(ctx context.Context, getenv func(string) string, options Options) (failures []string, err error) {
+func Run(ctx context.Context, getenv func(string) string, options Options) error {
 	place, err := env.Read(getenv)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	control, err := rankconn.Join(ctx, place)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer control.Close()
 	s := &suite{getenv: getenv, timeout: options.Timeout, control: control, rank: place.Rank, size: place.Size}
-	if s.rank != 0 {
-		options.Output = io.Discard
-	}
-	row{"CHECK", "RESULT", "CASES", "TIME", "NOTE"}.print(options.Output)
-	counts := map[string]int{}
 	for i, c := range checks() {
 		if i > 0 && options.Only != nil && !options.Only.MatchString(c.name) {
 			continue
 		}
 		result, err := s.perform(ctx, c, agentapi.WorldComm+1+uint64(i))
 		if err != nil {
-			return failures, fmt.Errorf("%s: %w", c.name, err)
+			return fmt.Errorf("%s: %w", c.name, err)
 		}
-		result.print(options.Output)
-		counts[result.status]++
-		if result.status == failed {
-			failures = append(failures, c.name+": "+result.note)
-			if i == 0 {
-				s.stopped = cmp.Or(s.stopped, "the backend does not open")
-			}
+		if s.rank == 0 {
+			options.Report(result)
+		}
+		if i == 0 && result.Status == Failed {
+			s.stopped = cmp.Or(s.stopped, "the backend does not open")
 		}
 	}
-	fmt.Fprintf(options.Output, "%d passed, %d failed, %d skipped\n", counts[passed], counts[failed], counts[skipped])
-	return failures, nil
+	return nil
 }
 
 // each runs n cases.
@@ -196,15 +187,19 @@ func (s *suite) closeWorld() error {
 
 // checks lists the table's rows. The first opens the backend, and the last closes it.
 func checks() []check {
-	list := []check{{"open", inWorld(checkOpen)}, {"copy", inWorld(checkCopy)}}
+	list := []check{{"open", inWorld(checkOpen)}, {"copy", inWorld(checkCopy)},
+		{"out of memory", inWorld(checkOutOfMemory)}}
 	for kind := backend.AllReduce; kind <= backend.Batch; kind++ {
 		list = append(list, check{kind.String(), inWorld(func(r *run) error { return checkKind(r, kind) })})
 	}
 	return append(list, []check{
+		{"precision", inWorld(checkPrecision)},
 		{"odd sizes", inWorld(func(r *run) error { return checkSizes(r, false) })},
 		{"in place", inWorld(func(r *run) error { return checkSizes(r, true) })},
 		{"large", inWorld(checkLarge)},
 		{"host memory", inWorld(checkHostMemory)},
+		{"message order", withPeers(checkMessageOrder)},
+		{"events", withPeers(checkEvents)},
 		{"stream order", withPeers(checkStreamOrder)},
 		{"stream wait", withPeers(checkStreamWait)},
 		{"programs", inWorld(checkPrograms)},

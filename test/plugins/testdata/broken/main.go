@@ -4,10 +4,11 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
+	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/plugins"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -24,8 +25,10 @@ func (b broken) Describe() backend.Description {
 	d.Name = "broken"
 	d.Options = append(d.Options, backend.Option{Name: "fault"})
 	d.Capabilities = append(d.Capabilities, backend.Capability{Kind: backend.Broadcast},
-		backend.Capability{Kind: backend.AllReduce, Types: []backend.Type{backend.Int32},
-			Reductions: []backend.Reduction{backend.Sum}})
+		backend.Capability{Kind: backend.Barrier},
+		backend.Capability{Kind: backend.AllReduce,
+			Types:      []backend.Type{backend.Int32, backend.Uint32, backend.Int64, backend.BFloat16},
+			Reductions: []backend.Reduction{backend.Sum, backend.Max}})
 	return d
 }
 
@@ -34,7 +37,14 @@ func (b broken) Open(ctx context.Context, config backend.Config) (backend.Sessio
 		select {}
 	}
 	inner, err := b.Backend.Open(ctx, config)
-	return &session{Session: inner, config: config, fault: config.Options["fault"]}, err
+	s := &session{Session: inner, config: config, fault: config.Options["fault"]}
+	if err == nil && s.fault == "lost" {
+		var shared []byte
+		if shared, _, err = config.Host.Segment(ctx, "broken", 4096); err == nil {
+			s.someoneAborted = (*atomic.Bool)(unsafe.Pointer(&shared[0]))
+		}
+	}
+	return s, err
 }
 
 type session struct {
@@ -42,6 +52,36 @@ type session struct {
 	config backend.Config
 	fault  string
 	groups sync.Map
+	// afterBatch says that the latest operation was a Batch.
+	afterBatch     bool
+	someoneAborted *atomic.Bool
+}
+
+// Alloc with the fault "alloc" drops its error.
+func (s *session) Alloc(size int) (uint64, error) {
+	addr, err := s.Session.Alloc(size)
+	if s.fault == "alloc" {
+		return addr, nil
+	}
+	return addr, err
+}
+
+// Poll with the fault "lost" takes a peer's abort for the end of the work.
+func (s *session) Poll(event backend.Event) (bool, error) {
+	if s.fault == "lost" && s.someoneAborted.Load() {
+		return true, nil
+	}
+	return s.Session.Poll(event)
+}
+
+func (s *session) Abort(cause error) {
+	switch s.fault {
+	case "abort":
+		select {}
+	case "lost":
+		s.someoneAborted.Store(true)
+	}
+	s.Session.Abort(cause)
 }
 
 func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, error) {
@@ -51,7 +91,21 @@ func (s *session) Join(ctx context.Context, group backend.Group) (backend.Comm, 
 }
 
 func (s *session) Submit(op *backend.Op) error {
+	afterBatch := s.afterBatch
+	s.afterBatch = op.Kind == backend.Batch
 	switch {
+	case op.Kind == backend.Record && s.fault == "event" && afterBatch: // as if transfers ran beside their stream
+		idle, err := s.NewStream(backend.StreamConfig{})
+		return errors.Join(err, s.Session.Submit(&backend.Op{Kind: backend.Record, Stream: idle, Event: op.Event}))
+	case op.Kind == backend.Batch && s.fault == "order":
+		sends := slices.DeleteFunc(slices.Clone(op.Transfers), func(t backend.Transfer) bool { return !t.Send })
+		slices.Reverse(sends)
+		op.Transfers = append(sends, slices.DeleteFunc(op.Transfers, func(t backend.Transfer) bool { return t.Send })...)
+	case op.Kind == backend.Copy && s.fault == "copy" && op.Dst.Space == backend.DeviceMemory &&
+		op.Src.Space == backend.DeviceMemory:
+		op.Dst.Size, op.Src.Size = roundedUp(op.Dst.Size), roundedUp(op.Src.Size)
+	case op.Kind == backend.Barrier:
+		return s.barrier(op)
 	case op.Kind == backend.Wait && s.fault == "wait":
 		return nil
 	case op.Kind == backend.AllReduce && s.fault == "hang" && s.config.Rank == 1:
@@ -66,6 +120,8 @@ func (s *session) Submit(op *backend.Op) error {
 	return s.Session.Submit(op)
 }
 
+func roundedUp(size int) int { return size + size%2 }
+
 func (s *session) Close() error {
 	if s.fault == "close" && s.config.Rank == 1 {
 		panic("a deliberate fault")
@@ -76,60 +132,4 @@ func (s *session) Close() error {
 func (s *session) group(op *backend.Op) backend.Group {
 	group, _ := s.groups.Load(op.Comm)
 	return group.(backend.Group)
-}
-
-// broadcast with the fault "stream" runs beside the operation's stream, which only waits for its end.
-func (s *session) broadcast(op *backend.Op) error {
-	group := s.group(op)
-	batch := backend.Op{Kind: backend.Batch, Stream: op.Stream, Comm: op.Comm}
-	for peer := range group.Members {
-		if peer != group.Rank && (peer == op.Root || group.Rank == op.Root) {
-			batch.Transfers = append(batch.Transfers,
-				backend.Transfer{Send: group.Rank == op.Root, Peer: peer, Buffer: op.Dst})
-		}
-	}
-	if s.fault != "stream" {
-		return s.Session.Submit(&batch)
-	}
-	side, streamErr := s.NewStream(backend.StreamConfig{})
-	end, eventErr := s.NewEvent()
-	batch.Stream = side
-	return errors.Join(streamErr, eventErr, s.Session.Submit(&batch),
-		s.Session.Submit(&backend.Op{Kind: backend.Record, Stream: side, Event: end}),
-		s.Session.Submit(&backend.Op{Kind: backend.Wait, Stream: op.Stream, Event: end}))
-}
-
-// allReduce gathers on the host and adds there. With the fault "sum" it leaves out the last element of the last rank.
-func (s *session) allReduce(op *backend.Op) error {
-	group := s.group(op)
-	parts := make([][]byte, len(group.Members))
-	host := func(rank int) backend.Buffer { return backend.Buffer{Host: parts[rank], Size: op.Src.Size} }
-	batch := backend.Op{Kind: backend.Batch, Stream: op.Stream, Comm: op.Comm}
-	for peer := range parts {
-		if parts[peer] = make([]byte, op.Src.Size); peer != group.Rank {
-			batch.Transfers = append(batch.Transfers,
-				backend.Transfer{Send: true, Peer: peer, Buffer: op.Src},
-				backend.Transfer{Peer: peer, Buffer: host(peer)})
-		}
-	}
-	event, err := s.NewEvent()
-	err = errors.Join(err, s.Session.Submit(&batch),
-		s.Session.Submit(&backend.Op{Kind: backend.Copy, Stream: op.Stream, Dst: host(group.Rank), Src: op.Src}),
-		s.Session.Submit(&backend.Op{Kind: backend.Record, Stream: op.Stream, Event: event}))
-	for done := false; !done && err == nil; time.Sleep(100 * time.Microsecond) {
-		done, err = s.Poll(event)
-	}
-	if err != nil {
-		return err
-	}
-	if s.fault == "sum" {
-		clear(parts[len(parts)-1][op.Src.Size-4:])
-	}
-	for _, part := range parts[1:] {
-		for i := 0; i < len(part); i += 4 {
-			binary.NativeEndian.PutUint32(parts[0][i:],
-				binary.NativeEndian.Uint32(parts[0][i:])+binary.NativeEndian.Uint32(part[i:]))
-		}
-	}
-	return s.Session.Submit(&backend.Op{Kind: backend.Copy, Stream: op.Stream, Dst: op.Dst, Src: host(0)})
 }
