@@ -101,3 +101,13 @@ func TestAPluginRunsUnderGdb(t *testing.T) {
 	gorun(t, withToy(t), append(gdb, testutil.Make(t, "bin/examples/allreduce"))...).Want(0,
 		`rank 1 of 2: .* is right \(backend toy\)`)
 }
+
+func TestAPluginGetsTheUsersProfilerButNotGorunsProbe(t *testing.T) {
+	t.Parallel()
+	wrapper := `GORUN_PLUGIN_WRAPPER=sh -c 'echo "profiler [$NCCL_PROFILER_PLUGIN]" && "$@"' sh`
+	for profiler, want := range map[string]string{"/lib/gorun-probe-nccl.so": "", "mine": "mine"} {
+		gorun(t, []string{wrapper}, "-np", "1", "--backend", "shm", "--placement", "plugin",
+			"env", "NCCL_PROFILER_PLUGIN="+profiler, testutil.Make(t, "bin/examples/allreduce")).
+			Want(0, `profiler \[`+want+`\]`)
+	}
+}

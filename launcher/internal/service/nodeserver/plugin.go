@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
+	"github.com/gorun-hpc/gorun/launcher/internal/service/probe"
 )
 
 // servePlugins runs the plugin processes of one connection, which end with it.
@@ -24,6 +25,7 @@ func (s *Server) startPlugin(ctx context.Context, c *client, id uint32, request 
 	if c.plugin {
 		return errors.New("the agent starts no plugin for this connection")
 	}
+	request.Environ = probe.ForPlugin(request.Environ)
 	rank, world := c.rank, c.world.number
 	attachment := loader.Attachment{
 		Request: request, Socket: c.node.Socket(), World: world, Suspended: s.suspended, Reaper: s.config.Reaper,

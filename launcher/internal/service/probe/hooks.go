@@ -131,6 +131,13 @@ func (h *Hooks) Apply(environ []string) []string {
 	return environ
 }
 
+// ForPlugin takes the NCCL probe out of a rank's environment. The rank itself reports what its plugin does.
+func ForPlugin(environ []string) []string {
+	return slices.DeleteFunc(environ, func(pair string) bool {
+		return strings.HasPrefix(pair, varNCCL+"=") && filepath.Base(pair) == NCCLLibrary
+	})
+}
+
 // Close ends the Python hook: an interpreter that starts later runs without it. h may be nil.
 func (h *Hooks) Close() {
 	if h != nil && h.archive != nil {
