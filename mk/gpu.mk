@@ -41,10 +41,10 @@ build/gpu/gpu-overhead-plain: bench/gpu-overhead/plain/plain.c $(DOUBLES_HEADERS
 	mkdir -p $(@D)
 	$(CC) $(STRICT_CFLAGS) -o $@ $< -ldl
 
-# A module of its own, as a vendor gets it.
+# A module of its own outside the checkout, as a vendor gets it.
 build/gpu/gorun-plugin-kit: bin/gorun
-	rm -rf build/kit && bin/gorun plugin new --kit kit build/kit
-	cd build/kit && CGO_ENABLED=1 $(GO_BUILD) -o $(abspath $@) .
+	module=$$(mktemp -d) && trap 'rm -rf "$$module"' EXIT && bin/gorun plugin new --kit kit "$$module" >/dev/null && \
+		cd "$$module" && CGO_ENABLED=1 $(GO_BUILD) -o $(abspath $@) .
 
 test-programs: build/gpu/opsuite build/gpu/interop build/gpu/gorun-plugin-kit
 

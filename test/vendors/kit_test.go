@@ -131,14 +131,15 @@ func TestAWrongTableIsExplained(t *testing.T) {
 // The GPU check nccl-kit runs this module over real NCCL.
 func TestAModuleMadeFromTheKitPassesTheCheck(t *testing.T) {
 	doubles := fakevendor.Dir(t)
-	n := newNode(t, relative, 2, discover.VarCUDA+"=0,1",
+	n := newNode(t, relative, 1, discover.VarCUDA+"=0",
 		"GORUN_KIT_LIBRARY="+filepath.Join(doubles, "libnccl.so.2"),
 		"GORUN_KIT_RUNTIME="+filepath.Join(doubles, "libcuda.so.1"))
 	rows := "^(copy|allreduce|stream order|abort)$"
 	if testutil.Long() {
 		rows = ""
 	}
-	n.succeeds("plugin", "check", "--only", rows, testutil.Make(t, "build/gpu/gorun-plugin-kit"))
+	n.succeeds("plugin", "check", "-np", "2", "--share-devices", "--only", rows,
+		testutil.Make(t, "build/gpu/gorun-plugin-kit"))
 	if log := string(must(os.ReadFile(n.log))); !strings.Contains(log, "ncclAllReduce") ||
 		strings.Contains(log, "refused") {
 		t.Error("the double saw no allreduce, or refused a call")

@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -27,6 +26,7 @@ var table = ncclkit.Table{
 	Search: ncclkit.Search{
 		Name: "NCCL", Variable: "GORUN_ACME_LIBRARY", Install: "install NCCL",
 		Sonames: []string{"libnccl.so.2"}, PipDirs: []string{"nvidia/nccl/lib"},
+		Dirs: []string{"/usr/local/cuda/lib64"},
 	},
 	Prefix: "nccl",
 	// Name here the functions that differ by more than the prefix. "" says that one is missing.
@@ -87,11 +87,6 @@ func (kitBackend) Probe(context.Context, map[string]string) backend.Status {
 }
 
 func (kitBackend) Open(_ context.Context, config backend.Config) (backend.Session, error) {
-	if config.ShareDevices { // NCCL takes two ranks on one device only if they seem to be on different hosts.
-		if err := os.Setenv("NCCL_HOSTID", fmt.Sprint("rank-", config.Rank)); err != nil {
-			return nil, err
-		}
-	}
 	device, err := openDevice(config.Device)
 	if err != nil {
 		return nil, err
