@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/plugin/loader"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/cmdline"
 	"github.com/gorun-hpc/gorun/launcher/job"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 	"github.com/gorun-hpc/gorun/plugins/backendtest/conformance"
@@ -94,7 +95,7 @@ func checkPlugin(c *cli.Context) error {
 	outcome := newCheckOutcome(path, report, c.Bool("json"))
 	args := slices.Concat([]string{"gorun"}, checkJobFlags(c, report, elsewhere),
 		[]string{self, checkRankCommand, timeout.String(), only.String(), path})
-	spec, err := parseJob(args)
+	spec, err := parseJob(cmdline.Parse, args)
 	if err != nil {
 		return err
 	}
