@@ -32,7 +32,9 @@ func statusCommands() []*cli.Command {
 		},
 	}, {
 		Name: "status", Usage: "show each rank's state and current operation",
-		Flags:     append(asJSON(), switchFlag("watch", "show it anew each second, until the job ends")),
+		Flags: append(asJSON(),
+			switchFlag("watch", "show it anew each second, until the job ends"),
+			switchFlag("full", "give each rank of a large job its own line")),
 		ArgsUsage: "[JOB]", Description: describeJob, Action: showStatus,
 	}, {
 		Name: "stacks", Usage: "show where each rank stands in its program",
@@ -62,16 +64,17 @@ func showStatus(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	show := func(out io.Writer, s agentapi.Status) error { return status.PrintStatus(out, s, c.Bool("full")) }
 	if c.Bool("watch") && c.Bool("json") {
 		return status.Watch(c.Context, id, os.Stdout, false, printJSON)
 	} else if c.Bool("watch") {
-		return status.Watch(c.Context, id, os.Stdout, true, status.PrintStatus)
+		return status.Watch(c.Context, id, os.Stdout, true, show)
 	}
 	state, err := status.Status(c.Context, id)
 	if err != nil {
 		return err
 	}
-	return printTextOrJSON(c, state, status.PrintStatus)
+	return printTextOrJSON(c, state, show)
 }
 
 func showStacks(c *cli.Context) error {

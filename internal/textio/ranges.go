@@ -43,13 +43,16 @@ func Ranges(numbers []int) string {
 }
 
 // NameRanks writes ranks as "rank 3" or "ranks 0-2,5", and cuts a long list short.
-func NameRanks(ranks []int) string {
+func NameRanks(ranks []int) string { return NameSomeRanks(ranks, 0) }
+
+// NameSomeRanks is NameRanks for a list that lacks its last unlisted ranks.
+func NameSomeRanks(ranks []int, unlisted int) string {
 	const maxRuns = 16
 	switch text, left := ranges(ranks, maxRuns); {
+	case left+unlisted > 0:
+		return fmt.Sprintf("ranks %s and %d more", text, left+unlisted)
 	case len(ranks) == 1:
 		return "rank " + text
-	case left > 0:
-		return fmt.Sprintf("ranks %s and %d more", text, left)
 	default:
 		return "ranks " + text
 	}

@@ -89,6 +89,8 @@ func (p *parser) setMCA(name, value string) (err error) {
 		err = cmp.Or(checkText(first), assign(p, &nodes.Rsh, first))
 	case name == "plm_rsh_args" || name == "plm_ssh_args":
 		err = assign(p, &nodes.RshArgs, value)
+	case strings.HasSuffix(name, "_no_tree_spawn") && (value == "1" || value == "true"):
+		err = assign(p, &nodes.Fanout, job.MaxRanks)
 	case name == "orte_set_default_slots" || name == "prte_set_default_slots":
 		err = assignNumber(p, &nodes.DefaultSlots, value, 1, job.MaxRanksPerNode)
 	case name == "mca_base_env_list":

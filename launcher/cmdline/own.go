@@ -64,6 +64,8 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicHosts, names: "--interface -iface", args: "NAME|CIDR,...", peers: hydra,
 			help: "the network between the nodes (default: chosen automatically)",
 			set:  text(p, &p.spec.Nodes.Interface)},
+		{topic: topicHosts, names: "--fanout", args: "N", set: p.number(1, job.MaxRanks, &p.spec.Nodes.Fanout),
+			help: "with more hosts than this, they start and serve each other in a tree (default 64)"},
 
 		{topic: topicBinding, names: "--bind-to -binding", args: "UNIT", peers: openMPI | hydra,
 			suggestions: []string{"socket", "numa", "l3cache", "core", "hwthread", "exclusive", "none"},

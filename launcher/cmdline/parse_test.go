@@ -110,7 +110,7 @@ func TestSameMeaning(t *testing.T) {
 		{"mpirun --map-by ppr:2:socket --bind-to socket a", "mpirun -npersocket 2 a",
 			"mpirun --map-by ppr:2:package a"},
 		{"mpirun --map-by slot:PE=2 a", "mpirun --cpus-per-proc 2 a"},
-		{"mpirun -x OMPI_MCA_btl=self,tcp a", "mpirun -mca btl self,tcp --mca plm_rsh_no_tree_spawn 1 a",
+		{"mpirun -x OMPI_MCA_btl=self,tcp a", "mpirun -mca btl self,tcp --mca plm_rsh_no_tree_spawn 0 a",
 			"mpiexec -genv OMPI_MCA_btl self,tcp a",
 			"mpiexec -genv OMPI_MCA_btl=self,tcp a", "mpirun --mca mca_base_env_list OMPI_MCA_btl=self,tcp a"},
 		{"mpirun --rsh x --hostfile h --bind-to none a",

@@ -2,6 +2,7 @@
 package job
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/gorun-hpc/gorun/env"
@@ -133,7 +134,12 @@ type Nodes struct {
 	SrunArgs []string
 	// Interface names the network interface for links and collectives.
 	Interface string
+	// Fanout is --fanout, or 0.
+	Fanout int
 }
+
+// TreeFanout returns how many nodes the coordinator, and each node below it in a large job, starts and serves.
+func (n *Nodes) TreeFanout() int { return cmp.Or(max(n.Fanout, 0), 64) }
 
 // Dialect is a way to read a host list.
 type Dialect string

@@ -23,7 +23,7 @@ import (
 const (
 	bed = "../bed/bed"
 	// Nodes n1 to n3 are for all; each case that cuts a cable has one of the rest to itself.
-	nodes = "16"
+	nodes = "18"
 )
 
 // lacking is why there is no bed, if there is none.
@@ -54,6 +54,12 @@ func TestBlips(t *testing.T) {
 	needBed(t)
 	testutil.Make(t, "build/opsuite")
 	runCases(t, "blips.bash")
+}
+
+func TestTree(t *testing.T) {
+	needBed(t)
+	testutil.Make(t, "build/opsuite")
+	runCases(t, "tree.bash")
 }
 
 func TestLongCut(t *testing.T) {

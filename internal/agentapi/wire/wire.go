@@ -85,19 +85,27 @@ func (c *Conn) Send(f Frame) error {
 	if size := len(f.Body) + len(f.Payload); size > MaxFrame || len(f.Type) > math.MaxUint8 {
 		return fmt.Errorf("%q message of %d bytes is over the limit of %d", f.Type, size, MaxFrame)
 	}
-	memory := newBuffer(headerSize + len(f.Type) + len(f.Body) + len(f.Payload))
+	// A large payload is written from where it is, since one that goes to many nodes would be copied for each.
+	joined, apart := f.Payload, []byte(nil)
+	if len(f.Payload) > 1<<maxPooled && len(f.Files) == 0 {
+		joined, apart = nil, f.Payload
+	}
+	memory := newBuffer(headerSize + len(f.Type) + len(f.Body) + len(joined))
 	defer memory.recycle()
 	data := append(memory.data[:0], byte(len(f.Type)), byte(len(f.Files)))
 	data = binary.LittleEndian.AppendUint16(data, magic)
 	data = binary.LittleEndian.AppendUint32(data, f.ID)
 	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Body)))
 	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Payload)))
-	data = append(append(append(data, f.Type...), f.Body...), f.Payload...)
+	data = append(append(append(data, f.Type...), f.Body...), joined...)
 
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	if len(f.Files) == 0 {
 		_, err := c.stream.Write(data)
+		if err == nil && apart != nil {
+			_, err = c.stream.Write(apart)
+		}
 		return err
 	}
 	if c.files == nil {

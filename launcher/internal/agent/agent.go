@@ -14,6 +14,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -143,7 +144,10 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 	return nil // such as a signal that came before the first start
 }
 
-func (a *agent) start(start nodeproto.Start, _ wire.Frame) error {
+func (a *agent) start(start nodeproto.Start, f wire.Frame) error {
+	if err := json.Unmarshal(f.Payload, &start.Plan); err != nil {
+		return fmt.Errorf("the coordinator's plan is malformed: %w", err)
+	}
 	a.surveying.Lock()
 	defer a.surveying.Unlock()
 	safeID := !strings.ContainsAny(start.Attempt.JobID, "./") // it becomes part of paths

@@ -108,10 +108,10 @@ func (c *coordinator) start(size int, args ...string) {
 	for rank := range size {
 		node.Ranks = append(node.Ranks, rank)
 	}
+	plan := jobplan.Plan{Size: size, Nodes: []jobplan.PlacedNode{node}, ProgramSizes: []int{size}, Backend: "shm"}
 	c.Send(nodeproto.TypeStart.Frame(nodeproto.Start{
-		Plan:    jobplan.Plan{Size: size, Nodes: []jobplan.PlacedNode{node}, ProgramSizes: []int{size}, Backend: "shm"},
 		Attempt: jobplan.Attempt{JobID: "test" + filepath.Base(filepath.Dir(c.dir)), MasterAddr: "127.0.0.1"},
-	}))
+	}).With(0, nodeproto.EncodePlan(plan)))
 }
 
 func (c *coordinator) exits(count int) map[int]nodeproto.Exited {
@@ -289,6 +289,7 @@ func TestAnotherVersionIsRefused(t *testing.T) {
 
 func TestAStartWithoutASurveyEndsTheAgent(t *testing.T) {
 	c := newCoordinator(t)
-	c.Send(nodeproto.TypeStart.Frame(nodeproto.Start{Plan: jobplan.Plan{Nodes: make([]jobplan.PlacedNode, 1)}}))
+	plan := nodeproto.EncodePlan(jobplan.Plan{Nodes: make([]jobplan.PlacedNode, 1)})
+	c.Send(nodeproto.TypeStart.Frame(nodeproto.Start{}).With(0, plan))
 	c.expectEnd("exited with status 125")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -80,24 +81,33 @@ func Guard(
 
 	events := make(chan func())
 	mailbox := queue.New(func(event func()) { events <- event })
-	serve := func(peer *nodeproto.Peer, timing nodeproto.Timing, handle func(wire.Frame) error, lost func(error)) {
-		err := peer.Serve(timing, func(f wire.Frame) error {
+	post := func(handle func(wire.Frame) error, lost func(error)) func(wire.Frame) {
+		return func(f wire.Frame) {
 			mailbox.Put(func() {
 				if err := handle(f); err != nil {
 					lost(err)
 				}
 			})
-			return nil
-		})
+		}
+	}
+	serve := func(peer *nodeproto.Peer, timing nodeproto.Timing, receive func(wire.Frame) error, lost func(error)) {
+		err := peer.Serve(timing, receive)
 		mailbox.Put(func() { lost(err) })
 	}
+	postFromAgent := post(g.fromAgent, g.agentLost)
+	fromAgent := func(f wire.Frame) error {
+		postFromAgent(f)
+		return nil
+	}
+	branch := relay.NewNode(g.coordinator.Send, post(g.fromCoordinator, g.coordinatorLost))
+	defer branch.Close()
 	g.coordinator.OnQuiet = func(quiet bool) { mailbox.Put(func() { g.setQuiet(quiet) }) }
 	var timeUp <-chan time.Time
 	if own != nil && own.Spec.Failure.Timeout > 0 { // for when the coordinator, which keeps the time, is cut off
 		timeUp = time.After(own.Spec.Failure.Timeout)
 	}
-	go serve(g.coordinator, nodeproto.TimedOnceHeard, g.fromCoordinator, g.coordinatorLost)
-	go serve(g.agent, nodeproto.Timed, g.fromAgent, g.agentLost)
+	go serve(g.coordinator, nodeproto.TimedOnceHeard, branch.Receive, g.coordinatorLost)
+	go serve(g.agent, nodeproto.Timed, fromAgent, g.agentLost)
 
 	for cancelled := ctx.Done(); !g.over; {
 		select {
@@ -138,7 +148,7 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 		return nil
 	}
 	routes := wire.Router{
-		nodeproto.TypeSurvey.To(g.survey), nodeproto.TypeStart.To(g.start), nodeproto.TypeFinish.To(g.finish),
+		nodeproto.TypeSurvey.To(g.survey), nodeproto.TypeStart.Handle(g.start), nodeproto.TypeFinish.To(g.finish),
 	}
 	if g.own != nil { // its terminal and input are its own
 		ignore := func() {}
@@ -179,17 +189,16 @@ func (g *guardian) finish(result job.Error) {
 	g.over = true
 }
 
-func (g *guardian) start(start nodeproto.Start) {
+func (g *guardian) start(start nodeproto.Start, f wire.Frame) error {
 	if g.own != nil {
 		start.Display, start.Input = g.own.Console.Display(), nodeproto.InputNone
 		if output.StdinUsable(g.stdin) {
 			start.Input = nodeproto.InputInherited
 		}
 	}
-	if start.Node >= 0 && start.Node < len(start.Plan.Nodes) { // otherwise the agent refuses it
-		g.running, g.ranksLeft = true, len(start.Plan.Nodes[start.Node].Ranks)
-	}
-	g.agent.Send(nodeproto.TypeStart.Frame(start))
+	g.running, g.ranksLeft = true, len(start.Ranks)
+	g.agent.Send(nodeproto.TypeStart.Frame(start).With(0, f.Payload))
+	return nil
 }
 
 func (g *guardian) fromAgent(f wire.Frame) error {

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
@@ -16,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 )
@@ -37,6 +40,7 @@ type attempt struct {
 	nodes []*node
 	plan  jobplan.Plan
 	input *input.Sender // nil unless it is relayed
+	relay *relay.Root   // nil until the ranks start
 
 	// unhealthy names the nodes that failed their health check.
 	unhealthy []string
@@ -108,6 +112,7 @@ func (c *coordinator) runAttempt(t *attempt) {
 	c.await(func() bool { return t.gaveUp || !slices.ContainsFunc(t.nodes, (*node).busy) })
 	c.center.Store(nil)
 	center.Close()
+	t.relay.Close()
 
 	written, flushed := false, c.Console.Flushed()
 	go func() { <-flushed; c.post(func() { written = true }) }()
@@ -143,9 +148,11 @@ func (c *coordinator) form(t *attempt, round int) {
 
 // survey asks each node what it has.
 func (c *coordinator) survey(t *attempt) []jobplan.Node {
+	c.openRelays(t)
+	spec := specForNodes(c.Spec)
 	for _, n := range t.nodes {
 		request := nodeproto.Survey{
-			Version: nodeproto.Version, JobID: c.jobID, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: c.Spec,
+			Version: nodeproto.Version, JobID: c.jobID, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: spec,
 		}
 		if !n.Local || len(t.nodes) > 1 || c.Spec.Rendezvous.MaxNodes > 1 {
 			request.Timed = true
@@ -226,6 +233,7 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 	// A node that is quick may cause frames for one whose Start has yet to be queued.
 	queued := make(chan struct{})
 	defer close(queued)
+	t.relay = c.newRelay(t)
 	var center *jobserver.Server
 	center = jobserver.New(jobserver.Config{
 		Job: start.HubJob(c.Spec), CollectiveTimeout: c.Spec.Failure.CollectiveTimeout, Trace: c.trace,
@@ -235,12 +243,15 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 				t.nodes[node].peer.Send(f)
 			}
 		},
-		Tasks: c.tasks,
-		Warn:  func(text string) { c.Log.Warn().Msg(text) },
+		Tasks:     c.tasks,
+		Broadcast: c.broadcaster(t, queued), Fanout: c.Spec.Nodes.TreeFanout(),
+		Warn:  func(text string) { c.chorus.say(zerolog.WarnLevel, "more warnings", "", text) },
 		Blame: func(rank, culprit int) { whileActive(func() { t.blame(rank, culprit) }) },
 		Fail:  func(failure service.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
 	})
 	c.center.Store(center)
+	var starts []wire.Frame
+	var reader *node
 	for i, n := range t.nodes {
 		for _, number := range t.plan.Nodes[i].Ranks {
 			t.ranks[number] = rank{node: n, culprit: noRank}
@@ -248,13 +259,17 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 		n.index.Store(int32(i))
 		n.name, n.done = t.plan.Nodes[i].Name, false
 		start.Node, start.Address, start.Input = i, t.address(n), c.inputFor(n, t.plan.Nodes[i].Ranks)
-		n.peer.Send(nodeproto.TypeStart.Frame(start))
-		start.Sources = nil
+		start.Ranks = t.plan.Nodes[i].Ranks
+		starts, start.Sources = append(starts, nodeproto.TypeStart.Frame(start)), nil
 		if start.Input == nodeproto.InputRelayed {
-			t.input = input.NewSender(c.input, n.peer, func(err error) {
-				c.post(func() { c.abort(syscall.SIGTERM, err) })
-			})
+			reader = n
 		}
+	}
+	t.relay.Begin(starts, nodeproto.EncodePlan(t.plan))
+	if reader != nil {
+		t.input = input.NewSender(c.input, reader.peer, func(err error) {
+			c.post(func() { c.abort(syscall.SIGTERM, err) })
+		})
 	}
 	c.Log.Debug().Str("job", t.JobID).Int("attempt", t.Number).Int("ranks", t.plan.Size).Int("nodes", len(t.nodes)).
 		Str("backend", t.plan.Backend).Msg("starting")

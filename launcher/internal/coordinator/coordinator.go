@@ -49,6 +49,7 @@ type coordinator struct {
 	// tasks is nil unless the job is gorun map's, and tasksResult until all of them have ended.
 	tasks       *tasks.Dealer
 	tasksResult *error
+	chorus      chorus
 
 	events  chan func()
 	mailbox *queue.Queue[func()]
@@ -85,6 +86,7 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 	c := &coordinator{
 		Config: config, jobID: hex.EncodeToString(id), input: input.NewSource(config.Stdin), attempt: &attempt{},
 		events: make(chan func(), 64), nodes: map[*nodeset.Node]*node{}, noted: map[string]bool{},
+		chorus: chorus{log: config.Log, speakers: map[string][]string{}},
 	}
 	defer c.input.Close()
 	over := make(chan struct{})
@@ -112,6 +114,7 @@ func Run(ctx context.Context, config Config) (result *job.Result, hurried bool, 
 		_ = report.Close() // the next coordinator writes it
 		report = nil
 	}
+	c.chorus.flush()
 	if c.trace != nil {
 		err = addError(err, c.trace.Close())
 	}

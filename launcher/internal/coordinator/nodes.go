@@ -3,10 +3,13 @@ package coordinator
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
@@ -14,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -33,9 +37,12 @@ type node struct {
 	// surveys counts the requests that await their answer. Only the last one counts.
 	surveys  int
 	surveyed *nodeproto.Surveyed
-	done     bool
-	leaving  bool
-	lost     error
+	// inTree says that it has been told to await a parent, and relayPort where it does, if it can.
+	inTree    bool
+	relayPort int
+	done      bool
+	leaving   bool
+	lost      error
 	// quiet says that it has been silent for some heartbeats. lastHeard is from before that, and back its end.
 	quiet           bool
 	lastHeard, back time.Time
@@ -105,8 +112,18 @@ func (c *coordinator) handle(n *node, f wire.Frame) error {
 		nodeproto.TypeControl.To(func(action agentapi.Action) {
 			n.peer.Send(nodeproto.TypeControlled.Frame(c.control(action)))
 		}),
-		nodeproto.TypeNote.To(func(note string) { c.Log.Log().Msg(note) }),
+		nodeproto.TypeNote.To(func(note string) { c.showNote(n, note) }),
+		relay.TypeOpened.To(func(port int) { n.relayPort = port }),
+		relay.TypeHave.To(func(entries uint32) { c.attempt.confirm(n, entries) }),
 	}.Dispatch(f)
+}
+
+func (c *coordinator) showNote(n *node, note string) {
+	if c.Spec.Layout.ReportBindings { // a line for each rank is what the user has asked for
+		c.Log.Log().Msg(note)
+	} else {
+		c.chorus.say(zerolog.NoLevel, "more notes from hosts", n.name, note)
+	}
 }
 
 // onNode adds the host to an error, unless the job is on this machine alone.
@@ -194,7 +211,8 @@ func (c *coordinator) lose(n *node, reason error) {
 	if t.running > len(t.plan.Nodes[n.index.Load()].Ranks) { // the summary may be a grace period away
 		c.alarms.set(time.Second, func() {
 			if t.active {
-				c.Log.Warn().Msgf("%v; waiting for the other ranks to end", n.lost)
+				note := fmt.Sprintf("%v; waiting for the other ranks to end", n.lost)
+				c.chorus.say(zerolog.WarnLevel, "more hosts were lost", n.name, note)
 			}
 		})
 	}

@@ -2,8 +2,11 @@ package coordinator
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/rs/zerolog"
 )
 
 // setQuiet handles a node that has fallen silent, or is heard again.
@@ -15,13 +18,15 @@ func (c *coordinator) setQuiet(n *node, quiet bool) {
 	if quiet {
 		n.lastHeard = n.peer.LastHeard()
 		if c.abandonQuiet(); n.lost == nil {
-			c.Log.Warn().Msgf("%s has gone quiet; it is lost after %v of silence (--node-timeout)",
+			note := fmt.Sprintf("%s has gone quiet; it is lost after %v of silence (--node-timeout)",
 				n.title(), n.peer.Timeout())
+			c.chorus.say(zerolog.WarnLevel, "more hosts have gone quiet", n.name, note)
 		}
 		return
 	}
 	n.back = time.Now()
-	c.Log.Warn().Msgf("%s is back after %v", n.title(), time.Since(n.lastHeard).Round(time.Second))
+	note := fmt.Sprintf("%s is back after %v", n.title(), time.Since(n.lastHeard).Round(time.Second))
+	c.chorus.say(zerolog.WarnLevel, "more hosts are back", n.name, note)
 	if c.attempt.killed {
 		c.kill() // the time for its ranks to vanish begins only now
 	}

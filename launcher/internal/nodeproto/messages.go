@@ -6,6 +6,7 @@
 package nodeproto
 
 import (
+	"encoding/json"
 	"net/netip"
 	"syscall"
 	"time"
@@ -112,9 +113,12 @@ const (
 
 // Start starts a node's ranks.
 type Start struct {
-	Plan    jobplan.Plan
+	// Plan is the same for all nodes, so it travels apart, as the frame's payload.
+	Plan    jobplan.Plan `json:"-"`
 	Attempt jobplan.Attempt
 	Node    int
+	// Ranks are the node's, as in the plan.
+	Ranks []int
 	// Address and Secret are for links between ranks, and are empty on one node.
 	Address string
 	Secret  []byte
@@ -123,6 +127,12 @@ type Start struct {
 	Trace   bool
 	Display output.Display
 	Input   Input
+}
+
+// EncodePlan returns the payload of a TypeStart.
+func EncodePlan(plan jobplan.Plan) []byte {
+	data, _ := json.Marshal(plan) // it is plain data
+	return data
 }
 
 // HubJob describes the attempt to package hub.

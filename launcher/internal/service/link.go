@@ -40,6 +40,7 @@ const (
 	TypeWithdraw wire.Message[uint32] = Prefix + "withdraw"
 	// TypeOpenWorld holds the number of a world in which the node has members.
 	TypeOpenWorld wire.Message[int]               = Prefix + "open-world"
+	TypeNotice    wire.Message[Notice]            = Prefix + "notice"
 	TypeLeftWorld wire.Message[LeftWorld]         = Prefix + "left-world"
 	TypeLeftMeet  wire.Message[LeftMeet]          = Prefix + "left-meet"
 	TypeExit      wire.Message[Exit]              = Prefix + "exit"
@@ -50,10 +51,10 @@ const (
 	TypeAudit     wire.Message[Audit]             = Prefix + "audit"
 )
 
-// Messages to a node server. A notice also travels the other way.
+// Messages to a node server.
 const (
-	TypeAnswer wire.Message[Answer] = Prefix + "answer"
-	TypeNotice wire.Message[Notice] = Prefix + "notice"
+	TypeAnswer  wire.Message[Answer]   = Prefix + "answer"
+	TypeNotices wire.Message[[]Notice] = Prefix + "notices"
 )
 
 // Part is one rank's part in an exchange.

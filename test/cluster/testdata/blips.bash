@@ -11,9 +11,9 @@ counted() { cmp <(grep "^$1 " "$2") <(seq -f "$1 %.0f" "$(<"count.$1")") || fail
 
 # reset_link NODE has the node's kernel reset the TCP connections of the gorun above rank 1.
 reset_link() {
-	local ends
+	local ends end
 	ends=$(on "$1" ss --no-header -tnp state established | awk "/pid=$(gorun_of "$(<agent.1)"),/ { print \$3 }")
-	on "$1" ss --kill -t src "$ends" >/dev/null
+	for end in ${ends:?}; do on "$1" ss --kill -t src "$end" >/dev/null; done
 }
 
 kill_logins() { pkill -KILL --exact --parent "${pid_of[job]}" ssh; }
@@ -41,6 +41,12 @@ rides_out() {
 test_over_ssh() {
 	start job gorun -H n1,n8 bash -c "$COUNT"
 	rides_out n8 kill_logins
+	counted 1 out.job
+}
+
+test_below_another_node() {
+	start job gorun --fanout 1 -H n1,n18 bash -c "$COUNT"
+	rides_out n18 reset_link n18
 	counted 1 out.job
 }
 

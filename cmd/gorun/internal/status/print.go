@@ -12,7 +12,6 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
-	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // PrintJobs writes a table with a line for each job.
@@ -30,22 +29,32 @@ func PrintJobs(out io.Writer, jobs []agentapi.JobInfo) error {
 }
 
 // PrintStatus writes a table with a line for each rank, and one more for each further operation that it is in.
-func PrintStatus(out io.Writer, status agentapi.Status) error {
+// In a large job, unless full, ranks that do the same share a line.
+func PrintStatus(out io.Writer, status agentapi.Status, full bool) error {
 	if _, err := io.WriteString(out, heading(status.Job)); err != nil {
 		return err
 	}
-	if err := printRanks(out, status); err != nil {
+	printTheRanks := printRanks
+	if len(status.Ranks) > mostUnfolded && !full {
+		printTheRanks = printFolded
+	}
+	if err := printTheRanks(out, status.Ranks); err != nil {
 		return err
+	}
+	if status.Straggler != nil {
+		if err := printStraggler(out, *status.Straggler); err != nil {
+			return err
+		}
 	}
 	return printHistory(out, status)
 }
 
-func printRanks(out io.Writer, status agentapi.Status) error {
-	if len(status.Ranks) == 0 {
+func printRanks(out io.Writer, ranks []agentapi.RankStatus) error {
+	if len(ranks) == 0 {
 		return nil
 	}
 	rows := [][]string{{"RANK", "HOST", "PID", "STATE", "TIME", "OPERATION", "WAITS FOR"}}
-	for _, rank := range status.Ranks {
+	for _, rank := range ranks {
 		row := []string{strconv.Itoa(rank.Rank), rank.Host, "", rank.State}
 		if rank.PID != 0 {
 			row[2] = strconv.Itoa(rank.PID)
@@ -54,18 +63,11 @@ func printRanks(out io.Writer, status agentapi.Status) error {
 			rows = append(rows, append(row, "", "", ""))
 		}
 		for _, wait := range rank.Waits {
-			awaited := ""
-			if len(wait.For) > 0 {
-				awaited = textio.NameRanks(wait.For)
-			}
 			waited := time.Duration(wait.Seconds) * time.Second
-			rows = append(rows, append(row[:len(row):len(row)], waited.String(), wait.Operation, awaited))
+			rows = append(rows, append(row[:len(row):len(row)], waited.String(), wait.Operation, awaited(wait)))
 		}
 	}
-	if err := printTable(out, rows); err != nil || status.Straggler == nil {
-		return err
-	}
-	return printStraggler(out, *status.Straggler)
+	return printTable(out, rows)
 }
 
 func printStraggler(out io.Writer, s agentapi.Straggler) error {

@@ -4,7 +4,6 @@ package slurm
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,10 +19,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -178,47 +174,23 @@ func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, 
 func (s *starter) listen(
 	ctx context.Context, st *step, wanted []job.Host, report func(nodeset.Arrival),
 ) (setup, error) {
-	o := setup{Interfaces: s.spec.Nodes.Interface, Secret: rand.Text()}
-	key, err := tlslink.NewKey(o.Secret)
-	if err != nil {
-		return o, err
-	}
-	// A login node may lack the compute nodes' interface, and then offers all that it has.
-	network, _ := netif.Describe(o.Interfaces)
-	server, err := resume.Listen(key, network.Pinned)
-	if err != nil {
-		return o, err
-	}
-	s.servers = append(s.servers, server)
 	for name, i := range st.share.wanted {
 		st.awaited.Store(name, i)
 	}
-	listener, err := key.Listen(net.JoinHostPort(network.Pinned, "0"), func(conn net.Conn) {
-		var g nodeset.Greeting
-		agent := nodeset.NewConn(conn)
-		if agent.Receive(&g) == nil {
-			if i, ok := st.awaited.LoadAndDelete(g.Name); ok {
-				stream, offer := server.Accept(agent, g.Resume)
-				_ = agent.Send(offer) // the stream finds a broken connection by itself
-				m := nodeset.NewMember(nodeset.Node{Host: wanted[i.(int)], Stream: link{stream, st}}, g)
-				report(nodeset.Arrival{Index: i.(int), Member: m})
-				return
-			}
-			report(nodeset.Arrival{Err: job.Usagef(
-				"srun started an agent too many on host %q: --srun-args must not place tasks", g.Name)})
+	callback, server, err := nodeset.ListenForCalls(ctx, s.spec.Nodes.Interface, func(call nodeset.Call) {
+		if i, ok := st.awaited.LoadAndDelete(call.Greeting.Name); ok {
+			node := nodeset.Node{Host: wanted[i.(int)], Stream: link{call.Admit(), st}}
+			report(nodeset.Arrival{Index: i.(int), Member: nodeset.NewMember(node, call.Greeting)})
+			return
 		}
-		conn.Close()
+		report(nodeset.Arrival{Err: job.Usagef(
+			"srun started an agent too many on host %q: --srun-args must not place tasks", call.Greeting.Name)})
+		call.Close()
 	})
-	if err != nil {
-		return o, fmt.Errorf("listen for the agents: %w", err)
+	if err == nil {
+		s.servers = append(s.servers, server)
 	}
-	context.AfterFunc(ctx, func() { listener.Close() })
-	for _, a := range network.Addresses {
-		if ip := a.Prefix.Addr().String(); network.Pinned == "" || network.Pinned == ip {
-			o.Addresses = append(o.Addresses, net.JoinHostPort(ip, strconv.Itoa(listener.Port())))
-		}
-	}
-	return o, nil
+	return setup{Interfaces: s.spec.Nodes.Interface, Callback: callback}, err
 }
 
 func (s *starter) Close() {

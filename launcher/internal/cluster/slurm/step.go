@@ -13,8 +13,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
-	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tlslink"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -91,9 +89,8 @@ func srunEnviron(environ, added []string) []string {
 // argument or a variable, other processes cannot see it.
 type setup struct {
 	// Interfaces is the value of --interface.
-	Interfaces, Secret string
-	// Addresses are where the agent finds the coordinator.
-	Addresses []string
+	Interfaces string
+	nodeset.Callback
 }
 
 // DialBack greets the coordinator that started this process through srun.
@@ -102,26 +99,5 @@ func DialBack(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
 		return nil, fmt.Errorf("read the coordinator's setup (--srun-args must leave standard input alone): %w", err)
 	}
-	key, err := tlslink.NewKey(o.Secret)
-	if err != nil {
-		return nil, err
-	}
-	g := nodeset.NewGreeting(os.Getenv("SLURMD_NODENAME"), o.Interfaces)
-	conn, err := key.DialAny(ctx, o.Addresses)
-	if err != nil {
-		return nil, fmt.Errorf("host %s cannot reach the coordinator "+
-			"(open the firewall, or choose a network with --interface): %w", g.Name, err)
-	}
-	g.NoteEnds(conn)
-	beacon, err := resume.NewBeacon(conn)
-	if err != nil {
-		return nil, err
-	}
-	g.Resume = beacon.Address()
-	coordinator := nodeset.NewConn(conn)
-	var offer resume.Offer
-	if coordinator.Send(g) != nil || coordinator.Receive(&offer) != nil {
-		return nil, job.Exit(job.ExitInternal) // the job did not form, and the coordinator says why
-	}
-	return beacon.Join(coordinator, key, offer), nil
+	return o.Join(ctx, nodeset.NewGreeting(os.Getenv("SLURMD_NODENAME"), o.Interfaces))
 }

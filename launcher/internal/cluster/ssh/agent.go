@@ -21,6 +21,10 @@ type setup struct {
 	Limits           []limit
 	// Token names the agent's stream. Rejoin is the agent's socket, in a login that only resumes that stream.
 	Token, Rejoin string
+	// Callback is set in a tree. The node calls with Ticket to join the job, if the login is a deputy's,
+	// and with OrdersTicket if it is to be a deputy itself.
+	Callback             *nodeset.Callback `json:",omitempty"`
+	Ticket, OrdersTicket string
 }
 
 // OverStdio greets the coordinator that started this process through ssh. It
@@ -43,12 +47,18 @@ func OverStdio() (io.ReadWriteCloser, error) {
 		return nil, fmt.Errorf("read the coordinator's setup: %w", err)
 	}
 	if o.Rejoin != "" {
-		return nil, relay(conn, o)
+		return nil, rejoin(conn, o)
 	}
 	name, _ := os.Hostname() // the coordinator has a name of its own for this node
 	g := nodeset.NewGreeting(name, o.Interfaces)
 	if err := o.shapeLogin(); err != nil {
 		g.Problem = err.Error()
+	}
+	if o.OrdersTicket != "" {
+		go o.serveOrders()
+	}
+	if o.Ticket != "" {
+		return o.callCoordinator(conn, g)
 	}
 	const clientAddress, serverAddress = 0, 2
 	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) > serverAddress {

@@ -30,12 +30,14 @@ type login struct {
 	// script's chatter, or the reason for a failure.
 	said tail
 	// closed gives how long ssh may take to end.
-	closed          chan time.Duration
-	dismissExecutor func()
+	closed chan time.Duration
 }
 
-// login runs gorun on one host, and returns its greeting.
-func (s *starter) login(ctx context.Context, host job.Host, o setup) (_ *nodeset.Conn, g nodeset.Greeting, err error) {
+// remoteShell is one plain word, which means the same to every login shell. The script follows on standard input.
+const remoteShell = "/bin/sh"
+
+// loginArgs returns the command that reaches a host.
+func (s *starter) loginArgs(host job.Host) []string {
 	args := slices.Clone(s.args)
 	if host.User != "" {
 		args = append(args, "-l", host.User)
@@ -43,15 +45,27 @@ func (s *starter) login(ctx context.Context, host job.Host, o setup) (_ *nodeset
 	if host.Port != 0 {
 		args = append(args, "-p", strconv.Itoa(host.Port))
 	}
-	args = append(args, host.Name)
-	// One plain word means the same to every login shell. The script follows on standard input.
-	l, err := s.startLogin(process.Command{Path: s.path, Args: append(args, "/bin/sh"), Env: s.spec.Environ})
+	return append(args, host.Name)
+}
+
+// login runs gorun on one host, and returns its greeting.
+func (s *starter) login(ctx context.Context, host job.Host, o setup) (_ *nodeset.Conn, g nodeset.Greeting, err error) {
+	args := s.loginArgs(host)
+	l, err := startLogin(process.Command{
+		Path: s.path, Args: append(args, remoteShell), Env: s.spec.Environ, OutlivesParent: true,
+	}, s.parent.Stderr)
 	if err != nil {
+		return nil, g, job.Errorf(job.ExitInternal, "host %s: %w", host.Name, err)
+	}
+	dismissExecutor, err := startExecutor(l.File, l.process.PID)
+	if err != nil {
+		l.File.Close()
+		l.process.Stop(0)
 		return nil, g, job.Errorf(job.ExitInternal, "host %s: %w", host.Name, err)
 	}
 	s.logins.Go(func() {
 		timeout := <-l.closed
-		l.dismissExecutor()
+		dismissExecutor()
 		l.process.Stop(timeout)
 	})
 	conn := nodeset.NewConn(l)
@@ -73,7 +87,8 @@ func (s *starter) login(ctx context.Context, host job.Host, o setup) (_ *nodeset
 	return conn, g, nil
 }
 
-func (s *starter) startLogin(command process.Command) (*login, error) {
+// startLogin starts ssh, and passes on to stderr what it prints once the agent has started.
+func startLogin(command process.Command, stderr *os.File) (*login, error) {
 	name := filepath.Base(command.Args[0])
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -84,23 +99,18 @@ func (s *starter) startLogin(command process.Command) (*login, error) {
 	defer theirs.Close()
 	l := &login{File: ours, name: name, closed: make(chan time.Duration, 1)}
 	started := false
-	command.Files, command.OutlivesParent = []*os.File{theirs, theirs}, true
+	command.Files = []*os.File{theirs, theirs}
 	// In a session of its own, ssh is spared the terminal's Ctrl-C, and fails rather than prompts.
 	l.process, err = tool.Start(command, func(line string) {
 		switch {
 		case started:
-			fmt.Fprint(s.parent.Stderr, line)
+			fmt.Fprint(stderr, line)
 		case strings.Contains(line, markerAgent):
 			started = true
 		default:
 			l.said.add(line)
 		}
 	})
-	if err == nil {
-		if l.dismissExecutor, err = startExecutor(ours, l.process.PID); err != nil {
-			l.process.Stop(0)
-		}
-	}
 	if err != nil {
 		ours.Close()
 	}

@@ -19,18 +19,16 @@ import (
 const reloginTimeout = 20 * time.Second
 
 // startAgent starts the agent on one host. Its stream moves to a new login when the old one breaks or falls silent.
-func (s *starter) startAgent(ctx context.Context, host job.Host) (*nodeset.Member, error) {
-	token := resume.NewToken()
-	conn, g, err := s.login(ctx, host, setup{
-		Interfaces: s.spec.Nodes.Interface, User: host.User, Limits: s.limits, Token: token,
-	})
+func (s *starter) startAgent(ctx context.Context, host job.Host, o setup) (*nodeset.Member, error) {
+	o.Token = resume.NewToken()
+	conn, g, err := s.login(ctx, host, o)
 	if err != nil {
 		return nil, err
 	}
 	stream := resume.New(conn, func(ctx context.Context, broken error) (io.ReadWriteCloser, error) {
 		ctx, cancel := context.WithTimeout(ctx, reloginTimeout)
 		defer cancel()
-		conn, answer, err := s.login(ctx, host, setup{Token: token, Rejoin: g.Resume})
+		conn, answer, err := s.login(ctx, host, setup{Token: o.Token, Rejoin: g.Resume})
 		switch {
 		case err != nil:
 			return nil, nil // the node may yet come back
@@ -44,8 +42,8 @@ func (s *starter) startAgent(ctx context.Context, host job.Host) (*nodeset.Membe
 	return nodeset.NewMember(nodeset.Node{Host: host, Stream: stream}, g), nil
 }
 
-// relay joins a later login to the gorun that the first one started, until either ends.
-func relay(login *nodeset.Conn, o setup) error {
+// rejoin joins a later login to the gorun that the first one started, until either ends.
+func rejoin(login *nodeset.Conn, o setup) error {
 	agent, err := resume.Rejoin(o.Rejoin, o.Token)
 	if err != nil {
 		return login.Send(nodeset.Greeting{Problem: resume.ErrGone.Error()})

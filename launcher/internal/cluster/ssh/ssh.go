@@ -1,5 +1,6 @@
 // Package ssh starts each agent through a login of its own, and brings gorun to a node that lacks it.
 // The login's standard input and output are the agent's stream, so gorun opens no port for it.
+// Only in a large job do nodes log in to each other and call back, as tree.go describes.
 package ssh
 
 import (
@@ -11,6 +12,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
+	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -28,6 +30,8 @@ type starter struct {
 	limits []limit
 	bundle *bundle
 	logins sync.WaitGroup
+	// servers take the calls of the nodes of a tree that reconnect.
+	servers []*resume.Server
 }
 
 // New returns what starts agents by ssh, or by the command that --rsh names.
@@ -63,32 +67,25 @@ func rshCommand(spec *job.Spec) ([]string, error) {
 }
 
 func (s *starter) Start(ctx context.Context, hosts []job.Host, report func(nodeset.Arrival)) {
-	turns := make(chan struct{}, parallelLogins)
+	t := &tree{starter: s, hosts: hosts, report: report, turns: make(chan struct{}, parallelLogins)}
 	for i, host := range hosts {
-		if nodeset.IsLocal(host) {
-			// Before any login, so that the guardian can tell its own children from inherited ones.
-			m, err := nodeset.StartMember(s.parent, host, nodeset.NewGreeting(host.Name, s.spec.Nodes.Interface))
-			s.logins.Go(func() { report(nodeset.Arrival{Index: i, Member: m, Err: err}) })
-		}
-	}
-	for i, host := range hosts {
-		if nodeset.IsLocal(host) {
+		if !nodeset.IsLocal(host) {
+			t.places = append(t.places, i)
 			continue
 		}
-		s.logins.Go(func() {
-			select {
-			case turns <- struct{}{}:
-			case <-ctx.Done():
-				return
-			}
-			m, err := s.startAgent(ctx, host)
-			<-turns
-			report(nodeset.Arrival{Index: i, Member: m, Err: err, OfHost: true})
-		})
+		// Before any login, so that the guardian can tell its own children from inherited ones.
+		m, err := nodeset.StartMember(s.parent, host, nodeset.NewGreeting(host.Name, s.spec.Nodes.Interface))
+		s.logins.Go(func() { report(nodeset.Arrival{Index: i, Member: m, Err: err}) })
 	}
+	t.grow(ctx)
 }
 
-func (s *starter) Close() { s.logins.Wait() }
+func (s *starter) Close() {
+	for _, server := range s.servers {
+		server.Close()
+	}
+	s.logins.Wait()
+}
 
 // The variables of Open MPI 4, Open MPI 5, Hydra and Intel MPI.
 const (

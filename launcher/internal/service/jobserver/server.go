@@ -194,8 +194,12 @@ func (s *Server) after(d time.Duration, event func()) *time.Timer {
 func (s *Server) broadcast(f wire.Frame) {
 	if s.config.Broadcast != nil {
 		s.toAll.Put(f)
-		return
+	} else {
+		s.sendToEach(f)
 	}
+}
+
+func (s *Server) sendToEach(f wire.Frame) {
 	for _, out := range s.out {
 		out.Put(f)
 	}

@@ -98,7 +98,7 @@ func (s *status) take(taken func(*watchdog.Snapshot)) {
 	s.lastPoll++
 	id := s.lastPoll
 	s.polls[id] = &poll{snapshot: watchdog.NewSnapshot(s.server.all), missing: len(s.server.out), taken: taken}
-	s.server.broadcast(watchdog.TypePoll.Frame(id))
+	s.server.sendToEach(watchdog.TypePoll.Frame(id)) // in a tree, a silent node would make others seem so
 	s.server.after(pollTimeout, func() { s.finish(id) })
 }
 

@@ -1,15 +1,24 @@
 package jobserver
 
 import (
+	"time"
+
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
+)
+
+// In a large job the ranks leave by the thousand, so a notice waits a moment for others to share its frame.
+const (
+	noticeLag   = 10 * time.Millisecond
+	mostNotices = 1024
 )
 
 // worlds runs the exchanges of each world and spreads its notices, until every rank has left it.
 type worlds struct {
 	server *Server
 	open   map[int]*group
+	unsent []service.Notice
 }
 
 func newWorlds(s *Server) *worlds { return &worlds{server: s, open: map[int]*group{}} }
@@ -61,7 +70,19 @@ func (ws *worlds) notify(notice service.Notice) {
 		}
 		w.abort(&agentapi.Error{Message: notice.Message, Culprit: notice.Rank})
 	}
-	ws.server.broadcast(service.TypeNotice.Frame(notice))
+	ws.unsent = append(ws.unsent, notice)
+	if ws.server.config.Broadcast == nil || len(ws.unsent) == mostNotices {
+		ws.flush()
+	} else if len(ws.unsent) == 1 {
+		ws.server.after(noticeLag, ws.flush)
+	}
+}
+
+func (ws *worlds) flush() {
+	if ws.unsent != nil {
+		ws.server.broadcast(service.TypeNotices.Frame(ws.unsent))
+		ws.unsent = nil
+	}
 }
 
 func (ws *worlds) leave(left service.LeftWorld) {

@@ -96,7 +96,11 @@ func New(config Config) (*Server, error) {
 	}
 	s.messages = wire.Router{
 		service.TypeAnswer.Handle(node.Settle),
-		service.TypeNotice.To(s.worlds.spread),
+		service.TypeNotices.To(func(notices []service.Notice) {
+			for _, notice := range notices {
+				s.worlds.spread(notice)
+			}
+		}),
 		service.TypeFetch.Handle(s.mpi.Fetch),
 		service.TypeAttach.Handle(s.answerAttach),
 		watchdog.TypePoll.To(status.answerPoll),
