@@ -10,6 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/place"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 )
 
 // Plan is where a job's ranks would run.
@@ -39,6 +40,9 @@ func (j *Job) Plan(ctx context.Context) (*Plan, error) {
 	release := choice.TakeSlots()
 	release()
 	spec = &choice.Spec
+	if _, err := preload.List(spec); err != nil {
+		return nil, err
+	}
 	parent.Env = spec.Environ
 	here, err := nodeset.SurveyHere(ctx, parent, spec) // only an agent knows the plugins of the job's gorun
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
@@ -38,6 +39,12 @@ func (p *parser) ownFlags() []flag {
 		{topic: topicProgram, names: "--wdir -wd", args: "DIR", peers: openMPI | hydra, perProgram: true,
 			help: "the ranks' working directory",
 			set:  one(func(path string) error { return p.setPath(&p.scope().Dir, path) })},
+		{topic: topicProgram, names: "--preload-binary -s", peers: openMPI,
+			help: "copy the program to each node, and run the copy",
+			set:  p.turnOn(&p.spec.Preload.Binary)},
+		{topic: topicProgram, names: "--preload-files", args: "PATH,...", peers: openMPI, perProgram: true,
+			help: "copy files and folders to each node, and start the ranks beside the copies",
+			set:  one(p.addPreloadFiles)},
 		{topic: topicProgram, names: "--app -configfile", args: "FILE", peers: openMPI | hydra, set: one(p.setAppFile),
 			help: "read the job's programs, with their flags, one a line"},
 
@@ -186,6 +193,15 @@ const rankTag = "[${rank}] "
 func (p *parser) foldOutput() error {
 	output := &p.spec.Output
 	return cmp.Or(assign(p, &output.Fold, true), assign(p, &output.Tag, rankTag), assign(p, &output.Timestamp, false))
+}
+
+func (p *parser) addPreloadFiles(list string) error {
+	paths := strings.Split(list, ",")
+	if slices.Contains(paths, "") {
+		return errors.New("a name is empty: write them with one comma between each two")
+	}
+	p.spec.Preload.Files = append(p.spec.Preload.Files, paths...)
+	return nil
 }
 
 func (p *parser) setNoRestartOn(value string) error {

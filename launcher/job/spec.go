@@ -47,6 +47,7 @@ type Spec struct {
 	Failure     Failure
 	Output      Output
 	Torch       Torch
+	Preload     Preload
 	// Map is nil unless the job is one of gorun map.
 	Map *Map
 
@@ -140,6 +141,18 @@ type Nodes struct {
 
 // TreeFanout returns how many nodes the coordinator, and each node below it in a large job, starts and serves.
 func (n *Nodes) TreeFanout() int { return cmp.Or(max(n.Fanout, 0), 64) }
+
+// Preload says what is copied to a folder on each node for as long as the job runs.
+type Preload struct {
+	// Binary copies each program's first word, and Files the named files and folders.
+	Binary bool
+	Files  Strings
+	// Enter starts the ranks in that folder, as Files does.
+	Enter bool
+}
+
+// Any reports whether the nodes need such a folder.
+func (p *Preload) Any() bool { return p.Binary || p.Enter || len(p.Files) > 0 }
 
 // Dialect is a way to read a host list.
 type Dialect string

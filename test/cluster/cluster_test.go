@@ -48,6 +48,7 @@ func TestSchedulers(t *testing.T) { runInBed(t, "schedulers.bash") }
 func TestRendezvous(t *testing.T) { runInBed(t, "rendezvous.bash") }
 func TestElastic(t *testing.T)    { runInBed(t, "elastic.bash") }
 func TestPlacement(t *testing.T)  { runInBed(t, "placement.bash") }
+func TestPreload(t *testing.T)    { runInBed(t, "preload.bash") }
 func TestSpares(t *testing.T)     { runInBed(t, "spares.bash") }
 
 func TestBlips(t *testing.T) {

@@ -32,6 +32,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/survey"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/internal/standby"
@@ -49,6 +50,7 @@ type agent struct {
 	handling sync.Mutex
 	attempt  *attempt
 	control  controlRelay
+	copies   copies
 
 	// surveying is held from a request until its answer is on its way, and guards the rest.
 	surveying sync.Mutex
@@ -70,7 +72,7 @@ func Serve(ctx context.Context, argument string) error {
 	if err := process.Adopt(); err != nil {
 		return err
 	}
-	a := &agent{peer: nodeproto.NewPeer(stream)}
+	a := &agent{peer: nodeproto.NewPeer(stream), copies: copies{pieces: make(chan wire.Frame, 1)}}
 	// A rank must not inherit a SIGINT that a shell's & has set to be ignored, so this comes before any starts.
 	received := make(chan os.Signal, 1)
 	signal.Notify(received, signals.Stops()...)
@@ -133,6 +135,7 @@ func (a *agent) handle(ctx context.Context, f wire.Frame) error {
 		}),
 		nodeproto.TypeControlled.To(a.control.answer),
 		nodeproto.TypeStart.Handle(a.start),
+		preload.TypePiece.Handle(a.copies.takePiece),
 		nodeproto.TypeOutputTaken.To(a.windows[f.ID%2].Return),
 	}.Dispatch(f)
 	switch {
@@ -171,11 +174,15 @@ func (a *agent) survey(ctx context.Context, request nodeproto.Survey) {
 	if request.Version != nodeproto.Version || request.Spec == nil {
 		err = fmt.Errorf("its gorun speaks protocol %d and the coordinator's %d: "+
 			"install the same version on all nodes", nodeproto.Version, request.Version)
+	} else if request.Spec, err = a.preload(request); err != nil {
+		a.found = jobplan.Survey{Hostname: hostname()}
 	} else if unhealthy := a.checkHealth(request.Spec); unhealthy != nil {
 		a.peer.Send(nodeproto.TypeSurveyed.Frame(nodeproto.Surveyed{
 			Survey: jobplan.Survey{Hostname: hostname()}, Unhealthy: unhealthy,
 		}))
 		return
+	} else if request.JobID == "" && request.Spec.Preload.Any() && !request.Spec.DryRun {
+		a.found = jobplan.Survey{} // only the check was wanted, and the program has yet to come
 	} else if a.found, err = a.surveyor.Take(ctx, request.Spec, os.Environ()); err == nil {
 		a.spec = request.Spec
 		if mask := a.spec.Umask; mask != nil { // a login's own could show the job's files to others

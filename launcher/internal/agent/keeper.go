@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
 	"github.com/gorun-hpc/gorun/launcher/internal/spawn"
 	"github.com/gorun-hpc/gorun/launcher/job"
@@ -20,7 +22,8 @@ import (
 const wakeInterval = 500 * time.Millisecond
 
 // Keep is the life of the process that [spawn.Start] has started, with the given argument. It starts the
-// agent, and kills what that leaves behind, even if gorun has died with it. It then prints how the agent ended.
+// agent, and kills what that leaves behind, even if gorun has died with it. It removes the preloaded files, whose
+// folder the agent has named on its stdout, and then prints how the agent ended.
 func Keep(argument string) error {
 	argument, leased := spawn.CutDeadline(argument)
 	stream, err := streamDescriptor(spawn.KeeperCommand, argument)
@@ -37,7 +40,12 @@ func Keep(argument string) error {
 		return err
 	}
 	gorun := os.Getppid()
-	agent, err := spawn.StartAgent(argument)
+	said, stdout, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	agent, err := spawn.StartAgent(argument, stdout)
+	stdout.Close()
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", err)
 	}
@@ -65,6 +73,10 @@ func Keep(argument string) error {
 	}
 	exit := agent.Wait()
 	process.Sweep(killTimeout)
+	_ = said.SetReadDeadline(time.Now().Add(killTimeout)) // a pipe takes one
+	if folder, _ := io.ReadAll(said); len(folder) > 0 {
+		preload.Remove(string(folder))
+	}
 	fmt.Printf("its agent (pid %d) %v%s", exit.PID, exit, reason)
 	if exit.Code() != 0 {
 		return job.Exit(job.ExitInternal)

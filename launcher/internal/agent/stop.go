@@ -96,6 +96,7 @@ func (t *attempt) wrapUp() {
 	if t.collector != nil {
 		t.collector.Close()
 	}
+	t.agent.noteWritten()
 	t.agent.peer.Send(nodeproto.TypeDone.Frame(nodeproto.Done{Remains: t.postMortems()}))
 }
 

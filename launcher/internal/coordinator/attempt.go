@@ -148,11 +148,15 @@ func (c *coordinator) form(t *attempt, round int) {
 
 // survey asks each node what it has.
 func (c *coordinator) survey(t *attempt) []jobplan.Node {
+	if !c.listFiles(t) {
+		return nil
+	}
 	c.openRelays(t)
 	spec := specForNodes(c.Spec)
 	for _, n := range t.nodes {
 		request := nodeproto.Survey{
 			Version: nodeproto.Version, JobID: c.jobID, NodeTimeout: c.Spec.Failure.NodeTimeout, Spec: spec,
+			Preload: c.files.Load(),
 		}
 		if !n.Local || len(t.nodes) > 1 || c.Spec.Rendezvous.MaxNodes > 1 {
 			request.Timed = true

@@ -21,6 +21,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/input"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 	"github.com/gorun-hpc/gorun/launcher/internal/queue"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/jobserver"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
@@ -62,6 +63,8 @@ type coordinator struct {
 	closing sync.WaitGroup
 	// center is that of the running attempt, for the goroutines that receive frames.
 	center atomic.Pointer[jobserver.Server]
+	// files is what nodes may ask for, likewise.
+	files atomic.Pointer[preload.Manifest]
 
 	attempt *attempt
 	// history holds all attempts, by number.

@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/nodeproto"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 	"github.com/gorun-hpc/gorun/launcher/internal/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/signals"
@@ -77,6 +78,9 @@ func (c *coordinator) receive(n *node, f wire.Frame) error {
 	switch {
 	case nodeproto.TypeOutput.Is(f):
 		return nodeproto.Print(n.feed, f)
+	case preload.TypeWant.Is(f):
+		answer := func(want preload.Want) { n.peer.Send(c.files.Load().Piece(want)) }
+		return wire.Router{preload.TypeWant.To(answer)}.Dispatch(f)
 	case service.Owns(f):
 		if center := c.center.Load(); center != nil && !n.dropped.Load() {
 			center.Deliver(int(n.index.Load()), f)

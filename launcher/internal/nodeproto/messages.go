@@ -15,6 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/preload"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -83,6 +84,8 @@ type Survey struct {
 	Timed bool
 	// Spec is nil on the way to a node that has its own.
 	Spec *job.Spec
+	// Preload lists the files that the node must ask for before it answers.
+	Preload *preload.Manifest `json:",omitempty"`
 }
 
 // Surveyed answers a Survey.

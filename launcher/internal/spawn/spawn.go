@@ -116,10 +116,10 @@ func streamDescriptor() int {
 }
 
 // StartAgent starts the agent from its keeper. The agent inherits the stream's descriptor, which argument names.
-func StartAgent(argument string) (*process.Process, error) {
+func StartAgent(argument string, stdout *os.File) (*process.Process, error) {
 	return process.Start(process.Command{
 		Path: Self, Args: []string{"gorun", Command, argument},
-		Files: []*os.File{0: os.Stdin, 2: os.Stderr}, OutlivesParent: true,
+		Files: []*os.File{os.Stdin, stdout, os.Stderr}, OutlivesParent: true,
 	})
 }
 

@@ -153,7 +153,8 @@ func (s *starter) startStep(ctx context.Context, part share, wanted []job.Host, 
 	args := slices.Concat([]string{"srun"}, part.options(), s.spec.Nodes.SrunArgs, []string{s.self, "agent", "dial"})
 	st.process, err = tool.Start(process.Command{
 		Path: s.path, Args: args, Env: srunEnviron(s.spec.Environ, s.gres[part.number]),
-		Files: []*os.File{input},
+		// Its death has Slurm kill the step before the nodes can remove their copies. It ends with them in any case.
+		Files: []*os.File{input}, OutlivesParent: s.spec.Preload.Any(),
 	}, show)
 	if err != nil {
 		return err

@@ -32,21 +32,38 @@ type finder struct {
 	folders []string
 }
 
-// Find finds a program, and the interpreter that it needs, if any. lookup reads the rank's variables.
-func Find(spec *job.Spec, program *job.Program, lookup func(string) (string, bool)) (Command, error) {
+func newFinder(spec *job.Spec, program *job.Program, lookup func(string) (string, bool)) finder {
 	f := finder{dir: cmp.Or(string(spec.Dir), ".")}
 	f.dir = f.abs(string(program.Dir))
-	if info, err := os.Stat(f.dir); err != nil || !info.IsDir() {
-		return Command{}, job.Usagef("the working directory %s: %w: create it, or choose another with --wdir", f.dir,
-			cmp.Or[error](errors.Unwrap(err), unix.ENOTDIR))
-	}
 	path, ok := lookup("PATH")
 	if !ok {
 		path = cmp.Or(spec.Environ.Getenv("PATH"), defaultPath)
 	}
 	// MPI's launchers also take a bare name from the working directory.
 	f.folders = slices.Concat(filepath.SplitList(string(program.Path)), filepath.SplitList(path), []string{"."})
+	return f
+}
 
+// File returns the file that a program's first word names, which may be a script.
+func File(spec *job.Spec, program *job.Program, lookup func(string) (string, bool)) (string, error) {
+	f, name := newFinder(spec, program, lookup), program.Args[0]
+	switch cmp.Or(program.Kind, f.guessKind(spec, name)) {
+	case job.KindModule:
+		return "", job.Usagef("the module %s is not one file: copy its folder with --preload-files", name)
+	case job.KindScript:
+		path, err := f.script(name)
+		return f.abs(path), err
+	}
+	return f.executable(name)
+}
+
+// Find finds a program, and the interpreter that it needs, if any. lookup reads the rank's variables.
+func Find(spec *job.Spec, program *job.Program, lookup func(string) (string, bool)) (Command, error) {
+	f := newFinder(spec, program, lookup)
+	if info, err := os.Stat(f.dir); err != nil || !info.IsDir() {
+		return Command{}, job.Usagef("the working directory %s: %w: create it, or choose another with --wdir", f.dir,
+			cmp.Or[error](errors.Unwrap(err), unix.ENOTDIR))
+	}
 	name := program.Args[0]
 	c := Command{Dir: f.dir, Rest: program.Args[1:]}
 	var err error
