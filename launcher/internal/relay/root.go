@@ -42,8 +42,9 @@ type follower struct {
 type entry struct {
 	wire.Frame
 	// hop is how long each node on the way may take over it.
-	hop  time.Duration
-	sent time.Time
+	hop time.Duration
+	// moved is when it was sent, or last reached a node. A tree that is merely slow is not given up.
+	moved time.Time
 }
 
 // NewRoot arranges the nodes. patience is how long each node on the way may hold up a small entry.
@@ -120,9 +121,14 @@ func (r *Root) publish(f wire.Frame) {
 func (r *Root) Confirm(node int, have uint32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if node < len(r.nodes) && have > r.nodes[node].have {
-		r.nodes[node].have = min(have, r.next)
+	if have = min(have, r.next); node >= len(r.nodes) || have <= r.nodes[node].have {
+		return
 	}
+	firstKept := r.next - uint32(len(r.kept))
+	for number := max(r.nodes[node].have, firstKept); number < have; number++ {
+		r.kept[number-firstKept].moved = time.Now()
+	}
+	r.nodes[node].have = have
 }
 
 // catchUp adopts the nodes that are behind, and forgets the entries that all others have. A node gets more time than
@@ -136,7 +142,7 @@ func (r *Root) catchUp() {
 			continue
 		}
 		lacking := r.kept[len(r.kept)-int(r.next-n.have):]
-		if time.Since(lacking[0].sent) < time.Duration(n.hops)*lacking[0].hop {
+		if time.Since(lacking[0].moved) < time.Duration(n.hops)*lacking[0].hop {
 			needed = max(needed, len(lacking))
 			continue
 		}

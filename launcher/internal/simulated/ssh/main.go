@@ -9,6 +9,8 @@ import (
 	"bytes"
 	"log"
 	"os"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/ssh"
 	"github.com/gorun-hpc/gorun/launcher/internal/simulated"
@@ -18,6 +20,8 @@ import (
 const addressSize = 128
 
 func main() {
+	runtime.GOMAXPROCS(1) // a thousand of these share one machine
+	debug.SetGCPercent(10)
 	// Nothing follows the script until it has been answered, so nothing is read ahead.
 	for script := bufio.NewScanner(os.Stdin); script.Scan(); {
 		if script.Text() == "exit 1" {
