@@ -102,6 +102,8 @@ func (p *parser) hydraFlags() []flag {
 	return append(flags,
 		flag{peers: hydra, names: "-pmi-port", set: p.turnOn(&p.spec.Collectives.PMIPort),
 			help: "serve PMI on a loopback port, for wrappers that close descriptors"},
+		flag{peers: hydra, names: "-usize", args: "N", set: one(p.setUniverse),
+			help: "set MPI_UNIVERSE_SIZE; SYSTEM and INFINITE count the slots, which is the default"},
 		flag{peers: hydra, names: "-prepend-pattern", args: "PATTERN", set: p.pattern(&p.spec.Output.Tag),
 			help: "put this before each line, with %r for the rank, %h for the host and %p for the node's number"},
 		flag{peers: hydra, names: "-outfile-pattern -outfile", args: "PATTERN",
@@ -143,7 +145,7 @@ func harmlessMPIFlags() []flag {
 			"--dry-run and gorun status show this"),
 		ignored(openMPI, 0, "--report-state-on-timeout", "", "--timeout always reports what the ranks are doing"),
 		ignored(openMPI, 0, "--disable-recovery --report-child-jobs-separately", "",
-			"a failure ends the job, and jobs spawn no others"),
+			"a failure ends the job, also that of a spawned rank"),
 		ignored(openMPI, 1, "--personality", "NAME", "the command's name chooses the style"),
 		ignored(hydra, 0, "-print-all-exitcodes", "", "a failure is summed up, and --report has every code"),
 		ignored(hydra, 0, "-disable-x -disable-hostname-propagation -profile", "", daemons),
@@ -171,13 +173,20 @@ func refusedMPIFlags() []flag {
 		refused(openMPI, "--xml", "use --tag-output, --log-dir or --report"),
 		refused(openMPI, "--xml-file --report-events", "use --tag-output, --log-dir or --report"),
 		refused(openMPI, "--report-pid --report-uri", "gorun ps lists the jobs"),
-		refused(openMPI, "--dvm", "each job has its own agents, and jobs do not connect"),
-		refused(openMPI|hydra, "--hnp --ompi-server -nameserver -usize",
-			"each job has its own agents, and jobs neither connect nor spawn"),
+		refused(openMPI, "--dvm", "each job has its own agents and published names"),
+		refused(openMPI|hydra, "--hnp --ompi-server -nameserver",
+			"each job has its own published names: start both sides as one job, with : between them"),
 		refused(hydra, "-enable-x", "use --rsh 'ssh -X'"),
 		refused(hydra, "-hybrid-hosts", "use a folder that all hosts have, with --wdir"),
 		refused(openMPI|hydra, "--memory-alloc-kinds", "pass mpi_memory_alloc_kinds to MPI_Session_init"),
 	}
+}
+
+func (p *parser) setUniverse(value string) error {
+	if value == "SYSTEM" || value == "INFINITE" {
+		return assign(p, &p.spec.Collectives.Universe, 0)
+	}
+	return assignNumber(p, &p.spec.Collectives.Universe, value, 1, job.MaxRanks)
 }
 
 // pattern rewrites one of Hydra's patterns as a template of [job.Output].

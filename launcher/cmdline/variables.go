@@ -15,6 +15,7 @@ var flagVariables = []struct {
 	notFor     job.Style
 }{
 	{"MPIEXEC_TIMEOUT", "--timeout", job.StyleTorchrun},
+	{"MPIEXEC_UNIVERSE_SIZE", "-usize", job.StyleTorchrun},
 	{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "--grace", job.StyleMpirun},
 	{"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", "--log-line-prefix-template", job.StyleMpirun},
 }

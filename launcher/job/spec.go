@@ -262,6 +262,8 @@ type Collectives struct {
 	MPI          MPI
 	// PMIPort serves PMI on a loopback port, in place of an inherited socket.
 	PMIPort bool
+	// Universe is MPI_UNIVERSE_SIZE, or 0 to count the slots.
+	Universe int
 }
 
 // MPI is a value of --mpi.

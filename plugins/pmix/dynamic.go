@@ -34,6 +34,9 @@ func startSpawn(parent *C.pmix_proc_t, apps *C.pmix_app_t, count C.size_t,
 			Hosts:    info.bytes(C.PMIX_HOST, C.PMIX_ADD_HOST),
 			HostFile: info.bytes(C.PMIX_HOSTFILE, C.PMIX_ADD_HOSTFILE),
 		}
+		if len(program.Dir) == 0 { // Open MPI then asks for the parent's
+			program.Dir = []byte(C.GoString(app.cwd))
+		}
 		spawn.Awaited = slices.ContainsFunc(program.Env, func(pair []byte) bool {
 			return len(pair) > len(parentPort) && bytes.HasPrefix(pair, []byte(parentPort))
 		})

@@ -80,7 +80,7 @@ func (l layout) jobInfo() (infoList, error) {
 	firsts, sizes := l.Programs()
 	dir := l.job.Dir
 	if l.Number > 0 && len(l.ranksOn[l.job.Node]) > 0 { // Open MPI names some of its files by rank alone
-		dir = filepath.Join(dir, strconv.Itoa(l.Number))
+		dir = filepath.Join(dir, "world-"+strconv.Itoa(l.Number))
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return nil, err
 		}

@@ -37,6 +37,13 @@ static pmix_status_t on_barrier(const pmix_proc_t members[], size_t count, const
 
 static pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix_proc_t members[], size_t count,
                               const pmix_info_t info[], size_t info_count, pmix_info_cbfunc_t done, void *context) {
+	// No other node waits for the end of a local group. If it is not answered at once, OpenPMIx 5.0 asks
+	// twice, and frees the request twice.
+	for (size_t i = 0; operation == PMIX_GROUP_DESTRUCT && i < info_count; i++) {
+		if (strcmp(info[i].key, PMIX_GROUP_LOCAL_ONLY) == 0) {
+			return PMIX_OPERATION_SUCCEEDED;
+		}
+	}
 	startGroup(name, (pmix_proc_t *)members, count, (pmix_info_t *)info, info_count, done, context);
 	return PMIX_SUCCESS;
 }

@@ -60,12 +60,17 @@ func buildPMIx(t *testing.T) {
 func run(t *testing.T, compiler string, folders ...string) {
 	t.Parallel()
 	buildPMIx(t)
-	program := filepath.Join(t.TempDir(), "program")
-	libraries := filepath.Join(filepath.Dir(compiler), "..", "lib")
-	testutil.Command{Dir: ".", Env: []string{"OMPI_CC=gcc", "MPICH_CC=gcc"}}.
-		Run(t, compiler, "-Wall", "-Werror", "-Wl,-rpath,"+libraries, "-o", program, "testdata/program.c").Want(0)
-	launcher := strings.Replace(compiler, "mpicc", "mpiexec", 1)
+	program, launcher := compile(t, compiler, "program"), strings.Replace(compiler, "mpicc", "mpiexec", 1)
 	for _, folder := range folders {
 		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program, "LAUNCHER="+launcher)...)
 	}
+}
+
+// compile builds one of the C files of testdata, and returns the program's path.
+func compile(t *testing.T, compiler, name string) string {
+	program := filepath.Join(t.TempDir(), name)
+	libraries := filepath.Join(filepath.Dir(compiler), "..", "lib")
+	testutil.Command{Dir: ".", Env: []string{"OMPI_CC=gcc", "MPICH_CC=gcc"}}.
+		Run(t, compiler, "-Wall", "-Werror", "-Wl,-rpath,"+libraries, "-o", program, "testdata/"+name+".c").Want(0)
+	return program
 }

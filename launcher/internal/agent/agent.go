@@ -10,6 +10,7 @@
 //
 // The agent runs one attempt at a time. attempt.go sets it up, rank.go starts each rank and reports its exit,
 // stop.go signals and ends them, and leftovers.go ends what outlives them. filters.go tells what must end last.
+// spawn.go adds the ranks of MPI_Comm_spawn.
 package agent
 
 import (

@@ -3,7 +3,6 @@ package agent
 import (
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -26,7 +25,7 @@ func (t *attempt) openKeyboard(r *rank) (stdin *os.File, err error) {
 
 // attach serves gorun attach for one of the node's ranks.
 func (t *attempt) attach(request agentapi.Attach) (answer agentapi.Attached) {
-	r := t.ranks[slices.IndexFunc(t.ranks, func(r *rank) bool { return r.number == request.Rank })]
+	r := t.rank(request.Rank)
 	if <-r.settled; r.process == nil {
 		return answer
 	}

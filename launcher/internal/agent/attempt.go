@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,9 @@ type attempt struct {
 	agent *agent
 	spec  *job.Spec
 	start *nodeproto.Start
+	// survey is the agent's at the start.
+	survey jobplan.Survey
+	// ranks ascend. Spawned ones are added with both mu and the agent's handling held.
 	ranks []*rank
 	// reaper starts all of the attempt's children, plugins too.
 	reaper        *process.Reaper
@@ -55,6 +59,9 @@ type attempt struct {
 
 	starting        sync.WaitGroup
 	ordering        sync.WaitGroup // of standbys
+	preparing       sync.WaitGroup // of spawns
+	spawning        sync.WaitGroup // as starting, for their ranks
+	prepared        atomic.Pointer[preparedWorld]
 	wrappingUp      sync.Once
 	closingServices sync.Once
 	failed          atomic.Bool // a rank could not start, so the rest need not
@@ -73,33 +80,45 @@ type attempt struct {
 
 // startAttempt returns while the ranks are still starting. Whatever goes wrong, each of them gets its Exited.
 func startAttempt(a *agent, start *nodeproto.Start) *attempt {
-	t := &attempt{agent: a, spec: a.spec, start: start}
+	t := &attempt{agent: a, spec: a.spec, start: start, survey: a.found}
 	t.reaper, t.releaseReaper = a.openReaper()
 	t.canary = startCanary(t.reaper)
 	t.exits = queue.New(t.reportExit)
 	for _, number := range start.Plan.Nodes[start.Node].Ranks {
 		t.ranks = append(t.ranks, &rank{number: number, settled: make(chan struct{})})
 	}
-	if err := t.prepare(a.found); err != nil {
+	if err := t.prepare(); err != nil {
 		t.fail(err)
 	}
-	var next atomic.Int32
-	for range min(len(t.ranks), starters()) {
-		t.starting.Go(func() {
-			for i := int(next.Add(1)) - 1; i < len(t.ranks); i = int(next.Add(1)) - 1 {
-				t.startRank(t.ranks[i])
-			}
-		})
-	}
+	t.startRanks(t.ranks, &t.starting)
 	if a.standbys != nil && !t.failed.Load() {
-		found, scratch := a.found, a.nextScratch
-		t.ordering.Go(func() { t.orderStandbys(found, scratch) })
+		scratch := a.nextScratch
+		t.ordering.Go(func() { t.orderStandbys(scratch) })
 	}
 	return t
 }
 
+func (t *attempt) startRanks(ranks []*rank, starting *sync.WaitGroup) {
+	var next atomic.Int32
+	for range min(len(ranks), starters()) {
+		starting.Go(func() {
+			for i := int(next.Add(1)) - 1; i < len(ranks); i = int(next.Add(1)) - 1 {
+				t.startRank(ranks[i])
+			}
+		})
+	}
+}
+
+// rank returns the node's rank with that number, which must exist.
+func (t *attempt) rank(number int) *rank {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	i, _ := slices.BinarySearchFunc(t.ranks, number, func(r *rank, number int) int { return r.number - number })
+	return t.ranks[i]
+}
+
 // prepare makes all that the ranks need before the first starts.
-func (t *attempt) prepare(survey jobplan.Survey) error {
+func (t *attempt) prepare() error {
 	start, settings := t.start, t.spec.Output
 	var err error
 	t.services, err = nodeserver.New(nodeserver.Config{
@@ -115,7 +134,7 @@ func (t *attempt) prepare(survey jobplan.Survey) error {
 	if err != nil {
 		return err
 	}
-	site := rankenv.Site{Node: start.Node, Survey: survey, Socket: t.services.Socket(), Environ: os.Environ()}
+	site := rankenv.Site{Node: start.Node, Survey: t.survey, Socket: t.services.Socket(), Environ: os.Environ()}
 	launches, err := rankenv.Launches(t.spec, &start.Plan, start.Attempt, site)
 	if err != nil {
 		return err
@@ -197,6 +216,8 @@ func (t *attempt) handle(f wire.Frame) error {
 			nodeproto.TypeForward.To(t.forward),
 			nodeproto.TypeSuspend.To(t.suspend),
 			nodeproto.TypeResize.To(t.resize),
+			nodeproto.TypePrepare.To(t.prepareWorld),
+			nodeproto.TypeSpawn.Do(t.spawnWorld),
 			nodeproto.TypeWrapUp.Do(func() { t.wrappingUp.Do(func() { go t.wrapUp() }) }),
 		}.Dispatch(f)
 	}

@@ -149,6 +149,7 @@ func (g *guardian) fromCoordinator(f wire.Frame) error {
 	}
 	routes := wire.Router{
 		nodeproto.TypeSurvey.To(g.survey), nodeproto.TypeStart.Handle(g.start), nodeproto.TypeFinish.To(g.finish),
+		nodeproto.TypeSpawn.To(g.spawn),
 	}
 	if g.own != nil { // its terminal and input are its own
 		ignore := func() {}
@@ -199,6 +200,11 @@ func (g *guardian) start(start nodeproto.Start, f wire.Frame) error {
 	g.running, g.ranksLeft = true, len(start.Ranks)
 	g.agent.Send(nodeproto.TypeStart.Frame(start).With(0, f.Payload))
 	return nil
+}
+
+func (g *guardian) spawn(ranks int) {
+	g.ranksLeft += ranks
+	g.agent.Send(nodeproto.TypeSpawn.Frame(ranks))
 }
 
 func (g *guardian) fromAgent(f wire.Frame) error {

@@ -121,7 +121,9 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	}
 	defer r.output.Release()
 	launch.Setenv(variables...)
-	launch.Env = t.services.AddProbes(launch.Env)
+	if r.number < t.start.Plan.Size { // one that is spawned has no socket for them
+		launch.Env = t.services.AddProbes(launch.Env)
+	}
 	command := process.Command{
 		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: launch.Dir, CPUs: launch.CPUs, Reaper: t.reaper,
 		Memory: memoryPolicy(t.spec.Layout.Memory),
@@ -182,10 +184,5 @@ func explainStart(r *rank, err error) error {
 
 // pluginOutput returns where the plugin of a rank prints.
 func (t *attempt) pluginOutput(number int) io.Writer {
-	for _, r := range t.ranks {
-		if r.number == number {
-			return t.collector.Helper(r.launch)
-		}
-	}
-	return io.Discard
+	return t.collector.Helper(t.rank(number).launch)
 }

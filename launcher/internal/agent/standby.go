@@ -8,7 +8,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/internal/process"
-	"github.com/gorun-hpc/gorun/launcher/internal/jobplan"
 	"github.com/gorun-hpc/gorun/launcher/internal/plan/rankenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/service"
 	"github.com/gorun-hpc/gorun/launcher/internal/service/probe"
@@ -44,20 +43,20 @@ func (a *agent) openReaper() (reaper *process.Reaper, release func()) {
 }
 
 // orderStandbys has interpreters started for the attempt that a failure of this one would bring.
-func (t *attempt) orderStandbys(survey jobplan.Survey, scratch string) {
+func (t *attempt) orderStandbys(scratch string) {
 	t.starting.Wait()
 	next := t.start.Attempt
 	next.Number, next.Restarts = next.Number+1, min(next.Restarts+1, t.spec.Failure.MaxRestarts)
 	next.MasterPort = next.NextMasterPort
 	socket := agentapi.SocketName(next.JobID, next.Number, t.start.Node)
-	site := rankenv.Site{Node: t.start.Node, Survey: survey, Socket: socket, Environ: os.Environ()}
+	site := rankenv.Site{Node: t.start.Node, Survey: t.survey, Socket: socket, Environ: os.Environ()}
 	launches, _ := rankenv.Launches(t.spec, &t.start.Plan, next, site) // the next attempt will report a failure
 	var orders []standby.Order
 	for i := range launches {
 		launch := &launches[i]
 		t.nameErrorFile(launch, scratch)
 		orders = append(orders, standby.Order{
-			Launch: launch, Reads: t.spec.Output.Reads(launch.Rank), Descriptors: t.ranks[i].descriptors,
+			Launch: launch, Reads: t.spec.Output.Reads(launch.Rank), Descriptors: t.rank(launch.Rank).descriptors,
 		})
 	}
 	t.agent.standbys.Fill(orders, t.collector, t.warn)

@@ -44,8 +44,7 @@ func symptomOf(lines []string) nodeproto.Symptom {
 
 // gaveUp reports whether a collective has failed in a rank that has started.
 func (t *attempt) gaveUp(number int) bool {
-	i := slices.IndexFunc(t.ranks, func(r *rank) bool { return r.number == number })
-	return symptomOf(t.ranks[i].output.Tail()) != nodeproto.NoSymptom
+	return symptomOf(t.rank(number).output.Tail()) != nodeproto.NoSymptom
 }
 
 // splitCrash takes the dump of Python's faulthandler out of a rank's stderr, where it would crowd out the error

@@ -76,6 +76,7 @@ func (t *attempt) groups() map[int]bool {
 // wrapUp removes all that is left of an attempt whose ranks have ended.
 func (t *attempt) wrapUp() {
 	t.starting.Wait()
+	t.spawning.Wait()
 	t.ordering.Wait()
 	standbys := t.agent.standbys.Seal()
 	t.awaitLeftovers()
@@ -83,6 +84,7 @@ func (t *attempt) wrapUp() {
 		t.store.Close() // frees the port for the next attempt, or for the nodes to meet on
 	}
 	t.closeServices()
+	t.preparing.Wait() // or its answer could reach the next attempt
 	if left := process.Sweep(killTimeout, standbys...); len(left) > 0 {
 		t.agent.note("%s", describeUnkillable(left))
 	}
@@ -104,6 +106,7 @@ func (t *attempt) wrapUp() {
 func (t *attempt) abandon() {
 	t.kill(true)
 	t.starting.Wait()
+	t.spawning.Wait()
 	t.ordering.Wait()
 	t.agent.standbys.Seal()
 	closed := make(chan struct{})
@@ -161,6 +164,7 @@ func (t *attempt) signalHandlers(signal syscall.Signal) {
 // suspend stops or continues all that the agent has below it.
 func (t *attempt) suspend(on bool) {
 	t.starting.Wait()
+	t.spawning.Wait()
 	signal := syscall.SIGCONT
 	if on {
 		signal = syscall.SIGSTOP

@@ -49,6 +49,7 @@ type attempt struct {
 
 	ranks   []rank // nil until they start
 	running int
+	spawns  spawns
 	// failures lists the ranks that failed of their own accord, in order.
 	failures     []int
 	firstFailure time.Time
@@ -200,7 +201,7 @@ func (c *coordinator) place(t *attempt, offered []jobplan.Node) (err error) {
 			c.Log.Warn().Msg(note)
 		}
 	}
-	t.nodes = t.nodes[:len(t.plan.Nodes)]
+	t.nodes, t.spawns.idle = slices.Clip(t.nodes[:len(t.plan.Nodes)]), t.nodes[len(t.plan.Nodes):]
 	given := c.Spec.Rendezvous
 	t.MasterAddr = cmp.Or(t.address(t.nodes[0]), given.MasterAddr, given.LocalAddr, "127.0.0.1")
 	t.MasterPort, t.NextMasterPort = offered[0].Survey.Port, offered[0].Survey.NextPort
@@ -220,9 +221,12 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 	t.began, t.keepGoing = time.Now(), c.Spec.Failure.KeepGoing
 	t.ranks, t.running = make([]rank, t.plan.Size), t.plan.Size
 	start := nodeproto.Start{Plan: t.plan, Attempt: t.Attempt, Trace: c.trace != nil, Display: c.Console.Display()}
-	if len(t.nodes) > 1 {
+	if len(t.nodes)+len(t.spawns.idle) > 1 {
 		start.Secret = make([]byte, 32)
 		_, _ = rand.Read(start.Secret) // never fails
+	}
+	t.spawns.start, t.spawns.ancestors = start, map[int]int{}
+	if len(t.nodes) > 1 {
 		for _, n := range t.nodes {
 			start.Sources = append(start.Sources, n.Sources...)
 		}
@@ -244,15 +248,17 @@ func (c *coordinator) start(t *attempt) *jobserver.Server {
 		Inspect: c.inspects(), FullStacks: c.Spec.Failure.FullStacks, EndDeadlocks: c.Spec.Failure.MaxRestarts > 0,
 		Send: func(node int, f wire.Frame) {
 			if <-queued; c.center.Load() == center { // a late frame would reach the next attempt
-				t.nodes[node].peer.Send(f)
+				(*t.spawns.reachable.Load())[node].peer.Send(f)
 			}
 		},
 		Tasks:     c.tasks,
 		Broadcast: c.broadcaster(t, queued), Fanout: c.Spec.Nodes.TreeFanout(),
 		Warn:  func(text string) { c.chorus.say(zerolog.WarnLevel, "more warnings", "", text) },
 		Blame: func(rank, culprit int) { whileActive(func() { t.blame(rank, culprit) }) },
+		Spawn: c.spawner(whileActive),
 		Fail:  func(failure service.Failure) { whileActive(func() { c.servicesFailed(failure) }) },
 	})
+	t.spawns.reachable.Store(new(t.nodes))
 	c.center.Store(center)
 	var starts []wire.Frame
 	var reader *node

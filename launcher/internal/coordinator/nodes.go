@@ -108,6 +108,7 @@ func (c *coordinator) handle(n *node, f wire.Frame) error {
 		}),
 		nodeproto.TypeExited.To(func(exit nodeproto.Exited) { c.rankExited(n, exit) }),
 		nodeproto.TypeDone.To(func(done nodeproto.Done) { c.nodeDone(n, done) }),
+		nodeproto.TypePrepared.To(func(problem string) { c.spawnPrepared(n, problem) }),
 		nodeproto.TypeInputTaken.To(c.attempt.inputTaken),
 		nodeproto.TypeFailed.To(func(failure job.Error) { c.abort(syscall.SIGTERM, c.onNode(n, &failure)) }),
 		nodeproto.TypeLeaving.To(func(signal syscall.Signal) { c.nodeLeaving(n, signal) }),

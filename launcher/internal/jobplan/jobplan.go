@@ -93,6 +93,8 @@ type Plan struct {
 	Unused string
 	// PMI and PMIx say which MPI wiring the ranks get.
 	PMI, PMIx bool
+	// Universe is MPI_UNIVERSE_SIZE.
+	Universe int
 
 	// Notes are warnings that the coordinator prints once, unless Output.Quiet.
 	Notes []string

@@ -149,7 +149,7 @@ func (s *Start) HubJob(spec *job.Spec) service.Job {
 			described.Apps = append(described.Apps, s.Plan.Program(rank))
 		}
 	}
-	described.Command = Command(spec)
+	described.Command, described.Universe = Command(spec), s.Plan.Universe
 	return described
 }
 

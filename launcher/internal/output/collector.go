@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +33,8 @@ type Collector struct {
 	console  [channels]*merger
 	poller   *poller
 
+	alone atomic.Bool
+
 	mu    sync.Mutex
 	logs  map[string]*merger
 	files []*os.File
@@ -40,6 +43,7 @@ type Collector struct {
 // NewCollector returns a collector without ranks.
 func NewCollector(settings Settings) (*Collector, error) {
 	c := &Collector{settings: settings, logs: map[string]*merger{}}
+	c.alone.Store(settings.Alone)
 	for channel := range channels {
 		write := func(data []byte, tag string) { settings.Send(Chunk{Channel: channel, Data: data, OpenTag: tag}) }
 		c.console[channel] = &merger{terminal: settings.Display.Terminal[channel], write: write}
@@ -48,6 +52,9 @@ func NewCollector(settings Settings) (*Collector, error) {
 	c.poller, err = newPoller()
 	return c, err
 }
+
+// Share undoes [Settings.Alone], as the job has got more ranks.
+func (c *Collector) Share() { c.alone.Store(false) }
 
 // Rank is the output of one rank.
 type Rank struct {
@@ -139,7 +146,7 @@ func (c *Collector) open(
 	}
 	if route.Console {
 		s := c.consoleSource(route, channel)
-		s.buffered, s.prompts = !stream.terminal && !c.settings.Alone, reads && stream.terminal
+		s.buffered, s.alone, s.prompts = !stream.terminal, &c.alone, reads && stream.terminal
 		sinks = append(sinks, s)
 	}
 	stream.sinks = append(fanOut{&rank.Recent}, sinks...)
@@ -165,7 +172,7 @@ func (c *Collector) logSinks(route jobplan.Route) (fanOut, error) {
 		if err != nil {
 			return nil, err
 		}
-		sinks = append(sinks, &source{merger: log, delay: settle, buffered: !c.settings.Alone})
+		sinks = append(sinks, &source{merger: log, delay: settle, buffered: true, alone: &c.alone})
 	}
 	if len(route.Filters) > 0 && route.FilterFile != "" {
 		log, err := c.log(route.FilterFile, false)

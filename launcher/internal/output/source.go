@@ -3,6 +3,7 @@ package output
 import (
 	"bytes"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,6 +26,8 @@ type source struct {
 	timestamp bool
 	// buffered says that the writer may cut its lines anywhere, as stdio does on a pipe.
 	buffered bool
+	// alone, if set, says that nobody could tear those lines.
+	alone *atomic.Bool
 	// prompts says that a person waits for this source's unfinished lines.
 	prompts bool
 	// delay is how long an unfinished line waits before it is shown.
@@ -49,7 +52,8 @@ func (s *source) feed(data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A write that did not fit into the pipe ends in a short piece.
-	s.cut = s.buffered && (len(data) >= block || len(s.held) > 0 && s.lastSize >= maxHeld/2)
+	s.cut = s.buffered && (s.alone == nil || !s.alone.Load()) &&
+		(len(data) >= block || len(s.held) > 0 && s.lastSize >= maxHeld/2)
 	s.lastSize = len(data)
 	if end := wholeLines(data); end > 0 {
 		s.merger.put(s, s.held, data[:end])

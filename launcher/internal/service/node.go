@@ -31,6 +31,7 @@ type Node struct {
 	byNumber   map[int]*Rank
 	out        *queue.Queue[wire.Frame]
 	mu         sync.Mutex
+	all        *Job    // with the ranks that have been spawned
 	spawned    []*Rank // ascending
 	lastTicket uint32
 	pending    map[uint32]func(Answer)
@@ -39,7 +40,7 @@ type Node struct {
 // NewNode returns the node with that number. send takes frames to the job server.
 func NewNode(ctx context.Context, job *Job, number int, send func(wire.Frame)) *Node {
 	n := &Node{Job: job, Number: number, Context: ctx, out: queue.New(send), pending: map[uint32]func(Answer){}}
-	n.byNumber = map[int]*Rank{}
+	n.all, n.byNumber = job, map[int]*Rank{}
 	for _, rank := range job.RanksOn(number) {
 		n.byNumber[rank] = n.newRank(rank)
 		n.Ranks = append(n.Ranks, n.byNumber[rank])

@@ -64,11 +64,21 @@ func (w *MPIWorld) RanksOn(node int) []int {
 	return ranks
 }
 
-// AddRank adds a spawned rank to the node.
-func (n *Node) AddRank(number int) {
+// AddWorld adds the ranks of a world that is about to start.
+func (n *Node) AddWorld(w *MPIWorld) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.spawned = append(n.spawned, n.newRank(number))
+	n.all = n.all.With(w)
+	for _, number := range w.RanksOn(n.Number) {
+		n.spawned = append(n.spawned, n.newRank(number))
+	}
+}
+
+// Describe is [Job.Describe], with the ranks that have been spawned.
+func (n *Node) Describe(clock *Clock) agentapi.JobInfo {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.all.Describe(clock)
 }
 
 // AllRanks returns Ranks, followed by those that have been spawned.

@@ -39,6 +39,7 @@ func Ranks(spec *job.Spec, nodes []jobplan.Node) (jobplan.Plan, error) {
 		return jobplan.Plan{}, job.Usagef("%d ranks leave some of the %d nodes of --nnodes without one: "+
 			"use --nproc-per-node", p.Size, len(nodes))
 	}
+	p.Universe = universe(spec, nodes, capacities, p.Size)
 	nodes = nodes[:len(byNode)]
 	for i, ranks := range byNode {
 		p.Nodes = append(p.Nodes,

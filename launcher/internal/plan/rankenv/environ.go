@@ -116,7 +116,7 @@ func (r *rank) setMPIVariables(v variables) {
 	v.setInt("OMPI_COMM_WORLD_LOCAL_RANK", r.local)
 	v.setInt("OMPI_COMM_WORLD_LOCAL_SIZE", r.localSize())
 	v.setInt("OMPI_COMM_WORLD_NODE_RANK", r.local) // not the node's index: the rank's, among the node's
-	v.setInt("OMPI_UNIVERSE_SIZE", r.plan.Size)
+	v.setInt("OMPI_UNIVERSE_SIZE", r.plan.Universe)
 	v.setInt("MPI_LOCALRANKID", r.local)
 	v.setInt("MPI_LOCALNRANKS", r.localSize())
 	if r.plan.PMI {

@@ -35,7 +35,7 @@ func (a *attachments) routes(node int) wire.Router {
 }
 
 func (a *attachments) pass(request agentapi.Attach, reply func(agentapi.Attached)) error {
-	job := a.server.job
+	job := a.server.all
 	if !job.HasRank(request.Rank) {
 		return fmt.Errorf("it has no rank %d: its ranks are 0 to %d", request.Rank, job.Size()-1)
 	}

@@ -192,10 +192,13 @@ func (s *Server) after(d time.Duration, event func()) *time.Timer {
 }
 
 func (s *Server) broadcast(f wire.Frame) {
-	if s.config.Broadcast != nil {
-		s.toAll.Put(f)
-	} else {
+	if s.config.Broadcast == nil {
 		s.sendToEach(f)
+		return
+	}
+	s.toAll.Put(f)
+	for _, out := range s.out[len(s.job.Hosts):] { // those of AddNodes are outside the tree
+		out.Put(f)
 	}
 }
 

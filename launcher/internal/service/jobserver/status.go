@@ -63,7 +63,7 @@ func (s *status) serve(conn net.Conn) {
 	if c == nil {
 		return
 	}
-	describe := func() agentapi.JobInfo { return s.server.job.Describe(s.server.clock) }
+	describe := func() agentapi.JobInfo { return s.server.all.Describe(s.server.clock) }
 	requests := wire.Router{
 		agentapi.TypeDescribe.Handle(func(_ wire.None, f wire.Frame) error {
 			c.Reply(f.ID, describe())

@@ -130,8 +130,8 @@ func (s *Server) Prepare(rank int) ([]string, []*os.File, error) { return s.mpi.
 // PrepareWorld is [mpi.Server.PrepareWorld].
 func (s *Server) PrepareWorld(w *service.MPIWorld) error { return s.mpi.PrepareWorld(w) }
 
-// AddRank adds a rank of the world that was prepared last.
-func (s *Server) AddRank(rank int) { s.node.AddRank(rank) }
+// AddWorld adds the ranks of the world that was prepared last.
+func (s *Server) AddWorld(w *service.MPIWorld) { s.node.AddWorld(w) }
 
 // RankStarted records a rank's process.
 func (s *Server) RankStarted(rank, pid int) { s.node.Rank(rank).PID.Store(int64(pid)) }

@@ -27,11 +27,11 @@ type recordID struct {
 func (s *status) connected(c *client) {
 	c.handle(
 		agentapi.TypeDescribe.Handle(func(_ wire.None, f wire.Frame) error {
-			c.Reply(f.ID, c.node.Job.Describe(s.server.clock))
+			c.Reply(f.ID, c.node.Describe(s.server.clock))
 			return nil
 		}),
 		agentapi.TypeStatus.Handle(func(_ wire.None, f wire.Frame) error {
-			info := c.node.Job.Describe(s.server.clock)
+			info := c.node.Describe(s.server.clock)
 			if info.Suspended { // and so is the coordinator
 				c.Reply(f.ID, agentapi.Status{Job: info, Ranks: s.ranks()})
 				return nil
