@@ -163,10 +163,10 @@ func TestUpstreamSilenceIsPassedOn(t *testing.T) {
 		agent := NewPeer(far)
 		agent.SetTimed()
 		ended := serve(agent, Untimed, ignore)
-		time.Sleep(defaultTimeout - 10*time.Second)
+		time.Sleep(DefaultTimeout - 10*time.Second)
 		guardian.beats.Stop()
 		err := <-ended
-		if late := time.Since(began) - defaultTimeout; !errors.Is(err, ErrSilent) || late >= agent.FenceTime() {
+		if late := time.Since(began) - DefaultTimeout; !errors.Is(err, ErrSilent) || late >= agent.FenceTime() {
 			t.Errorf("%v after the time-out: %v", late, err)
 		}
 	})
