@@ -37,7 +37,7 @@ def stamp(path: str, folder: bool = False) -> tuple[int, ...] | None:
     except (OSError, ValueError):
         return None
     if folder or status.st_mode & 0o170000 == 0o100000:
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns  # conda changes the ctime with each new link
     return None
 
 
