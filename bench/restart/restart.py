@@ -20,7 +20,7 @@ VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DI
 
 class Job:
     def __init__(self, name: str, launcher: list[str], options: argparse.Namespace) -> None:
-        self.name, self.timeout, self.failed = name, options.timeout, False
+        self.name, self.failed = name, False
         self.times: list[float] = []
         self.said: list[str] = []
         self.steps: dict[tuple[int, int], tuple[int, float]] = {}  # a pid and a time, by attempt and rank
@@ -43,35 +43,47 @@ class Job:
                 elif "--warm-restart" in line or "starts cold" in line:
                     print(line, end="", flush=True)
 
-    def await_step(self, attempt: int, since: float) -> float:
-        """Returns how long after `since` both ranks had finished that attempt's step, or fails the job."""
+    def await_step(self, attempt: int, deadline: float) -> float:
+        """Returns when both ranks finished that attempt's step. If they do not, the job has failed."""
         while not all((attempt, rank) in self.steps for rank in (0, 1)):
-            if self.process.poll() is not None or time.monotonic() > since + self.timeout:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 print(f"{self.name} took no step in attempt {attempt}:\n{''.join(self.said[-40:])}", flush=True)
                 self.failed = True
                 self.process.terminate()
                 return 0
             time.sleep(0.05)
-        return max(self.steps[attempt, rank][1] for rank in (0, 1)) - since
+        return max(self.steps[attempt, rank][1] for rank in (0, 1))
 
-    def restart(self, attempt: int) -> None:
+    def restart(self, attempt: int, deadline: float) -> None:
         died = time.monotonic()
         os.kill(self.steps[attempt, 1][0], signal.SIGKILL)
-        if seconds := self.await_step(attempt + 1, died):
-            self.times.append(seconds)
-            print(f"{self.name}: {seconds:.3f} s", flush=True)
+        if stepped := self.await_step(attempt + 1, deadline):
+            self.times.append(stepped - died)
+            print(f"{self.name}: {self.times[-1]:.3f} s", flush=True)
 
 
-def measure(jobs: dict[str, Job], rounds: int) -> None:
+def measure(jobs: dict[str, Job], rounds: int, budget: float) -> None:
     began = time.monotonic()
-    start = max(job.await_step(0, began) for job in jobs.values())
-    print(f"The jobs took {start:.1f} s to start, side by side.", flush=True)
+    jobs[COLD].await_step(0, began + budget)
+    start = time.monotonic() - began
+    print(f"The first start took {start:.1f} s, with the jobs side by side.", flush=True)
+
+    def deadline() -> float:
+        """A job that hangs must not use up the others' time."""
+        return min(began + budget, time.monotonic() + start + 10)
+
+    for job in jobs.values():
+        if not job.failed:
+            job.await_step(0, deadline())
     for attempt in range(rounds):
         for job in jobs.values():
-            if not job.failed:
-                job.restart(attempt)
+            if job.failed or time.monotonic() + 1.5 * max(job.times, default=0) > began + budget:
+                continue
+            if job.name == WARM and attempt >= len(jobs[COLD].times):
+                continue  # only the cold restart gives its standbys the time to import
+            job.restart(len(job.times), deadline())
             if job.name == WARM and len(os.sched_getaffinity(0)) < 8:  # its next imports would slow the next job
-                time.sleep(1 + max(jobs[COLD].times, default=start))
+                time.sleep(1 + max(jobs[COLD].times))
 
 
 def main() -> int:
@@ -79,17 +91,17 @@ def main() -> int:
     parser.add_argument("--gorun", default="bin/gorun")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="the ranks share the first GPU")
     parser.add_argument("--rounds", type=int, default=5, help="restarts under each launcher")
-    parser.add_argument("--timeout", type=float, default=120, help="seconds that a start or a restart may take")
+    parser.add_argument("--budget", type=float, default=600, help="seconds after which no more rounds run")
     options = parser.parse_args()
 
     gorun = [options.gorun, "--backoff", "0", *(["--share-devices"] if options.device == "cuda" else [])]
-    torchrun = [sys.executable, "-m", "torch.distributed.run"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1"]
     launchers = {COLD: gorun, WARM: [*gorun, "--warm-restart"], "torchrun": torchrun}
     jobs: dict[str, Job] = {}
     try:
         for name, launcher in launchers.items():
             jobs[name] = Job(name, launcher, options)
-        measure(jobs, options.rounds)
+        measure(jobs, options.rounds, options.budget)
         print(f"From a rank's death to the next step, 2 ranks on {options.device}: median (least to most)")
         for job in (job for job in jobs.values() if job.times):
             median = statistics.median(job.times)
@@ -98,9 +110,10 @@ def main() -> int:
     finally:
         for job in jobs.values():
             job.process.terminate()
+        deadline = time.monotonic() + 5
         for job in jobs.values():
             try:
-                job.process.wait(5)
+                job.process.wait(deadline - time.monotonic())
             except subprocess.TimeoutExpired:
                 job.process.kill()
     return int(any(job.failed for job in jobs.values()))
