@@ -13,6 +13,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
@@ -143,14 +144,15 @@ func (s *pmixServer) start() error {
 	for _, w := range s.worlds.all() {
 		s.job.Worlds = append(s.job.Worlds, w.describe())
 	}
-	if folder := s.programs.clientLibraries(); folder != "" {
+	// The ranks' library may be too old, and the system, which "" stands for, may have none.
+	for _, folder := range slices.Compact([]string{s.programs.clientLibraries(), "", installedLibraries(s.environ())}) {
 		environ := withLibraries(s.environ(), folder)
-		s.process, _ = pmixproc.Start(s.node.Context, s.config.Reaper, path, environ, s.job) // it may be too old
-	}
-	if s.process == nil {
-		if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, s.environ(), s.job); err != nil {
-			return err
+		if s.process, err = pmixproc.Start(s.node.Context, s.config.Reaper, path, environ, s.job); err == nil {
+			break
 		}
+	}
+	if err != nil {
+		return err
 	}
 	s.node.Tasks.Go(func() {
 		select {

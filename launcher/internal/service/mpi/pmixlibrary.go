@@ -29,8 +29,28 @@ func (p *programs) clientLibraries() string {
 	return ""
 }
 
-// withLibraries returns an environment in which the loader looks in a folder first.
+// installedLibraries returns the folder of the libpmix that comes with the Open MPI on PATH, or "".
+func installedLibraries(environ []string) string {
+	for _, bin := range filepath.SplitList(job.Strings(environ).Getenv("PATH")) {
+		tool, err := filepath.EvalSymlinks(filepath.Join(bin, "ompi_info"))
+		if err != nil || !filepath.IsAbs(bin) {
+			continue
+		}
+		for _, name := range []string{"lib", "lib64"} {
+			folder := filepath.Join(tool, "..", "..", name)
+			if _, err := os.Stat(filepath.Join(folder, "libpmix.so.2")); err == nil {
+				return folder
+			}
+		}
+	}
+	return ""
+}
+
+// withLibraries returns an environment in which the loader looks in a folder first, unless that is "".
 func withLibraries(environ []string, folder string) []string {
+	if folder == "" {
+		return environ
+	}
 	const name = "LD_LIBRARY_PATH"
 	if others := job.Strings(environ).Getenv(name); others != "" {
 		folder += ":" + others
