@@ -39,7 +39,7 @@ install -D -m 644 build/dist/completion.zsh "$$DIST_ROOT/share/zsh/site-function
 install -D -m 644 build/dist/completion.fish "$$DIST_ROOT/share/fish/vendor_completions.d/gorun.fish"
 endef
 
-.PHONY: install dist test-dist
+.PHONY: install dist test-dist test-install
 install: all $(DIST_GORUN)
 	$(INSTALL_TREE)
 
@@ -52,3 +52,7 @@ dist: all $(DIST_GORUN)
 
 test-dist: dist
 	test/dist.sh dist/$(DIST_NAME).tar.gz
+
+test-install: dist
+	$(MAKE) wheel
+	test/install.sh dist/$(DIST_NAME).tar.gz "$$(ls -t dist/gorun-*.whl | head -n 1)"

@@ -31,4 +31,5 @@ test-race: test-programs build/race/bin/gorun
 test-long: export GORUN_TEST_LONG = 1
 test-long:
 	$(MAKE) -j1 test test-race TEST_SKIP= RACE_SKIP=
+	$(MAKE) test-install
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) build -o /dev/null ./cmd/gorun

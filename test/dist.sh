@@ -30,6 +30,8 @@ unset GORUN_PLUGIN_PATH
 export PATH="$prefix/bin:$PATH"
 demo="$prefix/libexec/gorun/examples/allreduce"
 
+glibc=$(find "$prefix"/{bin,lib,libexec} -type f -exec readelf -V {} \; 2>/dev/null | grep -o 'GLIBC_2[0-9.]*' | sort -V | tail -n 1)
+expect "glibc 2.28 suffices for $glibc" '^GLIBC_2\.(1?[0-9]|2[0-8])(\.|$)' echo "$glibc"
 expect 'the version' '^gorun [^ ]+ \(go' gorun --version
 expect 'the demo' '^rank 7 of 8: .* right' gorun -np 8 "$demo"
 expect 'the demo in plugin processes' '^rank 1 of 2: .* right' gorun -np 2 --backend shm --placement plugin "$demo"

@@ -1,6 +1,7 @@
 """Puts the launcher, the plugins and the library into the wheel. It needs the whole repository, Go, gcc and make."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,7 +24,12 @@ class BuildWithBinaries(build_py):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        """The platform is glibc 2.28, unless the binaries name a later version."""
+        package = Path(self.get_finalized_command("build_py").build_lib) / "gorun"
+        binaries = [*package.glob("bin/*"), *package.glob("lib/*")]
+        needs = [int(minor) for file in binaries for minor in re.findall(rb"\0GLIBC_2\.(\d+)", file.read_bytes())]
+        platform = super().get_tag()[2]
+        return "py3", "none", re.sub("^linux", f"manylinux_2_{max(28, *needs)}", platform) if needs else platform
 
 
 class WithBinaries(Distribution):

@@ -15,7 +15,7 @@ import (
 func subcommands() []*cli.Command {
 	all := slices.Concat(
 		pluginCommands(), benchCommands(), statusCommands(), controlCommands(), mapCommands(),
-		rankCommands(), manualCommands(), agentCommands())
+		rankCommands(), manualCommands(), shimsCommands(), agentCommands())
 	for _, command := range all {
 		reportUsageErrors(command)
 	}

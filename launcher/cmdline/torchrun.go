@@ -103,8 +103,8 @@ func (p *parser) torchrunFlags() []flag {
 		ignored(torchrun, 1, "--monitor-interval", "SECONDS", "gorun learns of an exit at once"),
 		{names: "--start-method", args: "spawn|fork|forkserver", help: "it has no effect on scripts",
 			set: setter{arity: 1}.among("spawn", "fork", "forkserver")},
-		{names: "--use-env", noPET: true,
-			help: "the local rank is in the environment anyway; --local-rank-arg gives the old argument"},
+		{names: "--use-env", noPET: true, help: "take back an earlier --local-rank-arg",
+			set: none(func() error { p.spec.Torch.LocalRankArg = false; return nil })},
 	}
 	for i := range flags {
 		flags[i].peers = torchrun

@@ -23,10 +23,16 @@ func installWheel(t *testing.T, peer string) (bin string) {
 	testutil.Make(t, "lib/libgorun-python.so")
 	run(t, nil, python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", dir,
 		filepath.Join(testutil.Root(t), "bindings/python"))
-	wheels, _ := filepath.Glob(filepath.Join(dir, "gorun-*-py3-none-linux_*.whl"))
+	wheels, _ := filepath.Glob(filepath.Join(dir, "gorun-*-py3-none-manylinux_2_*.whl"))
 	if len(wheels) != 1 {
 		t.Fatalf("wheels: %v", wheels)
 	}
+	t.Run("runs on glibc 2.28", func(t *testing.T) {
+		testutil.Peer(t, "sysroot")
+		if !strings.Contains(wheels[0], "-manylinux_2_28_") { // the tag follows the symbols of the binaries
+			t.Errorf("the wheel is %s", wheels[0])
+		}
+	})
 	run(t, nil, python, "-m", "venv", "--system-site-packages", "--without-pip", filepath.Join(dir, "venv"))
 	bin = filepath.Join(dir, "venv", "bin")
 	run(t, nil, bin+"/python", "-m", "pip", "install", "--no-index", wheels[0])

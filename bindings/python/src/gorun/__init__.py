@@ -10,4 +10,6 @@ from gorun._comm import Comm, init
 from gorun._library import AbortedError, Error, InvalidArgumentError, RefusedError
 from gorun._work import Work
 
+__version__ = "0.1.0"
+
 __all__ = ["AbortedError", "Comm", "Error", "InvalidArgumentError", "RefusedError", "Work", "init"]
