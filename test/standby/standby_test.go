@@ -39,6 +39,14 @@ func TestPython(t *testing.T) {
 	}
 }
 
+func TestNodes(t *testing.T) {
+	t.Parallel()
+	if !testutil.Long() {
+		t.Skip("it needs three surveys of the machine to agree, so it needs GORUN_TEST_LONG")
+	}
+	run(t, "testdata/nodes", "python3.14")
+}
+
 func TestTorch(t *testing.T) {
 	t.Parallel()
 	if !testutil.Long() {
