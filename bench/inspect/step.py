@@ -1,14 +1,24 @@
-"""Times a DDP training step under --inspect on and off, in turns. Without --gorun, it is one rank of such a job."""
+"""Times a DDP training step under --inspect on and off. Without --gorun, it is one rank of such a job.
+
+The two jobs live side by side and take short turns, so that the machine's drift reaches both alike.
+"""
 
 import argparse
+import contextlib
+import os
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
+
+RANKS = 2
+STEPS_A_TURN = 4
+WARM_UP_TURNS = 3
 
 
-def train(backend: str, steps: int) -> None:
-    """Prints the median time of a step of a perceptron with 4.2 million parameters, in seconds."""
+def train(backend: str) -> None:
+    """Trains a perceptron with 4.2 million parameters. Each byte of input starts a turn, whose step time it prints."""
     import torch
     import torch.distributed as dist
 
@@ -18,8 +28,8 @@ def train(backend: str, steps: int) -> None:
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     batch = torch.randn(32, 1024, device=device)
-    times = []
-    for _ in range(steps):
+
+    def step() -> float:
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = model(batch).square().mean()
@@ -27,34 +37,61 @@ def train(backend: str, steps: int) -> None:
         optimizer.step()
         dist.all_reduce(loss.detach())
         loss.item()
-        times.append(time.perf_counter() - start)
-    if dist.get_rank() == 0:
-        print(statistics.median(times[steps // 10 :]))
+        return time.perf_counter() - start
+
+    while os.read(0, 1):
+        step()  # brings the ranks together
+        seconds = statistics.mean(step() for _ in range(STEPS_A_TURN))
+        if dist.get_rank() == 0:
+            print(seconds, flush=True)
     dist.destroy_process_group()
 
 
-def compare(gorun: str, backend: str, steps: int, rounds: int) -> None:
-    times: dict[str, list[float]] = {"on": [], "off": []}
+@contextlib.contextmanager
+def job(gorun: str, backend: str, inspect: str) -> Iterator[Callable[[], float]]:
+    """Starts a job, and gives a function that has it take a turn."""
     sharing = ["--share-devices"] if backend == "nccl" else []
-    for turn in range(rounds):
-        for setting in sorted(times, reverse=turn % 2 == 1):
-            command = [gorun, "--nproc-per-node", "2", "--inspect", setting, *sharing, sys.executable, __file__]
-            output = subprocess.check_output([*command, "--backend", backend, "--steps", str(steps)], text=True)
-            times[setting].append(1000 * float(output.split()[-1]))
-    print(f"A DDP step over {backend}, 2 ranks: median (least to most) of {rounds} jobs of {steps} steps")
+    flags = ["--standalone", "--nproc-per-node", str(RANKS), "--inspect", inspect, *sharing]
+    command = [gorun, *flags, sys.executable, __file__, "--backend", backend]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+
+        def take_turn() -> float:
+            assert process.stdin and process.stdout
+            process.stdin.write(b"." * RANKS)
+            while (line := process.stdout.readline()).startswith(b"NCCL version"):
+                pass
+            return float(line)
+
+        yield take_turn
+
+
+def compare(gorun: str, backend: str, turns: int, rounds: int) -> None:
+    times: dict[str, list[float]] = {"on": [], "off": []}
+    for _ in range(rounds):
+        with job(gorun, backend, "on") as on, job(gorun, backend, "off") as off:
+            order = [("on", on), ("off", off)]
+            for turn in range(-WARM_UP_TURNS, turns):
+                order.reverse()
+                for setting, take_turn in order:
+                    seconds = take_turn()
+                    if turn >= 0:
+                        times[setting].append(seconds)
+    ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
+    by_round = [f"{statistics.median(ratios[first : first + turns]):+.2%}" for first in range(0, len(ratios), turns)]
+    print(f"A DDP step over {backend}, {RANKS} ranks: medians of {turns} turns in each of {rounds} pairs of jobs")
     for setting, values in times.items():
-        print(f"  --inspect {setting:3} {statistics.median(values):.3f} ms ({min(values):.3f} to {max(values):.3f})")
-    print(f"  cost {statistics.median(times['on']) / statistics.median(times['off']) - 1:+.2%}")
+        print(f"  --inspect {setting:3} {1000 * statistics.median(values):.3f} ms")
+    print(f"  cost {statistics.median(ratios):+.2%} (each pair: {', '.join(by_round)})")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gorun")
     parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--turns", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.gorun:
-        compare(options.gorun, options.backend, options.steps, options.rounds)
+        compare(options.gorun, options.backend, options.turns, options.rounds)
     else:
-        train(options.backend, options.steps)
+        train(options.backend)
