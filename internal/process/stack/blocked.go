@@ -29,25 +29,26 @@ var helpers = []string{
 	"/multiprocessing/queues.py", "/concurrent/futures/",
 }
 
+// isHelpers also accepts gorun's own probe for Gloo.
 func isHelpers(f Frame) bool {
-	return !isUsers(f) && slices.ContainsFunc(helpers, func(part string) bool { return strings.Contains(f.File, part) })
+	holds := func(part string) bool { return strings.Contains(f.File, part) }
+	return holds("/gorun-probe-") || !isUsers(f) && slices.ContainsFunc(helpers, holds)
 }
 
 // MayCommunicate reports whether a thread beside the main one could yet begin an operation: it runs the user's code or
 // a package's, may call such code as a server or a timer does, or could not be read.
 func (s Stack) MayCommunicate() bool {
 	has := func(test func(Frame) bool) bool { return slices.ContainsFunc(s.Frames, test) }
-	place, placed := s.Place()
+	_, placed := s.Place()
 	switch {
 	case s.Problem != "":
 		return s.State != Exited
 	case s.AwaitsPeers():
 		return false
-	case placed:
-		return !isHelpers(place)
 	case has(func(f Frame) bool { return f.Language == Python }):
-		return !has(isHelpers)
+		return !has(isHelpers) ||
+			has(func(f Frame) bool { return f.Language == Python && !isStandardPython(f.File) && !isHelpers(f) })
 	}
-	return has(func(f Frame) bool { return f.Function == "internal/poll.(*FD).Accept" }) &&
+	return placed || has(func(f Frame) bool { return f.Function == "internal/poll.(*FD).Accept" }) &&
 		!has(func(f Frame) bool { return strings.HasPrefix(f.Function, ownModule) })
 }

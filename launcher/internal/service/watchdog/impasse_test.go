@@ -21,6 +21,7 @@ func TestWhatProvesAHang(t *testing.T) {
 	pickles := python("broadcast_object_list", inCall.File)
 	server := python("serve_forever", "/env/lib/python3.12/socketserver.py")
 	loader := python("do_one_step", "/env/site-packages/torch/utils/data/_utils/pin_memory.py")
+	glooProbe := python("run", "/proc/7/fd/11/gorun-probe-X/gorun_gloo.py")
 	inGo := func(function string) stack.Frame { return stack.Frame{Language: stack.Go, Function: function} }
 	const ccl = "github.com/gorun-hpc/gorun/ccl."
 	goRecv, collector := inGo(ccl+"(*Comm).Recv"), inGo("runtime.gopark")
@@ -45,6 +46,7 @@ func TestWhatProvesAHang(t *testing.T) {
 	}{
 		"a cycle":              {cycle, Running, inCall, progressBar, "every rank waits"},
 		"beside a data loader": {cycle, Running, inCall, loader, "every rank waits"},
+		"beside gorun's probe": {cycle, Running, inCall, glooProbe, "every rank waits"},
 		"in Go":                {cycle, Running, goRecv, collector, "every rank waits"},
 		"a copy":               {cycle, Running, inGo(ccl + "(*Comm).Copy"), collector, ""},
 		"a poll":               {cycle, Running, inGo(ccl + "(*Work).Wait"), collector, ""},
