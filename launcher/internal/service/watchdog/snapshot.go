@@ -101,8 +101,15 @@ func (s *Snapshot) addRecords(w *World) {
 			}
 			arrived := func(rank int) bool { return reached[rankSequence{rank, at.sequence}] > r.Seq }
 			missing = slices.DeleteFunc(slices.Clone(members), arrived)
+			if len(missing) == 0 { // a stopped member holds up even an operation that it has issued
+				runs := func(rank int) bool { return !s.job.HasRank(rank) || s.Ranks[rank].State != Stopped }
+				missing = slices.DeleteFunc(slices.Clone(members), runs)
+			}
 			slices.Sort(missing)
 			missingAt[at], places[at] = missing, r.place(w.Comms[r.Comm])
+		}
+		if slices.Contains(missing, r.Rank) && s.Ranks[r.Rank].State == Stopped {
+			missing = nil
 		}
 		s.AddWait(r.Rank, r.Call()+places[at], r.Age, missing)
 	}
