@@ -84,3 +84,17 @@ test_training_outlives_each_node_and_etcd() {
 	for node in n1 n2 n3; do ends $node 0; done
 	lines <(cat out.n?) "$(sed 's/0 restarts/3 restarts/' out.calm)"
 }
+
+# A lease counts from when it was asked for, so one that comes late has to be renewed at once.
+test_a_slow_grant_costs_no_attempt() {
+	start_etcd
+	await_long grep -q 'serving' err.etcd
+	kill -STOP "${pid_of[etcd]}"
+	start job on n1 gorun --nnodes 1:2 --rdzv-backend etcd --rdzv-endpoint "$ETCD" --rdzv-id job --node-timeout 8 \
+		--rdzv-conf read_timeout=60,last_call_timeout=1 --no-python sleep 3
+	await sh -c "ss --no-header -tn state established src $ETCD dst 10.61.0.1 | grep -q ."
+	sleep 7.1
+	kill -CONT "${pid_of[etcd]}"
+	ends job 0
+	[[ ! -s err.job ]] || fail "gorun has spoken"
+}

@@ -113,7 +113,9 @@ func (h *host) takeStock() (present int, err error) {
 		lease, err := t.client.Do(etcdproc.Request{Op: etcdproc.Inspect, Lease: entry.Lease})
 		if err != nil {
 			return 0, err
-		} else if !lease.OK || lease.Age >= staleAge {
+		} else if !lease.OK { // since the listing, the node may have taken a new lease under another key
+			return h.takeStock()
+		} else if lease.Age >= staleAge {
 			continue
 		}
 		present++

@@ -63,11 +63,12 @@ func (e *election) newTerm(log zerolog.Logger) (*term, error) {
 // keep goes on after the coordinator has left, as the node may still be stopping its ranks.
 func (t *term) keep(log zerolog.Logger) {
 	answered, warned := time.Now(), false
-	for {
+	// The first renewal comes at once, since a grant that was slow has used up some of the lease.
+	for wait := time.Duration(0); ; wait = min(time.Second, t.timeout/5) {
 		select {
 		case <-t.over:
 			return
-		case <-time.After(min(time.Second, t.timeout/5)):
+		case <-time.After(wait):
 		}
 		asked := spawn.Uptime()
 		renewed, err := t.client.Do(etcdproc.Request{Op: etcdproc.Renew, Lease: t.lease})
