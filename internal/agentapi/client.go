@@ -93,7 +93,10 @@ func (c *Client) Call(ctx context.Context, request wire.Frame, payload []byte, r
 	c.mu.Unlock()
 	defer c.forget(id)
 
-	if err := c.conn.Send(request.With(id, payload)); err != nil {
+	switch err := c.conn.Send(request.With(id, payload)); {
+	case errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.ECONNRESET), errors.Is(err, net.ErrClosed):
+		return wire.Frame{}, ErrDisconnected
+	case err != nil:
 		return wire.Frame{}, fmt.Errorf("send to gorun's agent: %w", err)
 	}
 	var f wire.Frame
