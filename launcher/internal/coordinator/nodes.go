@@ -194,6 +194,12 @@ func (c *coordinator) lose(n *node, reason error) {
 	needed := t.active && slices.Contains(t.nodes, n) && (t.ranks == nil || !n.done)
 	c.drop(n)
 	n.lost = job.Errorf(job.ExitInternal, "%s was lost: %w", n.title(), reason)
+	why := &cause{err: n.lost, node: n}
+	if stall := n.peer.Stall(); stall > 0 {
+		n.lost = job.Errorf(job.ExitInternal, "the coordinating gorun was stopped or stuck for %v, so %s was lost: %w",
+			rounded(stall), n.title(), reason)
+		why = &cause{err: n.lost}
+	}
 	c.Log.Debug().Msg(n.lost.Error())
 	if !needed {
 		return
@@ -208,7 +214,7 @@ func (c *coordinator) lose(n *node, reason error) {
 		c.fence(n)
 		t.halt(time.Since(n.peer.LastHeard()))
 	}
-	c.stop(syscall.SIGTERM, &cause{err: n.lost, node: n})
+	c.stop(syscall.SIGTERM, why)
 	t.blameSilence(n)
 	if t.ranks == nil {
 		return

@@ -61,6 +61,9 @@ type Peer struct {
 	missedThere, overdue atomic.Int64
 	// timed overrides Serve's timing. handling says that nothing is read because a frame is being handled.
 	timed, handling atomic.Bool
+	// excused says that this end has announced its next silence, and stall is what [Peer.Stall] returns.
+	excused atomic.Bool
+	stall   atomic.Int64
 
 	closing sync.Once
 	closed  chan struct{}
@@ -153,7 +156,30 @@ func (p *Peer) Part() {
 }
 
 // Asleep tells the other end to expect no heartbeats, or to expect them again.
-func (p *Peer) Asleep(asleep bool) { p.Send(typeAsleep.Frame(asleep)) }
+func (p *Peer) Asleep(asleep bool) {
+	if asleep {
+		p.excused.Store(true)
+	}
+	p.Send(typeAsleep.Frame(asleep))
+}
+
+// Stall returns for how long this process has just stood still, if the other end may have given up on it for that.
+func (p *Peer) Stall() time.Duration { return time.Duration(p.stall.Load()) }
+
+// watchStalls returns what Serve calls whenever it wakes.
+func (p *Peer) watchStalls() func() {
+	woke, forget := time.Now(), time.Time{}
+	return func() {
+		now := time.Now()
+		if gap := now.Sub(woke); gap > p.Timeout()-2*p.beat() && !p.excused.Swap(false) {
+			p.stall.Store(int64(gap))
+			forget = now.Add(2 * p.Timeout())
+		} else if now.After(forget) {
+			p.stall.Store(0)
+		}
+		woke = now
+	}
+}
 
 // Timing says whether silence loses a peer.
 type Timing int
@@ -174,11 +200,14 @@ func (p *Peer) Serve(timing Timing, handle func(wire.Frame) error) error {
 	defer close(p.served)
 	ended := make(chan error, 1)
 	go func() { ended <- p.receive(handle) }()
+	wake := p.watchStalls()
 	for missed, quiet := int64(0), false; missed+p.missedThere.Load() < int64(p.Timeout()/p.beat()); {
 		select {
 		case err := <-ended:
+			wake()
 			return err
 		case <-p.beats.C:
+			wake()
 		}
 		heard := p.stream.heard.Swap(false)
 		if heard && timing == TimedOnceHeard || p.timed.Load() {
