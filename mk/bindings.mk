@@ -57,11 +57,18 @@ GPU_CHECK_FILES += lib/libgorun.so build/gpu/python examples/python/ddp.py examp
 build/bench/call: bench/bindings/call.c $(C_LIBRARY)
 	$(C_PROGRAM)
 
-.PHONY: bench-bindings
-bench-bindings: bin/gorun lib/libgorun-python.so build/bench/call
+# DEEPSPEED is the path of DeepSpeed's built operator, deepspeed_shm_comm.so.
+TORCH_RANKS ?= 2
+BENCH_TORCH = PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo $(PYTHON) -m gorun --nproc-per-node $(TORCH_RANKS) --backend shm
+
+.PHONY: bench-bindings bench-torch
+bench-bindings: bin/gorun build/bench/call
 	$(PYTHON) bench/bindings/call.py bin/gorun build/bench/call
-	for binding in core none; do echo; echo "With --bind-to $$binding:"; echo; PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo \
-		$(PYTHON) -m gorun --nproc-per-node 2 --backend shm --bind-to $$binding bench/bindings/process_group.py || exit; done
+	$(MAKE) bench-torch
+
+bench-torch: bin/gorun lib/libgorun.so lib/libgorun-python.so
+	$(BENCH_TORCH) --bind-to core bench/bindings/process_group.py nothing deepspeed gloo --deepspeed '$(DEEPSPEED)'
+	$(BENCH_TORCH) --bind-to none bench/bindings/process_group.py gloo
 
 test-programs: build/toy/libgorun.so build/bindings/interface build/bindings/worlds
 build/toy/libgorun.so: FORCE
