@@ -153,13 +153,18 @@ func divide(r *request, c *comm) (err error) {
 
 func describe(r *request, s ccl.Setup) error {
 	key := C.GoString((*C.char)(r.in))
+	host := "shm"
+	if s.Backend.HostMemory {
+		host = s.Backend.Name
+	}
 	value, ok := map[string]string{
 		"backend": s.Backend.Name, "placement": string(s.Placement), "stream-policy": string(s.StreamPolicy),
 		"device": strconv.Itoa(s.Device), "local-rank": strconv.Itoa(s.LocalRank),
-		"node-rank": strconv.Itoa(s.NodeRank),
+		"node-rank": strconv.Itoa(s.NodeRank), "host-backend": host,
 	}[key]
 	if !ok {
-		return invalidf("unknown key %q: use backend, placement, stream-policy, device, local-rank or node-rank", key)
+		return invalidf("unknown key %q: use backend, host-backend, placement, stream-policy, device, "+
+			"local-rank or node-rank", key)
 	}
 	if C.size_t(len(value)) >= r.count {
 		return invalidf("the value of %s needs %d bytes", key, len(value)+1)

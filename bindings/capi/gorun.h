@@ -75,7 +75,8 @@ gorunResult_t gorunCommAbort(gorunComm_t comm, const char *reason);
 
 gorunResult_t gorunCommRank(gorunComm_t comm, int *rank);
 gorunResult_t gorunCommSize(gorunComm_t comm, int *size);
-/* Writes "backend", "placement", "stream-policy", "device" (-1 for none), "local-rank" or "node-rank" as text. */
+/* Writes "backend", "placement", "stream-policy", "device" (-1 for none), "local-rank" or "node-rank" as text.
+ * Since version 2 there is also "host-backend", the backend to which host memory goes. */
 gorunResult_t gorunCommGet(gorunComm_t comm, const char *key, char *value, size_t capacity);
 
 /* Memory */

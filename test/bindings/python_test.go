@@ -58,6 +58,15 @@ func TestTheWheel(t *testing.T) {
 			t.Log(summaries[0])
 		}
 	})
+	t.Run("an outside vendor's device", func(t *testing.T) {
+		tests := filepath.Join(root, "bindings/python/tests")
+		outside := append(slices.Clone(clean), "PYTHONPATH="+tests,
+			"GORUN_PLUGIN_PATH="+filepath.Dir(testutil.Make(t, "bin/examples/gorun-plugin-toy")),
+			"GORUN_LIBRARY="+testutil.Make(t, "build/toy/libgorun.so"))
+		testutil.Command{Env: outside}.Run(t, bin+"/gorun", "-np", "2", "--backend", "toy", "-m", "pytest", "-q", "-x",
+			"--noconftest", "-p", "no:cacheprovider", filepath.Join(tests, "test_devices.py"),
+			filepath.Join(root, "test/bindings/testdata/test_accelerator.py")).Want(0, `\d+ passed`)
+	})
 	t.Run("DDP example", func(t *testing.T) {
 		ddp := filepath.Join(root, "examples/python/ddp.py")
 		curve := losses(t, run(t, clean, append(torchrun, ddp)...))

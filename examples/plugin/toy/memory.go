@@ -3,6 +3,7 @@ package toy
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -10,11 +11,13 @@ import (
 // A device address holds the allocation's number above offsetBits, and the offset below.
 const offsetBits = 40
 
+// allocations counts those of all sessions, since an address must be unique in its process.
+var allocations atomic.Uint64
+
 // memory is the device's memory.
 type memory struct {
 	mu     sync.Mutex
 	blocks map[uint64][]byte
-	last   uint64
 	free   int
 }
 
@@ -28,9 +31,8 @@ func (m *memory) Alloc(size int) (uint64, error) {
 	if m.blocks == nil {
 		m.blocks = map[uint64][]byte{}
 	}
-	m.last++
 	m.free -= size
-	addr := m.last << offsetBits
+	addr := allocations.Add(1) << offsetBits
 	m.blocks[addr] = make([]byte, size)
 	return addr, nil
 }

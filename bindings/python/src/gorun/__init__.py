@@ -6,10 +6,11 @@
 `import gorun.torch` adds the backend "gorun" to torch.distributed.
 """
 
+from gorun._array import DeviceArray
 from gorun._comm import Comm, init
 from gorun._library import AbortedError, Error, InvalidArgumentError, RefusedError
 from gorun._work import Work
 
 __version__ = "0.1.0"
 
-__all__ = ["AbortedError", "Comm", "Error", "InvalidArgumentError", "RefusedError", "Work", "init"]
+__all__ = ["AbortedError", "Comm", "DeviceArray", "Error", "InvalidArgumentError", "RefusedError", "Work", "init"]

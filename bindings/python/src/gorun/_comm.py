@@ -14,14 +14,15 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from gorun._array import Allocation, DeviceArray
 from gorun._blocking import caller, in_background, invoke
 from gorun._library import MAX_STREAM, Transfer, check, library
-from gorun._operand import Operand, operand, reduction
+from gorun._operand import SIZES, Operand, element, operand, reduction
 from gorun._work import Work
 from gorun._world import World
 
 Array: TypeAlias = Any
-"""A contiguous NumPy array, a contiguous CPU or CUDA tensor, or an object with the buffer protocol."""
+"""A contiguous NumPy array or tensor, a DeviceArray, or an object with the buffer protocol or DLPack."""
 Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg"]
 
 
@@ -37,7 +38,13 @@ def init(
     settings = {"backend": backend, "placement": placement, "stream-policy": stream_policy, "device": device}
     texts = [f"{key}={value}" for key, value in settings.items() if value is not None]
     texts += [f"backend-opt={key}={value}" for key, value in (backend_options or {}).items()]
-    return join(texts)
+    world = join(texts)
+    if world.rank == 0 and world.host_backend != world.backend:
+        world._world.notice = (
+            f"arrays in host memory go through {world.host_backend}, and not through {world.backend}: for its device, "
+            f"pass arrays from Comm.empty or device tensors; to do without it, choose the backend {world.host_backend}"
+        )
+    return world
 
 
 def join(texts: Sequence[str]) -> Comm:
@@ -63,9 +70,12 @@ class Comm:
     rank: int
     size: int
     backend: str
+    """The backend for device memory."""
+    host_backend: str
+    """The backend for host memory."""
     placement: str
     device: int | None
-    """The index of this rank's GPU, or None."""
+    """The index of this rank's device, or None."""
     local_rank: int
 
     def __init__(self, handle: int, world: World | None) -> None:
@@ -78,6 +88,7 @@ class Comm:
         check(self._library.gorunCommSize(handle, ctypes.byref(size)))
         self.rank, self.size, self.local_rank = rank.value, size.value, int(self._get("local-rank"))
         self.backend, self.placement = self._get("backend"), self._get("placement")
+        self.host_backend = self._get("host-backend")
         self.device = None if (device := int(self._get("device"))) < 0 else device
         self._world = world or World(self.backend, self.device, self._get("stream-policy"))
 
@@ -87,7 +98,8 @@ class Comm:
         return value.value.decode()
 
     def __repr__(self) -> str:
-        return f"<gorun.Comm rank {self.rank} of {self.size}, backend {self.backend}>"
+        apart = "" if self.host_backend == self.backend else f", {self.host_backend} for host memory"
+        return f"<gorun.Comm rank {self.rank} of {self.size}, backend {self.backend}{apart}>"
 
     def __enter__(self) -> Comm:
         return self
@@ -102,6 +114,7 @@ class Comm:
             if self._is_world:
                 atexit.unregister(self.close)
                 self._world.drain()
+                self._world.closed = True
             check(self._library.gorunCommClose(handle))
 
     def abort(self, reason: str) -> None:
@@ -131,12 +144,9 @@ class Comm:
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = np.float32) -> Array:
         """Return zeros on the shared heap, which collectives use without staging: a tensor if dtype is torch's."""
-        dimensions = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
         torch = sys.modules.get("torch")
         for_torch = torch is not None and isinstance(dtype, torch.dtype)
-        size = math.prod(dimensions) * (dtype if for_torch else np.dtype(dtype)).itemsize
-        if min(dimensions, default=0) < 0 or size >= 2**62:
-            raise ValueError(f"no array has the shape {dimensions}")
+        dimensions, size = _extent(shape, (dtype if for_torch else np.dtype(dtype)).itemsize)
         pointer = ctypes.c_void_p()
         check(self._library.gorunAllocHost(self._handle, size, ctypes.byref(pointer)))
         memory = np.ctypeslib.as_array(ctypes.cast(pointer, ctypes.POINTER(ctypes.c_uint8)), (max(size, 1),))
@@ -145,6 +155,28 @@ class Comm:
         if torch is None or not for_torch:
             return memory[:size].view(dtype).reshape(dimensions)
         return torch.from_numpy(memory)[:size].view(dtype).reshape(dimensions)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = np.float32) -> DeviceArray:
+        """Return an unfilled array on this rank's device, or on the shared heap if the backend has none.
+
+        dtype is NumPy's or torch's, or a name such as "bfloat16". The call is not collective.
+        """
+        if isinstance(dtype, str) and dtype == "bfloat16":
+            name, itemsize = dtype, 2
+        else:
+            name, itemsize = element(dtype if str(dtype).startswith("torch.") else np.dtype(dtype))
+        dimensions, size = _extent(shape, itemsize)
+        pointer, self._world.notice = ctypes.c_void_p(), None
+        check(self._library.gorunAlloc(self._handle, size, ctypes.byref(pointer)))
+        in_plugin = self.placement == "plugin" and self.device is not None
+        return DeviceArray(Allocation(pointer.value or 0, self._world, in_plugin), 0, dimensions, name, itemsize)
+
+    def copy(self, out: Array, x: Array, *, async_op: bool = False, stream: int | None = None) -> Work | None:
+        """Copy x to out, in or between host and device memory. It is not collective."""
+        to, source = operand(out, True), operand(x, False)
+        _expect(to, source.length, source)
+        arguments = source.address, to.address, source.length * source.width * SIZES[source.code]
+        return self._world.perform(self._handle, self._timeout_ms, "Copy", arguments, (source, to), async_op, stream)
 
     def all_reduce(self, x: Array, op: Op = "sum", *, async_op: bool = False, stream: int | None = None) -> Work | None:
         """Combine every rank's x into every rank's x."""
@@ -324,6 +356,15 @@ class Comm:
         if len(counts) != self.size or not all(0 <= count < 2**48 for count in counts):
             raise ValueError(f"counts {list(counts)}: give a number of elements for each of the {self.size} ranks")
         return (ctypes.c_size_t * self.size)(*(count * like.width for count in counts))
+
+
+def _extent(shape: int | Sequence[int], itemsize: int) -> tuple[tuple[int, ...], int]:
+    """Return an array's dimensions, and its size in bytes."""
+    dimensions = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    size = math.prod(dimensions) * itemsize
+    if min(dimensions, default=0) < 0 or size >= 2**62:
+        raise ValueError(f"no array has the shape {dimensions}")
+    return dimensions, size
 
 
 def _expect(x: Operand, length: int, like: Operand) -> None:

@@ -9,7 +9,7 @@ from gorun._files import bundled
 
 IN_PROGRESS = 5
 BLOCKING, POLICY_STREAM, NUMBERED_STREAM, DEVICE_STREAM = range(4)
-ON_DEVICE = 3
+SEND_ON_DEVICE, RECV_ON_DEVICE, ON_DEVICE = 1, 2, 3
 MAX_STREAM = 1023
 
 
@@ -46,7 +46,7 @@ class Transfer(ctypes.Structure):
 # Each letter is a parameter: pointer, size_t, int or text.
 _SIGNATURES = {
     "Init": "pp", "CommClose": "p", "CommAbort": "pt", "CommRank": "pp", "CommSize": "pp", "CommGet": "ptps",
-    "AllocHost": "psp", "Free": "p", "WorkWait": "pi", "WorkFree": "p",
+    "Alloc": "psp", "AllocHost": "psp", "Free": "p", "WorkWait": "pi", "WorkFree": "p",
 }  # fmt: skip
 
 

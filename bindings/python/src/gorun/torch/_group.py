@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gorun._comm import Comm
 from gorun._library import AbortedError, Error
+from gorun._operand import accelerator
 from gorun.torch._direct import is_plain, plain_all_reduce
 from gorun.torch._issuer import Issuer, later
 from gorun.torch._recorder import ENDED
@@ -39,6 +40,18 @@ DEVICES = ["cpu", "cuda"]
 _BARRIER_TAG = 1 << 40
 
 
+def all_devices() -> list[str]:
+    """Return DEVICES and torch's accelerator, which a vendor's package may add at any time."""
+    kind = accelerator()
+    return DEVICES if kind is None or kind in DEVICES else [*DEVICES, kind]
+
+
+def device_in_use() -> Any:
+    """Return the module of torch's accelerator, such as torch.cuda, if the program has used that."""
+    module: Any = None if (kind := accelerator()) is None else torch.get_device_module(kind)
+    return module if hasattr(module, "is_initialized") and module.is_initialized() else None
+
+
 class ProcessGroup(dist.ProcessGroup):
     """A torch.distributed process group over `comm`. Every member of `comm` makes one."""
 
@@ -47,7 +60,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def __init__(self, comm: Comm, timeout: timedelta = dist.default_pg_timeout) -> None:
         super().__init__(comm.rank, comm.size)  # type: ignore[call-arg, arg-type]
-        self.comm, self._devices = comm, DEVICES
+        self.comm, self._devices = comm, all_devices()
         self._lifeline: socket.socket | None = None
         self._issuer = issuer = Issuer(comm)
         self._trail, self._begin, self._issue = issuer.trail, issuer.begin, issuer.collective
@@ -126,11 +139,11 @@ class ProcessGroup(dist.ProcessGroup):
         for x in tensors:
             if kind in BITWISE:
                 shares = [torch.empty_like(x) for _ in range(self.comm.size)]
-                self._issue(work, opts, x.is_cuda, self.comm.all_gather, joined_target(work, shares), source(x))
+                self._issue(work, opts, not x.is_cpu, self.comm.all_gather, joined_target(work, shares), source(x))
                 work.afterwards.append(functools.partial(_fold, BITWISE[kind], x, shares))
             else:
                 op = reduction(kind, x)
-                self._issue(work, opts, x.is_cuda, self.comm.all_reduce, accumulator(work, x, opts), op)
+                self._issue(work, opts, not x.is_cpu, self.comm.all_reduce, accumulator(work, x, opts), op)
         return self._end(work, opts)
 
     allreduce_coalesced = allreduce
@@ -139,20 +152,20 @@ class ProcessGroup(dist.ProcessGroup):
         work, (x,) = self._begin("reduce", tensors, tensors), tensors
         op, at_root = reduction(kind_of(opts), x), opts.rootRank == self.comm.rank
         usable = accumulator(work, x, opts) if at_root else premultiplied(source(x, True), opts)
-        self._issue(work, opts, x.is_cuda, self.comm.reduce, usable, opts.rootRank, op)
+        self._issue(work, opts, not x.is_cpu, self.comm.reduce, usable, opts.rootRank, op)
         return self._end(work, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> TorchWork:
         work, (x,) = self._begin("broadcast", tensors, tensors), tensors
         usable = source(x) if opts.rootRank == self.comm.rank else target(work, x)
-        self._issue(work, opts, x.is_cuda, self.comm.broadcast, usable, opts.rootRank)
+        self._issue(work, opts, not x.is_cpu, self.comm.broadcast, usable, opts.rootRank)
         return self._end(work, opts)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
         work = self._begin("all_gather_v", inputs, [x for shares in outputs for x in shares])
         for shares, x in zip(outputs, inputs, strict=True):
             whole = joined_target(work, shares)
-            self._issue(work, opts, x.is_cuda, self.comm.all_gather, whole, source(x), counts=uneven(shares))
+            self._issue(work, opts, not x.is_cpu, self.comm.all_gather, whole, source(x), counts=uneven(shares))
         return self._end(work, opts)
 
     def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> TorchWork:
@@ -163,7 +176,7 @@ class ProcessGroup(dist.ProcessGroup):
     ) -> TorchWork:
         work = self._begin("all_gather", inputs, outputs)
         for out, x in zip(outputs, inputs, strict=True):
-            self._issue(work, opts, x.is_cuda, self.comm.all_gather, target(work, out), source(x))
+            self._issue(work, opts, not x.is_cpu, self.comm.all_gather, target(work, out), source(x))
         return self._end(work, opts)
 
     def _allgather_base(self, out: Tensor, x: Tensor, opts: Any = None) -> TorchWork:
@@ -173,14 +186,14 @@ class ProcessGroup(dist.ProcessGroup):
         shares = outputs[0] if opts.rootRank == self.comm.rank else []
         work, x = self._begin("gather", inputs, shares), inputs[0]
         whole = joined_target(work, shares) if shares else None
-        self._issue(work, opts, x.is_cuda, self.comm.gather, whole, source(x), opts.rootRank)
+        self._issue(work, opts, not x.is_cpu, self.comm.gather, whole, source(x), opts.rootRank)
         return self._end(work, opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> TorchWork:
         shares = inputs[0] if opts.rootRank == self.comm.rank else []
         work, (x,) = self._begin("scatter", shares, outputs), outputs
         whole = joined(shares) if shares else None
-        self._issue(work, opts, x.is_cuda, self.comm.scatter, target(work, x), whole, opts.rootRank)
+        self._issue(work, opts, not x.is_cpu, self.comm.scatter, target(work, x), whole, opts.rootRank)
         return self._end(work, opts)
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> TorchWork:
@@ -204,14 +217,14 @@ class ProcessGroup(dist.ProcessGroup):
                 premultiplied(source(x, True), opts),
                 reduction(kind_of(opts), x),
             )
-            self._issue(work, opts, x.is_cuda, self.comm.reduce_scatter, share, whole, op, counts=counts)
+            self._issue(work, opts, not x.is_cpu, self.comm.reduce_scatter, share, whole, op, counts=counts)
         return self._end(work, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> TorchWork:
         work = self._begin("all_to_all", inputs, outputs)
         out, x = joined_target(work, outputs), joined(inputs)
         self._issue(
-            work, opts, x.is_cuda, self.comm.all_to_all, out, x, out_counts=lengths(outputs), counts=lengths(inputs)
+            work, opts, not x.is_cpu, self.comm.all_to_all, out, x, out_counts=lengths(outputs), counts=lengths(inputs)
         )
         return self._end(work, opts)
 
@@ -222,7 +235,7 @@ class ProcessGroup(dist.ProcessGroup):
         # Always the uneven form: one rank may give split sizes while another leaves them out.
         out_counts, counts = split_counts(out, out_rows, self.comm.size), split_counts(x, rows, self.comm.size)
         whole, shares = target(work, out), source(x)
-        self._issue(work, opts, x.is_cuda, self.comm.all_to_all, whole, shares, out_counts=out_counts, counts=counts)
+        self._issue(work, opts, not x.is_cpu, self.comm.all_to_all, whole, shares, out_counts=out_counts, counts=counts)
         return self._end(work, opts)
 
     # Newer versions of torch use these names.
@@ -232,8 +245,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     def barrier(self, opts: Any = None) -> TorchWork:
         work = self._begin("barrier", [], [])
-        if self.comm.device is not None and torch.cuda.is_initialized():
-            torch.cuda.current_stream(self.comm.device).synchronize()  # as torch's NCCL barrier does
+        if self.comm.device is not None and (module := device_in_use()):
+            module.current_stream(self.comm.device).synchronize()  # as torch's NCCL barrier does
         self._issue(work, opts, False, self.comm.barrier)
         return self._end(work, opts)
 

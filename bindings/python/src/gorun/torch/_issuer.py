@@ -144,7 +144,7 @@ class Issuer:
     def _batch(self, sends: list[tuple[Tensor, int]], recvs: list[tuple[Tensor, int]]) -> Work | None:
         if not sends and not recvs:
             return None
-        on_gpu = any(x.is_cuda for x, _ in sends + recvs)
+        on_gpu = any(not x.is_cpu for x, _ in sends + recvs)
         with self._mailbox.lock:
             part = self._comm.batch(sends=sends, recvs=recvs, async_op=True, stream=1 if on_gpu else self._stream + 1)
         if sends and not on_gpu:

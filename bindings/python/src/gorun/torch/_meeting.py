@@ -17,13 +17,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from gorun._comm import Comm, join
 from gorun._files import bundled
 from gorun._library import Error
-from gorun.torch._group import ProcessGroup
+from gorun.torch._group import ProcessGroup, device_in_use
 
 # What the user may set, in place of gorun's flags.
 _SETTINGS = [
@@ -63,8 +62,8 @@ def join_group(options: Any, devices: list[str]) -> tuple[Comm, socket.socket | 
 
 
 def _own_device() -> int | None:
-    if torch.cuda.is_initialized():
-        return int(torch.cuda.current_device())
+    if module := device_in_use():
+        return int(module.current_device())
     local_rank = os.environ.get("LOCAL_RANK", "")
     return int(local_rank) if local_rank.isdecimal() else None
 

@@ -8,7 +8,8 @@ import torch
 import torch.distributed as dist
 
 from gorun._comm import Comm
-from gorun.torch._group import ProcessGroup
+from gorun._operand import accelerator
+from gorun.torch._group import ProcessGroup, device_in_use
 
 # The methods whose first arguments are tensors, or lists of them.
 _OPERATIONS = """
@@ -53,8 +54,8 @@ class MixedGroup(ProcessGroup):
     def barrier(self, opts: Any = None) -> Any:
         if opts is not None and opts.device is not None and opts.device.type in self._their_devices:
             return self._rest.barrier(opts)
-        if "cuda" in self._their_devices and torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()  # as torch's NCCL barrier does
+        if accelerator() in self._their_devices and (module := device_in_use()):
+            module.current_stream().synchronize()  # as torch's NCCL barrier does
         return super().barrier(opts)
 
     def _batched(self, device: torch.device, issue: Callable[[], list[Any]]) -> list[Any]:

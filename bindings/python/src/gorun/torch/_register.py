@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from gorun.torch import _recorder
-from gorun.torch._group import DEVICES, ProcessGroup
+from gorun.torch._group import DEVICES, ProcessGroup, all_devices
 from gorun.torch._meeting import join_group
 from gorun.torch._mixed import MixedGroup
 
@@ -50,6 +50,8 @@ def _new_group(original: Callable[..., Any], *positional: Any, **keywords: Any) 
     arguments = inspect.signature(original).bind(*positional, **keywords).arguments
     if "gorun" not in str(arguments["backend"]).lower():
         return original(*positional, **keywords)
+    # register_backend would make gorun the accelerator's default, in place of the vendor's own backend.
+    dist.Backend.backend_capability["gorun"] = all_devices()
     backends = c10d.BackendConfig(arguments["backend"]).get_device_backend_map()
     devices = [device for device, backend in backends.items() if backend == "gorun"]
     others = [f"{device}:{backend}" for device, backend in backends.items() if backend != "gorun"]
