@@ -71,7 +71,7 @@ linters:
         backends:
           list-mode: lax
           files:
-            - ${config-path}/plugins/{shm,nccl,hccl,sdma}/**
+            - ${config-path}/plugins/{shm,nccl,ncclkit,hccl,sdma}/**
             - "!$test"
           allow:
             - github.com/gorun-hpc/gorun/env
@@ -79,6 +79,7 @@ linters:
             - github.com/gorun-hpc/gorun/plugins/backend$
             - github.com/gorun-hpc/gorun/plugins/shm/
             - github.com/gorun-hpc/gorun/plugins/sdma/
+            - github.com/gorun-hpc/gorun/plugins/ncclkit$
             - github.com/gorun-hpc/gorun/internal/device/
             - github.com/gorun-hpc/gorun/internal/reduce
             - github.com/gorun-hpc/gorun/internal/textio

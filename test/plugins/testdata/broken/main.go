@@ -100,7 +100,8 @@ func (s *session) Submit(op *backend.Op) error {
 	case op.Kind == backend.Batch && s.fault == "order":
 		sends := slices.DeleteFunc(slices.Clone(op.Transfers), func(t backend.Transfer) bool { return !t.Send })
 		slices.Reverse(sends)
-		op.Transfers = append(sends, slices.DeleteFunc(op.Transfers, func(t backend.Transfer) bool { return t.Send })...)
+		receives := slices.DeleteFunc(op.Transfers, func(t backend.Transfer) bool { return t.Send })
+		op.Transfers = append(sends, receives...)
 	case op.Kind == backend.Copy && s.fault == "copy" && op.Dst.Space == backend.DeviceMemory &&
 		op.Src.Space == backend.DeviceMemory:
 		op.Dst.Size, op.Src.Size = roundedUp(op.Dst.Size), roundedUp(op.Src.Size)
