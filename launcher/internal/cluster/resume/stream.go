@@ -13,6 +13,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -227,10 +228,11 @@ func (s *Stream) send(conn io.ReadWriteCloser) {
 var errFarewell = errors.New("farewell")
 
 func (s *Stream) receive(conn io.ReadWriteCloser) {
-	reader, buffer := bufio.NewReader(conn), make([]byte, maxData)
+	reader := bufio.NewReader(conn)
+	var buffer []byte // it grows with the records, since a coordinator has one for each node
 	var err error
 	for err == nil {
-		err = s.receiveRecord(reader, buffer)
+		err = s.receiveRecord(reader, &buffer)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -245,7 +247,7 @@ func (s *Stream) receive(conn io.ReadWriteCloser) {
 	}
 }
 
-func (s *Stream) receiveRecord(reader *bufio.Reader, buffer []byte) error {
+func (s *Stream) receiveRecord(reader *bufio.Reader, buffer *[]byte) error {
 	switch mark, err := reader.ReadByte(); {
 	case err != nil:
 		return err
@@ -261,7 +263,8 @@ func (s *Stream) receiveRecord(reader *bufio.Reader, buffer []byte) error {
 	if h.Size > maxData {
 		return errMalformed
 	}
-	data := buffer[:h.Size]
+	*buffer = slices.Grow(*buffer, int(h.Size))
+	data := (*buffer)[:h.Size]
 	if _, err := io.ReadFull(reader, data); err != nil {
 		return err
 	}
@@ -275,6 +278,9 @@ func (s *Stream) receiveRecord(reader *bufio.Reader, buffer []byte) error {
 	s.unread.Write(data[min(received-h.Offset, uint64(h.Size)):])
 	if h.Consumed > s.acked {
 		s.unacked.Next(int(h.Consumed - s.acked))
+		if s.unacked.Len() == 0 && h.Consumed-s.acked < ackEvery { // a stream at rest keeps no buffer
+			s.unacked = bytes.Buffer{}
+		}
 		s.acked = h.Consumed
 	}
 	s.changed.Broadcast()
