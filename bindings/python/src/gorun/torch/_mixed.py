@@ -30,7 +30,8 @@ class MixedGroup(ProcessGroup):
         self._rest, self._their_devices = rest, {device.type for device in rest._device_types}
         for device in rest._device_types:  # for torch's C++, which does not ask _get_backend
             backend = rest._get_backend(device)
-            self._register_backend(device, dist.Backend.backend_type_map.get(backend.name(), self.CUSTOM), backend)
+            kind = dist.Backend.backend_type_map.get(backend.name(), dist.ProcessGroup.BackendType.CUSTOM)
+            self._register_backend(device, kind, backend)
 
     @property
     def _device_types(self) -> list[torch.device]:

@@ -18,7 +18,7 @@ from gorun.torch._recorder import ENDED
 if TYPE_CHECKING:
     from gorun.torch._issuer import Issuer
 
-profiling = torch.autograd._profiler_enabled
+profiling = torch._C._autograd._profiler_enabled
 
 
 class TorchWork(dist.Work):
@@ -41,7 +41,9 @@ class TorchWork(dist.Work):
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         if self.parts:
             with torch._C._profiler._RecordFunctionFast("gorun:wait"):
-                for part in filter(None, self.parts):
+                for part in self.parts:
+                    if part is None:
+                        continue
                     if timeout:
                         part.wait(timeout.total_seconds())
                     else:
