@@ -16,7 +16,8 @@ func (c *Comm) probe(peer int) (bool, error) {
 	}
 	prober, able := w.host.session.(backend.Prober)
 	if !able || w.chosen != w.host && w.chosen.HostMemory {
-		return false, refusedf("it needs host memory to go to shm, inside the rank: choose another backend or placement")
+		return false, refusedf(
+			"it needs host memory to go to shm, inside the rank: choose another backend or placement")
 	}
 	if err := c.acquire(); err != nil {
 		return false, err

@@ -30,7 +30,8 @@ func TestProbeFindsEachSendOnceAndThenTheDeparture(t *testing.T) {
 		onJob(t, job, func(ctx context.Context, world *ccl.Comm) error {
 			for _, count := range counts {
 				if world.Rank() == 0 {
-					if err := errors.Join(world.Barrier(ctx), world.Send(ctx, ccl.Slice(message(count)), 1)); err != nil {
+					err := errors.Join(world.Barrier(ctx), world.Send(ctx, ccl.Slice(message(count)), 1))
+					if err != nil {
 						return err
 					}
 					continue

@@ -1,7 +1,7 @@
 // Package chaos throws seeded faults at jobs in the test bed. `make chaos` runs it; without -faults it does nothing.
 //
 // plan draws the jobs and their faults from the seed. faults_test.go says what each fault does and what must follow,
-// scenario_test.go checks that, job_test.go starts and watches a job, and rank_test.go is the program that the jobs run.
+// scenario_test.go checks that, job_test.go starts and watches a job, and rank_test.go is the jobs' program.
 // confine_test.go keeps the faults from reaching anything else.
 package chaos
 

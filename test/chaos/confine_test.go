@@ -31,7 +31,8 @@ func confine(nodes int) {
 		check(0, bed.Run())
 		os.Exit(0)
 	}
-	if !slices.Contains(procList(1, "cmdline"), bedScript) || check(os.Readlink("/proc/self")) != fmt.Sprint(os.Getpid()) {
+	if !slices.Contains(procList(1, "cmdline"), bedScript) ||
+		check(os.Readlink("/proc/self")) != fmt.Sprint(os.Getpid()) {
 		log.Fatal("BED is set, but this is not a bed that the test has made: unset it")
 	}
 	check(unix.Setsid())

@@ -75,7 +75,8 @@ var faults = []*fault{
 	{name: "suspend the job", target: coordinator, needs: holdsNoLease, inject: suspend},
 
 	{name: "kill a rank", outcome: blamesRank, inject: kill(rank)},
-	{name: "stop a rank", outcome: blamesRank, needs: func(s scenario) bool { return s.collective }, inject: stop(rank)},
+	{name: "stop a rank", outcome: blamesRank, needs: func(s scenario) bool { return s.collective },
+		inject: stop(rank)},
 	{name: "fill a rank's disk", outcome: blamesNode, inject: fill(scratchDisk)},
 
 	{name: "kill an agent", target: worker, outcome: blamesNode, inject: kill(agent)},

@@ -69,7 +69,8 @@ func (j *job) suffer() {
 		}
 		mend()
 		j.awaitEnd(false)
-		if st.target == anyRank && !regexp.MustCompile(`host `+v.Host+`: .*no space left`).MatchString(j.read("err.*")) {
+		if st.target == anyRank &&
+			!regexp.MustCompile(`host `+v.Host+`: .*no space left`).MatchString(j.read("err.*")) {
 			j.t.Fatalf("wrong blame: host %s is not named", v.Host)
 		}
 		return
@@ -180,7 +181,8 @@ func (j *job) checkOutput() {
 				return later.Attempt != r.Attempt && later.Started.After(r.Started) && later.Started.Before(l.at)
 			}
 			return l.host == "" && r.Attempt == records[len(records)-1].Attempt ||
-				l.host == r.Host && r.Started.Before(l.at.Add(*nodeTimeout)) && !slices.ContainsFunc(records, superseded)
+				l.host == r.Host && r.Started.Before(l.at.Add(*nodeTimeout)) &&
+					!slices.ContainsFunc(records, superseded)
 		})
 		if got := printed[fmt.Sprint(r.Attempt, " ", r.Rank)]; got < r.steps && !excused {
 			j.t.Fatalf("lost output: %d of the %d lines of %+v have come", got, r.steps, r)

@@ -100,7 +100,8 @@ func (c *coordinator) announceFailure() {
 	if t := c.attempt; t.running > 0 && !t.announced {
 		t.announced = true
 		first := t.failures[0]
-		c.announce(fmt.Sprintf("%s %v; the other ranks go on (--keep-going)", t.nameRank(first), t.ranks[first].exit.Exit))
+		c.announce(fmt.Sprintf("%s %v; the other ranks go on (--keep-going)",
+			t.nameRank(first), t.ranks[first].exit.Exit))
 	}
 }
 
@@ -119,7 +120,8 @@ var crashes = []syscall.Signal{syscall.SIGKILL, syscall.SIGSEGV, syscall.SIGBUS,
 
 // crashed reports whether the rank has died of something that no other rank is the cause of.
 func (r *rank) crashed() bool {
-	return r.exit != nil && r.exit.Failed() && slices.Contains(crashes, r.exit.Exit.Status.Signal()) && r.culprit == noRank
+	return r.exit != nil && r.exit.Failed() && slices.Contains(crashes, r.exit.Exit.Status.Signal()) &&
+		r.culprit == noRank
 }
 
 // failedRank returns the rank that the attempt's failure is put down to, or noRank.

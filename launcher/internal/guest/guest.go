@@ -72,7 +72,8 @@ func Serve(ctx context.Context) error {
 		syscall.SIGUSR2, syscall.SIGPIPE)
 	var r request
 	if err := json.NewDecoder(os.Stdin).Decode(&r); err != nil || !r.valid() {
-		return fmt.Errorf("%[1]s is started by gorun's Python package: write ./%[1]s for a program of that name", Command)
+		return fmt.Errorf("%[1]s is started by gorun's Python package: write ./%[1]s for a program of that name",
+			Command)
 	}
 	ctx, unheld := context.WithCancel(ctx)
 	defer unheld()

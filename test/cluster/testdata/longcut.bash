@@ -1,5 +1,5 @@
 # A cable that is cut for 45 s, under the default time-out, changes nothing but the time.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2016,SC2154
 
 # survives NODE COMMAND... runs two ranks that print "RANK STEP SUM" for 200 steps, and cuts the second's node.
 survives() {

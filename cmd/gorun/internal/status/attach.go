@@ -124,7 +124,8 @@ func (a *attachment) sendInput(ctx context.Context) {
 			}
 			data, warned = data[answer.Taken:], !answer.Reads
 			if warned {
-				a.note("rank %d takes no input from here: that needs a job that was started with --stdin attach", a.rank)
+				a.note("rank %d takes no input from here: that needs a job that was started with --stdin attach",
+					a.rank)
 			}
 		}
 	}

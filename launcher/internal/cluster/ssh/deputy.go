@@ -15,7 +15,7 @@ import (
 // order has a deputy log in to another host. If that fails, it answers with the setup's ticket.
 type order struct {
 	// Path is where the coordinator has found ssh. A login's PATH may not lead there.
-	Path string
+	Path   string
 	Args   []string
 	Script string
 	Setup  setup
