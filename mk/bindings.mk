@@ -70,6 +70,11 @@ bench-torch: bin/gorun lib/libgorun.so lib/libgorun-python.so
 	$(BENCH_TORCH) --bind-to core bench/bindings/process_group.py nothing deepspeed gloo --deepspeed '$(DEEPSPEED)'
 	$(BENCH_TORCH) --bind-to none bench/bindings/process_group.py gloo
 
+# PyTorch's own distributed_test.py, which takes minutes.
+.PHONY: test-torch
+test-torch: bin/gorun lib/libgorun.so lib/libgorun-python.so
+	PYTHONPATH=bindings/python/src GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(PYTHON) test/bindings/testdata/torch_suite.py
+
 test-programs: build/toy/libgorun.so build/bindings/interface build/bindings/worlds
 build/toy/libgorun.so: FORCE
 	CGO_ENABLED=1 $(GO) build -C examples/plugin -buildmode=c-shared -o $(CURDIR)/$@ ./libgorun
