@@ -1,15 +1,6 @@
 # What the cases with etcd share.
 # shellcheck shell=bash disable=SC2016,SC2034,SC2154
 
-# await_long COMMAND... allows for a lease that must run out, or for PyTorch's start.
-await_long() {
-	local deadline=$((SECONDS + 150))
-	until "$@" 2>/dev/null; do
-		((SECONDS < deadline)) || fail "waited in vain for: $*"
-		sleep 0.2
-	done
-}
-
 # start_etcd [FLAG...] starts one on the login node, at $ETCD. Its port is free, as the bed is the tests' alone.
 ETCD=10.61.0.254:$PORT
 start_etcd() {

@@ -5,7 +5,7 @@
 survives() {
 	local rank
 	start job "${@:2}"
-	await grep -q '^1 20 ' out.job
+	await_long grep -q '^1 20 ' out.job
 	cable "$1" cut
 	sleep 45
 	grep -q '^0 200 ' out.job && fail "the job ended before the cut"

@@ -78,6 +78,15 @@ await() {
 	done
 }
 
+# await_long COMMAND... allows for a lease that must run out, or for PyTorch's start.
+await_long() {
+	local deadline=$((SECONDS + 150))
+	until "$@" 2>/dev/null; do
+		((SECONDS < deadline)) || fail "waited in vain for: $*"
+		sleep 0.2
+	done
+}
+
 # written FILE... is true once all the files have contents.
 written() {
 	local file
