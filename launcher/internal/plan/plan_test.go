@@ -307,7 +307,7 @@ func TestBackendChoice(t *testing.T) {
 	}
 }
 
-func TestEachSurveyHasANewPort(t *testing.T) {
+func TestEachAttemptHasANewPort(t *testing.T) {
 	spec, last := specOf(t, fakesysfs.New(t), "gorun true"), 0
 	var surveyor survey.Surveyor
 	for range 20 {
@@ -316,6 +316,7 @@ func TestEachSurveyHasANewPort(t *testing.T) {
 			t.Fatalf("after port %d: %+v, %v", last, found, err)
 		}
 		last = found.Port
+		surveyor.Spend()
 	}
 }
 
