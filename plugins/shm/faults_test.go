@@ -133,19 +133,19 @@ func forEachWait(t *testing.T, absent func(r *testRank), waiter func(r *testRank
 		for layout, nodes := range layouts {
 			t.Run(name+"/"+layout, func(t *testing.T) {
 				var started, ended sync.WaitGroup
-				started.Add(2)
+				started.Add(3)
 				ended.Add(2)
 				runWorld(t, nodes, func(r *testRank) error {
 					err := r.barrier(0)
+					started.Done()
+					started.Wait() // a waiter that gave up would fail the barrier on a rank that is still in it
 					if r.rank() == 2 {
-						started.Wait()
 						time.Sleep(10 * time.Millisecond) // usually the others are then asleep
 						absent(r)
 						ended.Wait()
 						return err
 					}
 					defer ended.Done()
-					started.Done()
 					op := wait(r)
 					op.Seq = 1
 					return errors.Join(err, waiter(r, op))

@@ -70,9 +70,11 @@ func Attach(ctx context.Context, prefix string, rank int, terminal Terminal) err
 	if _, cut, found := bytes.Cut(first.Output, []byte("\n")); found && first.From > 0 { // begin with a whole line
 		first.From, first.Output = first.From+int64(len(first.Output)-len(cut)), cut
 	}
-	switch err := a.follow(ctx, first); {
+	err = a.follow(ctx, first)
+	_, refused := errors.AsType[*agentapi.Error](err) // only a job that is ending refuses what it has served before
+	switch {
 	case ctx.Err() != nil:
-	case errors.Is(err, agentapi.ErrDisconnected):
+	case refused, errors.Is(err, agentapi.ErrDisconnected):
 		a.note("the job's ranks have ended")
 	default:
 		return err
