@@ -16,7 +16,7 @@ func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
 		{"B", "allreduce:8"}: {4, 4, 4}, {"B", "allreduce:1024"}: {80, 80, 80},
 	}
 	for goal, met := range map[target]bool{{Mean: 1.9}: true, {Mean: 2.1}: false,
-		{Each: 1}: false, {Each: 8, From: 1024}: true} {
+		{Each: 1}: false, {Each: 0.5}: true} {
 		got := comparison{title: "sum", operation: "allreduce-heap", target: goal}.tabulate(s, []int{8, 1024}, times)
 		if got.Rows[0].Ratio != 0.5 || got.Rows[1].Ratio != 8 || math.Abs(got.Mean-2) > 1e-9 || got.Met != met {
 			t.Errorf("target %v: %+v", goal, got)

@@ -20,9 +20,8 @@ type report struct {
 
 // target holds the ratios to reach. Zero asks for nothing.
 type target struct {
-	// Each applies to every size from From on.
+	// Each applies to every size.
 	Each float64 `json:"each,omitzero"`
-	From int     `json:"from_bytes,omitzero"`
 	Mean float64 `json:"geometric_mean,omitzero"`
 }
 
@@ -30,7 +29,7 @@ type table struct {
 	Title  string `json:"title"`
 	Rows   []row  `json:"rows"`
 	Target target `json:"target"`
-	// Least is the smallest ratio among the sizes that Target.Each applies to. It and Mean are 0 without a peer.
+	// Least is the smallest ratio. It and Mean are 0 without a peer.
 	Least float64 `json:"least_ratio"`
 	Mean  float64 `json:"geometric_mean_ratio"`
 	Met   bool    `json:"met"`
@@ -83,7 +82,7 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 			r.Ratio = fastest.Median / r.Gorun.Median
 		}
 		logs += math.Log(r.Ratio)
-		if size >= c.target.From && (t.Least == 0 || r.Ratio < t.Least) {
+		if t.Least == 0 || r.Ratio < t.Least {
 			t.Least = r.Ratio
 		}
 		t.Rows = append(t.Rows, r)
@@ -130,9 +129,7 @@ func (t timing) String() string {
 
 func (t target) String() string {
 	var parts []string
-	if t.Each > 0 && t.From > 0 {
-		parts = append(parts, fmt.Sprintf("%g from %s", t.Each, sizeText(t.From)))
-	} else if t.Each > 0 {
+	if t.Each > 0 {
 		parts = append(parts, fmt.Sprintf("%g at each size", t.Each))
 	}
 	if t.Mean > 0 {

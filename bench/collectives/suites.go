@@ -212,7 +212,8 @@ func (b *bench) pair() suite {
 	}
 	for _, operation := range []string{"allgather", "reducescatter", "broadcast", "sendrecv"} {
 		s.comparisons = append(s.comparisons,
-			comparison{title: operation + ", 2 ranks, slices", operation: operation, target: target{Mean: 1}})
+			comparison{title: operation + ", 2 ranks, slices", operation: operation,
+				target: target{Each: 0.95, Mean: 1.5}})
 	}
 	return s
 }
@@ -254,7 +255,7 @@ func (b *bench) nodes() suite {
 		programs: []program{{name: "gorun", command: b.pinned(gorun, b.worker)}},
 		comparisons: []comparison{
 			{title: "allreduce, 2 nodes, against Open MPI over TCP",
-				operation: "allreduce", peers: "Open MPI", target: target{Each: 1, From: 1 << 20}},
+				operation: "allreduce", peers: "Open MPI", target: target{Each: 0.95, Mean: 1.2}},
 			{title: "allreduce, 2 nodes, against Gloo", operation: "allreduce", peers: "Gloo", target: target{Each: 1}},
 		},
 	}

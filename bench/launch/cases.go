@@ -42,9 +42,9 @@ const (
 // allCases takes the path of this program, which is also the ranks'.
 func allCases(self string, lines int) []benchCase {
 	return []benchCase{
-		{"launch to exit, 8 ranks", target{"Hydra", 1.5}, launchCase(8)},
-		{"launch to exit, 64 ranks", target{"Hydra", 1}, launchCase(64)},
-		{"launch to exit, 512 ranks", target{"Hydra", 0.4}, launchCase(512)},
+		{"launch to exit, 8 ranks", target{"Hydra", 2}, launchCase(8)},
+		{"launch to exit, 64 ranks", target{"Hydra", 1.2}, launchCase(64)},
+		{"launch to exit, 512 ranks", target{"Hydra", 0.55}, launchCase(512)},
 		{"tagged output, block-buffered", target{"Hydra|Open MPI|torchrun", 0.2}, outputCase(self, "blocks", lines)},
 		{"tagged output, one write a line", target{barePipes, 1.5}, outputCase(self, "lines", lines)},
 		{"failure to the job's end, 8 ranks", target{"", 0.05}, failureCase(self, 8)},

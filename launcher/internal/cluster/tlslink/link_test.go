@@ -106,6 +106,7 @@ func TestBothEndsNeedTheSecret(t *testing.T) {
 func TestStraysDoNotKeepANodeOut(t *testing.T) {
 	address, _ := greeter(t, "s")
 	var strays []net.Conn
+	began := time.Now()
 	for range maxUnproven + 1 {
 		conn, err := net.Dial("tcp", address)
 		if err != nil {
@@ -115,6 +116,9 @@ func TestStraysDoNotKeepANodeOut(t *testing.T) {
 		strays = append(strays, conn)
 	}
 	expectDropped(t, strays[0])
+	if waited := time.Since(began); waited < leastTime {
+		t.Errorf("a caller that may be one of many nodes was dropped after %v", waited)
+	}
 	fmt.Fprint(strays[maxUnproven], "GET / HTTP/1.0\r\n\r\n")
 	expectDropped(t, strays[maxUnproven])
 	expectGreeting(t, "s", address)

@@ -10,10 +10,20 @@ import (
 	"time"
 )
 
-// maxUnproven bounds the connections that have yet to prove the key. Past it
-// the oldest is dropped, so idle strays can neither use up the process's
-// descriptors nor keep a node out.
-const maxUnproven = 512
+const (
+	// maxUnproven bounds the connections that have yet to prove the key. Past it the oldest is dropped,
+	// so idle strays can neither use up the process's descriptors nor keep a node out.
+	maxUnproven = 512
+	// leastTime is what each gets even so, since a thousand nodes may call at once.
+	leastTime = 2 * time.Second
+)
+
+// caller is a connection that has yet to prove the key.
+type caller struct {
+	conn    net.Conn
+	since   time.Time
+	dropped bool
+}
 
 // Listener accepts the connections that prove a key, and drops all others.
 type Listener struct {
@@ -21,7 +31,7 @@ type Listener struct {
 	cancel context.CancelFunc
 
 	mu       sync.Mutex
-	unproven list.List // of net.Conn, oldest first
+	unproven list.List // of *caller, oldest first
 }
 
 // Listen calls serve, in a goroutine of its own, with each connection to
@@ -57,13 +67,22 @@ func (k *Key) Listen(address string, serve func(net.Conn)) (*Listener, error) {
 	return l, nil
 }
 
+// track waits for room among the unproven. Later callers wait in the kernel's backlog meanwhile.
 func (l *Listener) track(raw net.Conn) *list.Element {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.unproven.Len() >= maxUnproven {
-		l.unproven.Remove(l.unproven.Front()).(net.Conn).Close()
+	for l.unproven.Len() >= maxUnproven {
+		if oldest := l.unproven.Front().Value.(*caller); time.Since(oldest.since) >= leastTime {
+			l.unproven.Remove(l.unproven.Front())
+			oldest.dropped = true
+			oldest.conn.Close()
+		} else {
+			l.mu.Unlock()
+			time.Sleep(10 * time.Millisecond)
+			l.mu.Lock()
+		}
 	}
-	return l.unproven.PushBack(raw)
+	return l.unproven.PushBack(&caller{conn: raw, since: time.Now()})
 }
 
 func (l *Listener) prove(ctx context.Context, entry *list.Element, conn *tls.Conn) (net.Conn, error) {
@@ -71,7 +90,9 @@ func (l *Listener) prove(ctx context.Context, entry *list.Element, conn *tls.Con
 	defer cancel()
 	err := conn.HandshakeContext(ctx)
 	l.mu.Lock()
-	l.unproven.Remove(entry)
+	if l.unproven.Remove(entry).(*caller).dropped { // perhaps just after its handshake
+		err = net.ErrClosed
+	}
 	l.mu.Unlock()
 	if err != nil {
 		conn.NetConn().Close()

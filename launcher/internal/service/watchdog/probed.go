@@ -108,7 +108,11 @@ func (s *Snapshot) addGroup(g group) {
 			}
 		}
 		for _, op := range m.Transfers {
-			add(m, op, g.missingPeer(m, op))
+			missing := g.missingPeer(m, op)
+			if len(missing) == 0 {
+				missing = g.busyPeer(m, op)
+			}
+			add(m, op, missing)
 		}
 	}
 }
@@ -125,6 +129,23 @@ func (g group) missingPeer(m *Member, op probe.Operation) []int {
 		return nil
 	}
 	return []int{peer.Rank}
+}
+
+// busyPeer returns the other end of a running NCCL transfer, if its part is queued behind an earlier transfer.
+// NCCL's calls return at once, so a rank whose send is stuck still issues the receive that follows.
+func (g group) busyPeer(m *Member, op probe.Operation) []int {
+	peer := g[op.Peer]
+	if m.Library != "NCCL" || op.State != probe.Running || peer == nil {
+		return nil
+	}
+	for _, part := range peer.Transfers {
+		ahead := func(other probe.Operation) bool { return other.State == probe.Running && other.Age > part.Age }
+		matches := part.Peer == m.Member && part.Name != op.Name && part.State != probe.Done
+		if matches && slices.ContainsFunc(peer.Transfers, ahead) {
+			return []int{peer.Rank}
+		}
+	}
+	return nil
 }
 
 // describe returns a phrase such as "NCCL broadcast(4 float32, root rank 2) #7 among ranks 2-3".

@@ -1,6 +1,7 @@
 package watchdog
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -76,6 +77,23 @@ func TestNCCLCannotFinishAnAllReduceThatAMemberHasNotIssued(t *testing.T) {
 		members[0].Collectives[9].Name, members[0].Collectives[9].State = name, probe.Done
 		if _, age := snapshotOf(members).Longest(); age != want {
 			t.Errorf("%s: a rank has waited for %v, want %v", name, age, want)
+		}
+	}
+}
+
+func TestNCCLSendWaitsForAReceiveThatIsQueuedBehindASend(t *testing.T) {
+	var ring []Member
+	for rank := range 3 {
+		m := Member{Membership: probe.Membership{Rank: rank, Library: "NCCL", Member: rank, Size: 3}}
+		m.Transfers = []probe.Operation{
+			{Name: "send", Peer: (rank + 1) % 3, State: probe.Running, Age: time.Minute},
+			{Name: "recv", Peer: (rank + 2) % 3, State: probe.Running, Age: time.Minute - time.Millisecond},
+		}
+		ring = append(ring, m)
+	}
+	for rank, status := range snapshotOf(ring).Ranks[:3] {
+		if w := status.Waits; len(w) != 2 || !slices.Equal(w[0].For, []int{(rank + 1) % 3}) || len(w[1].For) > 0 {
+			t.Errorf("rank %d: %+v", rank, w)
 		}
 	}
 }
