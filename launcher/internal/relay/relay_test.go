@@ -156,3 +156,23 @@ func TestNothingComesTwice(t *testing.T) {
 	}
 	await(t, sites, 300)
 }
+
+func TestASlowTreeIsAdoptedLittleByLittle(t *testing.T) {
+	sent := make([]int, 4)
+	var members []Member
+	for i := range sent {
+		members = append(members, Member{Address: "nowhere", Send: func(wire.Frame) { sent[i]++ }})
+	}
+	root := NewRoot(members, 1, -time.Hour)
+	defer root.Close()
+	root.review = time.NewTimer(time.Hour) // the test does the reviews
+	root.Broadcast(wire.Frame{Payload: make([]byte, mostOwed)})
+	for node, want := range [][]int{{1, 1, 0, 0}, {1, 1, 1, 0}, {1, 1, 1, 1}} {
+		root.catchUp()
+		root.catchUp()
+		if !slices.Equal(sent, want) {
+			t.Fatalf("sent %v entries, want %v", sent, want)
+		}
+		root.Confirm(node+1, 1)
+	}
+}

@@ -7,8 +7,13 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/wire"
 )
 
-// slowestRate, in bytes a second, is how fast a node is expected to pass entries on to each child.
-const slowestRate = 4 << 20
+const (
+	// slowestRate, in bytes a second, is how fast a node is expected to pass entries on to each child.
+	slowestRate = 1 << 20
+	// mostOwed bounds the bytes on their way to adopted nodes. Where a whole tree is slow, adopting
+	// it at once would add to the load, and fill the coordinator's memory.
+	mostOwed = 16 << 20
+)
 
 // Member is one of an attempt's nodes.
 type Member struct {
@@ -37,6 +42,9 @@ type follower struct {
 	// hops counts the nodes between it and the root.
 	hops int
 	have uint32
+	// owed counts the bytes that it was sent on its adoption, until it has owedUntil entries.
+	owed      int
+	owedUntil uint32
 }
 
 type entry struct {
@@ -136,20 +144,27 @@ func (r *Root) Confirm(node int, have uint32) {
 func (r *Root) catchUp() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	needed := 0
+	needed, owed := 0, 0
+	for _, n := range r.nodes {
+		if n.have < n.owedUntil {
+			owed += n.owed
+		}
+	}
 	for _, n := range r.nodes {
 		if n.hops == 0 || n.have == r.next {
 			continue
 		}
 		lacking := r.kept[len(r.kept)-int(r.next-n.have):]
-		if time.Since(lacking[0].moved) < time.Duration(n.hops)*lacking[0].hop {
+		if owed >= mostOwed || time.Since(lacking[0].moved) < time.Duration(n.hops)*lacking[0].hop {
 			needed = max(needed, len(lacking))
 			continue
 		}
-		n.hops = 0
+		n.hops, n.owedUntil = 0, r.next
 		for _, e := range lacking {
 			n.Send(e.Frame)
+			n.owed += len(e.Body) + len(e.Payload)
 		}
+		owed += n.owed
 	}
 	clear(r.kept[:len(r.kept)-needed])
 	r.kept = r.kept[len(r.kept)-needed:]

@@ -53,15 +53,22 @@ func TestNothingIsLostOrDoubled(t *testing.T) {
 }
 
 func TestAWriterWaitsWhileTheWindowIsFull(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a, _ := net.Pipe()
-		s := New(a, nil)
-		defer time.Sleep(time.Minute) // for Close to finish
-		time.AfterFunc(time.Hour, func() { s.Close() })
-		if n, err := s.Write(make([]byte, 2*window)); n != window || !errors.Is(err, net.ErrClosed) {
-			t.Errorf("wrote %d bytes: %v", n, err)
-		}
-	})
+	for size, want := range map[int]int{largeWrite: window, 2 * window: largeWrite} {
+		synctest.Test(t, func(t *testing.T) {
+			a, _ := net.Pipe()
+			a.Close()
+			s := New(a, nil)
+			defer time.Sleep(time.Minute) // for Close to finish
+			time.AfterFunc(time.Hour, func() { s.Close() })
+			written, err := 0, error(nil)
+			for n := 0; err == nil; written += n {
+				n, err = s.Write(make([]byte, size))
+			}
+			if written != want || !errors.Is(err, net.ErrClosed) {
+				t.Errorf("wrote %d bytes, %d at a time: %v", written, size, err)
+			}
+		})
+	}
 }
 
 func must[T any](value T, err error) T {

@@ -21,6 +21,8 @@ import (
 const (
 	// window bounds the bytes that have been written at one end and not read at the other.
 	window = 4 << 20
+	// largeWrite takes its place for a write above this size, which a coordinator may be making to many nodes.
+	largeWrite = 256 << 10
 	// maxData is small enough for a record to enter a Unix socket whole or not at all.
 	maxData = 16 << 10
 	// ackEvery is how much may be read before a record goes out only to say so.
@@ -138,11 +140,15 @@ func (s *Stream) Read(p []byte) (int, error) {
 func (s *Stream) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	limit := window
+	if len(p) > largeWrite {
+		limit = largeWrite
+	}
 	for written := 0; ; s.changed.Wait() {
 		if s.closing || s.ended.Err() != nil {
 			return written, net.ErrClosed
 		}
-		part := p[written:min(len(p), written+window-s.unacked.Len())]
+		part := p[written:min(len(p), written+max(limit-s.unacked.Len(), 0))]
 		s.unacked.Write(part)
 		if len(part) > 0 {
 			s.changed.Broadcast()
