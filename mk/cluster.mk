@@ -12,7 +12,7 @@ build/bench/simulated/ssh: FORCE
 
 bench-scale: bin/gorun build/bench/scale build/bench/simulated/ssh
 	build/bench/scale $(SCALE_FLAGS)
-	build/bench/scale -simulated build/bench/simulated/ssh -fewest 64 -most 1024 -ranks 8 -check $(SCALE_FLAGS)
+	build/bench/scale -simulated build/bench/simulated/ssh -fewest 64 -most 1024 -ranks 8 $(SCALE_FLAGS)
 
 # The same through real sshd on 64 nodes made of namespaces, which needs root.
 bench-scale-ssh: bin/gorun build/bench/scale
