@@ -45,7 +45,7 @@ func parseFlags() (o options) {
 	words := func(name, usage string, into *[]string) {
 		flag.Func(name, usage, func(text string) (err error) { *into, err = shellquote.Split(text); return err })
 	}
-	list("suites", "`list` of pair, crowd and nodes (default: all; nodes only with -hosts)", &o.suites)
+	list("suites", "`list` of pair, eight, crowd and nodes (default: all that the cores and -hosts allow)", &o.suites)
 	list("operations", "`list` of allreduce, allgather, reducescatter, broadcast and sendrecv (default: all)",
 		&o.operations)
 	o.sizes = []int{8, 128, 1 << 10, 8 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20}

@@ -67,11 +67,17 @@ func prepare(ctx context.Context, o options) (suites []suite, absent []string, e
 			return nil, nil, err
 		}
 	}
-	if b.cpus, err = twoCores(); err != nil {
+	if b.cpus, err = cores(); err != nil {
 		return nil, nil, err
+	}
+	if len(b.cpus) < 2 || slices.Contains(b.suites, "eight") && len(b.cpus) < 8 {
+		return nil, nil, fmt.Errorf("%d cores are too few: the suite eight needs 8, and the others 2", len(b.cpus))
 	}
 	if b.suites == nil {
 		b.suites = []string{"pair", "crowd"}
+		if len(b.cpus) >= 8 {
+			b.suites = append(b.suites, "eight")
+		}
 		if b.hosts != nil {
 			b.suites = append(b.suites, "nodes")
 		}
@@ -83,9 +89,9 @@ func prepare(ctx context.Context, o options) (suites []suite, absent []string, e
 		return nil, nil, err
 	}
 	for _, name := range b.suites {
-		define := map[string]func() suite{"pair": b.pair, "crowd": b.crowd, "nodes": b.nodes}[name]
+		define := map[string]func() suite{"pair": b.pair, "eight": b.eight, "crowd": b.crowd, "nodes": b.nodes}[name]
 		if define == nil {
-			return nil, nil, fmt.Errorf("there is no suite %q: choose pair, crowd or nodes", name)
+			return nil, nil, fmt.Errorf("there is no suite %q: choose pair, eight, crowd or nodes", name)
 		}
 		s := define()
 		s.comparisons = slices.DeleteFunc(s.comparisons, func(c comparison) bool {
@@ -101,24 +107,21 @@ func prepare(ctx context.Context, o options) (suites []suite, absent []string, e
 	return suites, absent, nil
 }
 
-// twoCores returns two CPUs that this process may use and that share no core.
-func twoCores() (cpus []string, err error) {
+// cores returns one CPU of each core that this process may use.
+func cores() (cpus []string, err error) {
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return nil, err
 	}
-	firstCore := ""
-	for cpu := 0; cpu < 64*len(allowed) && len(cpus) < 2; cpu++ {
+	seen := map[string]bool{}
+	for cpu := range 64 * len(allowed) {
 		if !allowed.IsSet(cpu) {
 			continue
 		}
 		core, err := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu))
-		if err != nil || string(core) != firstCore {
-			cpus, firstCore = append(cpus, fmt.Sprint(cpu)), string(core)
+		if err != nil || !seen[string(core)] {
+			cpus, seen[string(core)] = append(cpus, fmt.Sprint(cpu)), true
 		}
-	}
-	if len(cpus) < 2 {
-		return nil, errors.New("it needs two cores")
 	}
 	return cpus, nil
 }
@@ -167,11 +170,14 @@ func (b *bench) buildPeers(ctx context.Context) (absent []string, err error) {
 
 func (c comparison) peerOperation() string { return strings.TrimSuffix(c.operation, "-heap") }
 
-// pinned returns a command that starts two ranks, each on a core of its own. The
-// launchers' own binding would put both on one core where two nodes are one machine.
-func (b *bench) pinned(launcher []string, binary string) []string {
-	rank := func(i int) []string { return []string{"-np", "1", "taskset", "-c", b.cpus[i], binary} }
-	return slices.Concat(launcher, rank(0), []string{":"}, rank(1))
+// pinned returns a command that starts so many ranks, each on a core of its own. The
+// launchers' own binding would put two on one core where two nodes are one machine.
+func (b *bench) pinned(launcher []string, binary string, ranks int) []string {
+	command := slices.Clone(launcher)
+	for _, cpu := range b.cpus[:ranks] {
+		command = append(command, "-np", "1", "taskset", "-c", cpu, binary, ":")
+	}
+	return command[:len(command)-1]
 }
 
 // openMPI returns the start of a command that uses one transport between ranks.
@@ -191,29 +197,29 @@ var otherCopying = map[string]struct{ name, variable string }{
 	"MPICH 5":    {"CMA", "MPIR_CVAR_CH4_CMA_ENABLE=1"},
 }
 
-func (b *bench) pair() suite {
-	own := program{name: "gorun", command: b.pinned([]string{b.gorun, "--backend", "shm"}, b.worker)}
-	s := suite{name: "pair", programs: []program{own}}
+func (b *bench) pair() suite  { return b.oneNode("pair", 2) }
+func (b *bench) eight() suite { return b.oneNode("eight", 8) }
+
+func (b *bench) oneNode(name string, ranks int) suite {
+	own := program{name: "gorun", command: b.pinned([]string{b.gorun, "--backend", "shm"}, b.worker, ranks)}
+	s := suite{name: name, programs: []program{own}}
 	for _, m := range b.mpis {
 		launcher := []string{m.launcher}
 		if m.isOpen() {
 			launcher = openMPI(m, "sm")
 		}
-		p := program{name: m.name, peer: m.name, command: b.pinned(launcher, m.binary)}
+		p := program{name: m.name, peer: m.name, command: b.pinned(launcher, m.binary, ranks)}
 		s.programs = append(s.programs, p)
 		if other, ok := otherCopying[m.name]; ok {
 			p.name, p.environ = m.name+", "+other.name, []string{other.variable}
 			s.programs = append(s.programs, p)
 		}
 	}
-	s.comparisons = []comparison{
-		{title: "allreduce, 2 ranks, shared heap", operation: "allreduce-heap", target: target{Each: 1.5, Mean: 2.5}},
-		{title: "allreduce, 2 ranks, slices", operation: "allreduce", target: target{Each: 1, Mean: 1.5}},
-	}
-	for _, operation := range []string{"allgather", "reducescatter", "broadcast", "sendrecv"} {
-		s.comparisons = append(s.comparisons,
-			comparison{title: operation + ", 2 ranks, slices", operation: operation,
-				target: target{Each: 0.95, Mean: 1.5}})
+	s.comparisons = []comparison{{title: fmt.Sprintf("allreduce, %d ranks, shared heap", ranks),
+		operation: "allreduce-heap", target: target{Each: 1.5, Mean: 2.5}}}
+	for _, operation := range []string{"allreduce", "allgather", "reducescatter", "broadcast", "sendrecv"} {
+		s.comparisons = append(s.comparisons, comparison{title: fmt.Sprintf("%s, %d ranks, slices", operation, ranks),
+			operation: operation, target: target{Each: 0.95, Mean: 1.5}})
 	}
 	return s
 }
@@ -221,7 +227,7 @@ func (b *bench) pair() suite {
 // crowd leaves out MPICH, which does not yield its core while it waits.
 func (b *bench) crowd() suite {
 	onTwoCores := func(launcher []string, binary string) []string {
-		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus, ",")}, launcher,
+		return slices.Concat([]string{"taskset", "-c", strings.Join(b.cpus[:2], ",")}, launcher,
 			[]string{"-np", "8", binary})
 	}
 	s := suite{
@@ -252,7 +258,7 @@ func (b *bench) nodes() suite {
 	}
 	s := suite{
 		name:     "nodes",
-		programs: []program{{name: "gorun", command: b.pinned(gorun, b.worker)}},
+		programs: []program{{name: "gorun", command: b.pinned(gorun, b.worker, 2)}},
 		comparisons: []comparison{
 			{title: "allreduce, 2 nodes, against Open MPI over TCP",
 				operation: "allreduce", peers: "Open MPI", target: target{Each: 0.95, Mean: 1.2}},
@@ -267,7 +273,7 @@ func (b *bench) nodes() suite {
 		if m.prefix != "" {
 			launcher = append(launcher, "--prefix", m.prefix)
 		}
-		s.programs = append(s.programs, program{name: m.name, peer: m.name, command: b.pinned(launcher, m.binary)})
+		s.programs = append(s.programs, program{name: m.name, peer: m.name, command: b.pinned(launcher, m.binary, 2)})
 	}
 	if b.python != "" {
 		// Gloo works on threads of its own, so it gets every core.
