@@ -158,10 +158,12 @@ func measure(o options, agents int) (sample, error) {
 		return sample{}, err
 	}
 	var s sample
-	ranks, heard := agents*o.ranks, map[string]int{}
-	for lines := bufio.NewScanner(output); heard["joined"] < ranks && lines.Scan(); {
-		word, _, _ := strings.Cut(lines.Text(), " ")
-		heard[word]++
+	ranks, heard := agents*o.ranks, map[string]map[string]bool{"started": {}, "joined": {}}
+	for lines := bufio.NewScanner(output); len(heard["joined"]) < ranks && lines.Scan(); {
+		word, rank, _ := strings.Cut(lines.Text(), " ")
+		if heard[word] != nil {
+			heard[word][rank] = true
+		}
 		if word == "started" {
 			s.seconds = time.Since(began).Seconds()
 		}
@@ -169,9 +171,9 @@ func measure(o options, agents int) (sample, error) {
 	s.cpuSeconds, s.trafficMebibytes, err = usage(cmd.Process.Pid)
 	stop()
 	ended := cmd.Wait()
-	if heard["joined"] < ranks {
+	if min(len(heard["started"]), len(heard["joined"])) < ranks {
 		return s, fmt.Errorf("only %d ranks started, and %d joined: %w\n%s",
-			heard["started"], heard["joined"], ended, &messages)
+			len(heard["started"]), len(heard["joined"]), ended, &messages)
 	}
 	// This covers the job's end too. It is the peak of the largest process, which is the coordinator.
 	s.mebibytes = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024

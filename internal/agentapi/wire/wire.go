@@ -77,14 +77,24 @@ func NewConn(stream io.ReadWriteCloser) *Conn {
 	return &Conn{Limit: MaxFrame, stream: stream, files: files, reader: bufio.NewReader(stream)}
 }
 
-// Send writes f.
-func (c *Conn) Send(f Frame) error {
+// AppendHead appends what precedes the frame's body and payload. It fails if the frame cannot be sent.
+func (f Frame) AppendHead(data []byte) ([]byte, error) {
 	if f.err != nil {
-		return fmt.Errorf("encode %q message: %w", f.Type, f.err)
+		return nil, fmt.Errorf("encode %q message: %w", f.Type, f.err)
 	}
 	if size := len(f.Body) + len(f.Payload); size > MaxFrame || len(f.Type) > math.MaxUint8 {
-		return fmt.Errorf("%q message of %d bytes is over the limit of %d", f.Type, size, MaxFrame)
+		return nil, fmt.Errorf("%q message of %d bytes is over the limit of %d", f.Type, size, MaxFrame)
 	}
+	data = append(data, byte(len(f.Type)), byte(len(f.Files)))
+	data = binary.LittleEndian.AppendUint16(data, magic)
+	data = binary.LittleEndian.AppendUint32(data, f.ID)
+	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Body)))
+	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Payload)))
+	return append(data, f.Type...), nil
+}
+
+// Send writes f.
+func (c *Conn) Send(f Frame) error {
 	// A large payload is written from where it is, since one that goes to many nodes would be copied for each.
 	joined, apart := f.Payload, []byte(nil)
 	if len(f.Payload) > 1<<maxPooled && len(f.Files) == 0 {
@@ -92,12 +102,11 @@ func (c *Conn) Send(f Frame) error {
 	}
 	memory := newBuffer(headerSize + len(f.Type) + len(f.Body) + len(joined))
 	defer memory.recycle()
-	data := append(memory.data[:0], byte(len(f.Type)), byte(len(f.Files)))
-	data = binary.LittleEndian.AppendUint16(data, magic)
-	data = binary.LittleEndian.AppendUint32(data, f.ID)
-	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Body)))
-	data = binary.LittleEndian.AppendUint32(data, uint32(len(f.Payload)))
-	data = append(append(append(data, f.Type...), f.Body...), joined...)
+	data, err := f.AppendHead(memory.data[:0])
+	if err != nil {
+		return err
+	}
+	data = append(append(data, f.Body...), joined...)
 
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -80,16 +78,11 @@ func newLinks(job service.Job, node int) (*links, error) {
 }
 
 // addresses returns where node 0 listens.
-func (l *links) addresses() (all []string) {
+func (l *links) addresses() []string {
 	if l.listener == nil {
 		return nil
 	}
-	for _, address := range l.network.Addresses {
-		if host := address.Prefix.Addr().String(); l.network.Pinned == "" || host == l.network.Pinned {
-			all = append(all, net.JoinHostPort(host, strconv.Itoa(l.listener.Port())))
-		}
-	}
-	return all
+	return l.network.Endpoints(l.listener.Port())
 }
 
 func (l *links) receive(conn net.Conn) {
@@ -117,7 +110,7 @@ func (l *links) open(ctx context.Context, first []string) (*nodeserver.Server, e
 	}
 	link := wire.NewConn(conn)
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })() // which ends the wait for a seat
-	l.network.Local, l.network.Remote = hostOf(conn.LocalAddr()), hostOf(conn.RemoteAddr())
+	l.network.NoteEnds(conn)
 	sendErr := link.Send(typeArrival.Frame(arrival{Node: l.node, Network: l.network}))
 	var mine seat
 	f, err := link.Receive()
@@ -134,8 +127,6 @@ func (l *links) open(ctx context.Context, first []string) (*nodeserver.Server, e
 	}()
 	return server, nil
 }
-
-func hostOf(address net.Addr) netip.Addr { return address.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 func (l *links) newServer(s seat, send func(wire.Frame)) (*nodeserver.Server, error) {
 	return nodeserver.New(nodeserver.Config{Job: l.job, Node: l.node, Address: s.Address, Secret: s.Secret, Send: send})

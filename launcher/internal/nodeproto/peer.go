@@ -1,6 +1,7 @@
 package nodeproto
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -40,6 +41,8 @@ type Link interface {
 	SetQuiet(quiet bool)
 	// Broken reports whether it has no connection.
 	Broken() bool
+	// Keep writes parts that never change again, without copying them.
+	Keep(parts ...[]byte) error
 }
 
 // Peer is one end of a stream between a coordinator and an agent. Its methods may be called concurrently.
@@ -89,15 +92,20 @@ func (l *listener) Read(p []byte) (int, error) {
 // NewPeer takes over stream.
 func NewPeer(stream io.ReadWriteCloser) *Peer {
 	p := &Peer{stream: &listener{ReadWriteCloser: stream}, closed: make(chan struct{}), served: make(chan struct{})}
+	if wrapper, ok := stream.(interface{ Unwrap() io.ReadWriteCloser }); ok {
+		stream = wrapper.Unwrap()
+	}
 	p.link, _ = stream.(Link)
 	p.stream.last.Store(new(time.Now()))
 	p.conn = wire.NewConn(p.stream)
 	p.beats = time.NewTicker(DefaultTimeout)
 	p.SetTimeout(DefaultTimeout)
 	p.outbox = queue.New(func(f wire.Frame) {
-		p.SendNow(f)
 		if TypeOutput.Is(f) { // a guardian has passed it on
+			p.SendNow(f)
 			f.Recycle()
+		} else {
+			p.write(f)
 		}
 	})
 	return p
@@ -129,12 +137,24 @@ func (p *Peer) FenceTime() time.Duration { return 3*p.beat() + 2*time.Second }
 // LastHeard returns when bytes last arrived.
 func (p *Peer) LastHeard() time.Time { return *p.stream.last.Load() }
 
-// Send queues a frame, and never blocks.
+// Send queues a frame, whose memory must not change afterwards. It never blocks.
 func (p *Peer) Send(f wire.Frame) { p.outbox.Put(f) }
 
 // SendNow sends a frame ahead of the queue, and keeps nothing of it.
 func (p *Peer) SendNow(f wire.Frame) {
-	_ = p.conn.Send(f) // Serve reports a broken stream, with a better reason
+	if p.link != nil {
+		f.Body, f.Payload = bytes.Clone(f.Body), bytes.Clone(f.Payload)
+	}
+	p.write(f)
+}
+
+// write leaves errors to Serve, which has a better reason for a broken stream.
+func (p *Peer) write(f wire.Frame) {
+	if p.link == nil {
+		_ = p.conn.Send(f)
+	} else if head, err := f.AppendHead(nil); err == nil {
+		_ = p.link.Keep(head, f.Body, f.Payload)
+	}
 }
 
 // Flush waits, for a short time at most, until the queue is empty.

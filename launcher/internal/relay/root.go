@@ -11,7 +11,7 @@ const (
 	// slowestRate, in bytes a second, is how fast a node is expected to pass entries on to each child.
 	slowestRate = 1 << 20
 	// mostOwed bounds the bytes on their way to adopted nodes. Where a whole tree is slow, adopting
-	// it at once would add to the load, and fill the coordinator's memory.
+	// it at once would add to the load.
 	mostOwed = 16 << 20
 )
 

@@ -73,6 +73,23 @@ func Describe(filter string) (Node, error) {
 	return node, err
 }
 
+// NoteEnds records the connection over which the description will go.
+func (n *Node) NoteEnds(conn net.Conn) {
+	local, _ := netip.ParseAddrPort(conn.LocalAddr().String())
+	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+	n.Local, n.Remote = local.Addr(), remote.Addr()
+}
+
+// Endpoints returns where others may reach a port on which the node listens.
+func (n Node) Endpoints(port int) (all []string) {
+	for _, a := range n.Addresses {
+		if host := a.Prefix.Addr().String(); n.Pinned == "" || host == n.Pinned {
+			all = append(all, net.JoinHostPort(host, strconv.Itoa(port)))
+		}
+	}
+	return all
+}
+
 // PinnedInterface names the interface that has the pinned address, if any does.
 func (n Node) PinnedInterface() string {
 	for _, a := range n.Addresses {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
@@ -54,11 +53,7 @@ func ListenForCalls(
 		return c, server, fmt.Errorf("listen for the agents: %w", err)
 	}
 	context.AfterFunc(ctx, func() { listener.Close() })
-	for _, a := range network.Addresses {
-		if ip := a.Prefix.Addr().String(); network.Pinned == "" || network.Pinned == ip {
-			c.Addresses = append(c.Addresses, net.JoinHostPort(ip, strconv.Itoa(listener.Port())))
-		}
-	}
+	c.Addresses = network.Endpoints(listener.Port())
 	return c, server, nil
 }
 
@@ -86,7 +81,7 @@ func (c Callback) Join(ctx context.Context, g Greeting) (io.ReadWriteCloser, err
 		return nil, fmt.Errorf("host %s cannot reach the coordinator "+
 			"(open the firewall, or choose a network with --interface): %w", g.Name, err)
 	}
-	g.NoteEnds(conn)
+	g.Network.NoteEnds(conn)
 	beacon, err := resume.NewBeacon(conn)
 	if err != nil {
 		return nil, err

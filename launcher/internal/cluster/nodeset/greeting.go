@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/netif"
@@ -38,13 +36,6 @@ func NewGreeting(name, interfaces string) Greeting {
 		g.Problem = err.Error()
 	}
 	return g
-}
-
-// NoteEnds records the connection over which the greeting will go.
-func (g *Greeting) NoteEnds(conn net.Conn) {
-	local, _ := netip.ParseAddrPort(conn.LocalAddr().String())
-	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
-	g.Network.Local, g.Network.Remote = local.Addr(), remote.Addr()
 }
 
 // Check reports why the node cannot take part.
@@ -149,18 +140,8 @@ func NewMember(node Node, g Greeting) *Member {
 // Lost reports whether the stream has been closed.
 func (m *Member) Lost() bool { return m.lost.Load() }
 
-// SetQuiet passes on to a stream that is a [nodeproto.Link].
-func (m *Member) SetQuiet(quiet bool) {
-	if link, ok := m.ReadWriteCloser.(nodeproto.Link); ok {
-		link.SetQuiet(quiet)
-	}
-}
-
-// Broken passes on likewise.
-func (m *Member) Broken() bool {
-	link, ok := m.ReadWriteCloser.(nodeproto.Link)
-	return ok && link.Broken()
-}
+// Unwrap lets a [nodeproto.Peer] find a stream that is a [nodeproto.Link].
+func (m *Member) Unwrap() io.ReadWriteCloser { return m.ReadWriteCloser }
 
 // Close gives the node up.
 func (m *Member) Close() error {

@@ -110,7 +110,7 @@ func (m *Meeting) tryJoin(ctx context.Context, g hello) (*resume.Stream, error) 
 	})
 	defer slow.Stop()
 
-	g.NoteEnds(conn)
+	g.Network.NoteEnds(conn)
 	beacon, err := resume.NewBeacon(conn)
 	if err != nil {
 		conn.Close()

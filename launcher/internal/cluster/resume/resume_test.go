@@ -43,7 +43,13 @@ func TestNothingIsLostOrDoubled(t *testing.T) {
 		go func() { _, _ = io.Copy(far, far) }()
 		sent, got := make([]byte, 3*window), make([]byte, 3*window)
 		rand.Read(sent)
-		go func() { _, _ = near.Write(sent) }()
+		go func() {
+			for rest, size := sent, 1; len(rest) > 0; size = size * 7 % (2 * window) {
+				n := min(size, len(rest))
+				_ = near.Keep(rest[:n/3], nil, rest[n/3:n])
+				rest = rest[n:]
+			}
+		}()
 		if _, err := io.ReadFull(near, got); err != nil || !bytes.Equal(got, sent) || calls < 10 {
 			t.Errorf("the echo differs after %d breaks: %v", calls, err)
 		}
@@ -53,22 +59,20 @@ func TestNothingIsLostOrDoubled(t *testing.T) {
 }
 
 func TestAWriterWaitsWhileTheWindowIsFull(t *testing.T) {
-	for size, want := range map[int]int{largeWrite: window, 2 * window: largeWrite} {
-		synctest.Test(t, func(t *testing.T) {
-			a, _ := net.Pipe()
-			a.Close()
-			s := New(a, nil)
-			defer time.Sleep(time.Minute) // for Close to finish
-			time.AfterFunc(time.Hour, func() { s.Close() })
-			written, err := 0, error(nil)
-			for n := 0; err == nil; written += n {
-				n, err = s.Write(make([]byte, size))
-			}
-			if written != want || !errors.Is(err, net.ErrClosed) {
-				t.Errorf("wrote %d bytes, %d at a time: %v", written, size, err)
-			}
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := net.Pipe()
+		a.Close()
+		s := New(a, nil)
+		defer time.Sleep(time.Minute) // for Close to finish
+		time.AfterFunc(time.Hour, func() { s.Close() })
+		written, err := 0, error(nil)
+		for n := 0; err == nil; written += n {
+			n, err = s.Write(make([]byte, window/16))
+		}
+		if written != window || !errors.Is(err, net.ErrClosed) {
+			t.Errorf("wrote %d bytes: %v", written, err)
+		}
+	})
 }
 
 func must[T any](value T, err error) T {

@@ -21,8 +21,6 @@ import (
 const (
 	// window bounds the bytes that have been written at one end and not read at the other.
 	window = 4 << 20
-	// largeWrite takes its place for a write above this size, which a coordinator may be making to many nodes.
-	largeWrite = 256 << 10
 	// maxData is small enough for a record to enter a Unix socket whole or not at all.
 	maxData = 16 << 10
 	// ackEvery is how much may be read before a record goes out only to say so.
@@ -68,11 +66,14 @@ type Stream struct {
 	conn           io.ReadWriteCloser
 	broken         error
 	quiet, closing bool
-	// unacked is what has been written from the offset acked on, and unread what has come from consumed on.
-	unacked, unread bytes.Buffer
-	acked, consumed uint64
+	// unacked is what has been written, from the offset acked up to written.
+	unacked        net.Buffers
+	acked, written uint64
 	// sent is the offset up to which some connection has taken the data.
 	sent uint64
+	// unread is what has come from the offset consumed on.
+	unread   bytes.Buffer
+	consumed uint64
 }
 
 // New starts a stream on conn. mend is nil at an end that only waits for [Stream.Attach].
@@ -135,32 +136,37 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Write returns once the connection, if there is one, has taken p: the caller may be about to suspend itself.
-// It also waits while the window is full.
+// Write is [Stream.Keep] for a copy of p.
 func (s *Stream) Write(p []byte) (int, error) {
+	if err := s.Keep(bytes.Clone(p)); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Keep writes parts that never change again. So a coordinator can send the same memory to all its nodes.
+//
+// It waits while the window is full, and then until the connection, if there is one, has taken them: the caller may
+// be about to suspend itself.
+func (s *Stream) Keep(parts ...[]byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	limit := window
-	if len(p) > largeWrite {
-		limit = largeWrite
-	}
-	for written := 0; ; s.changed.Wait() {
+	for ; ; s.changed.Wait() {
 		if s.closing || s.ended.Err() != nil {
-			return written, net.ErrClosed
+			return net.ErrClosed
 		}
-		part := p[written:min(len(p), written+max(limit-s.unacked.Len(), 0))]
-		s.unacked.Write(part)
-		if len(part) > 0 {
-			s.changed.Broadcast()
-		}
-		if written += len(part); written == len(p) {
+		if s.written-s.acked < window {
 			break
 		}
 	}
-	for end := s.acked + uint64(s.unacked.Len()); s.conn != nil && max(s.sent, s.acked) < end; {
+	for _, part := range parts {
+		s.unacked, s.written = append(s.unacked, part), s.written+uint64(len(part))
+	}
+	s.changed.Broadcast()
+	for end := s.written; s.conn != nil && max(s.sent, s.acked) < end; {
 		s.changed.Wait()
 	}
-	return len(p), nil
+	return nil
 }
 
 // Close ends the stream at both ends, if the other can be reached.
@@ -205,17 +211,16 @@ func (s *Stream) send(conn io.ReadWriteCloser) {
 	defer s.mu.Unlock()
 	for s.conn == conn {
 		next = max(next, s.acked)
-		data := s.unacked.Bytes()[next-s.acked:]
-		data = data[:min(len(data), maxData)]
-		switch {
-		case len(data) > 0 || s.consumed-reported >= ackEvery:
-			h := header{Offset: next, Consumed: s.consumed, Size: uint32(len(data))}
+		switch size := min(s.written-next, s.acked+window-next, maxData); {
+		case size > 0 || s.consumed-reported >= ackEvery:
+			h := header{Offset: next, Consumed: s.consumed, Size: uint32(size)}
 			record, _ = binary.Append(append(record[:0], markData), binary.LittleEndian, h) // h has a fixed size
-			record = append(record, data...)
-			next, reported = next+uint64(len(data)), s.consumed
+			record = s.appendUnacked(record, next, next+size)
+			next, reported = next+size, s.consumed
 		case s.closing:
 			record = append(record[:0], Farewell)
 		default:
+			record = nil // a stream at rest keeps no buffer, since a coordinator has one for each node
 			s.changed.Wait()
 			continue
 		}
@@ -228,6 +233,21 @@ func (s *Stream) send(conn io.ReadWriteCloser) {
 		s.sent = max(s.sent, next)
 		s.changed.Broadcast()
 	}
+}
+
+// appendUnacked appends the data between two offsets. It looks from the end, where they usually are.
+func (s *Stream) appendUnacked(record []byte, from, to uint64) []byte {
+	index, offset := len(s.unacked), s.written
+	for offset > from {
+		index--
+		offset -= uint64(len(s.unacked[index]))
+	}
+	for ; offset < to; index++ {
+		part := s.unacked[index]
+		record = append(record, part[max(from, offset)-offset:min(to-offset, uint64(len(part)))]...)
+		offset += uint64(len(part))
+	}
+	return record
 }
 
 // errFarewell tells the end of the stream from that of a connection.
@@ -277,16 +297,13 @@ func (s *Stream) receiveRecord(reader *bufio.Reader, buffer *[]byte) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	received, written := s.consumed+uint64(s.unread.Len()), s.acked+uint64(s.unacked.Len())
-	if h.Offset > received || h.Offset+uint64(h.Size) > s.consumed+window || h.Consumed > written {
+	received := s.consumed + uint64(s.unread.Len())
+	if h.Offset > received || h.Offset+uint64(h.Size) > s.consumed+window || h.Consumed > s.written {
 		return errMalformed
 	}
 	s.unread.Write(data[min(received-h.Offset, uint64(h.Size)):])
 	if h.Consumed > s.acked {
-		s.unacked.Next(int(h.Consumed - s.acked))
-		if s.unacked.Len() == 0 && h.Consumed-s.acked < ackEvery { // a stream at rest keeps no buffer
-			s.unacked = bytes.Buffer{}
-		}
+		_, _ = io.CopyN(io.Discard, &s.unacked, int64(h.Consumed-s.acked)) // it holds that much
 		s.acked = h.Consumed
 	}
 	s.changed.Broadcast()

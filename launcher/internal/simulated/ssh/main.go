@@ -10,7 +10,6 @@ import (
 	"log"
 	"os"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/ssh"
 	"github.com/gorun-hpc/gorun/launcher/internal/simulated"
@@ -21,7 +20,6 @@ const addressSize = 128
 
 func main() {
 	runtime.GOMAXPROCS(1) // a thousand of these share one machine
-	debug.SetGCPercent(10)
 	// Nothing follows the script until it has been answered, so nothing is read ahead.
 	for script := bufio.NewScanner(os.Stdin); script.Scan(); {
 		if script.Text() == "exit 1" {
