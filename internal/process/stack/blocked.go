@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // blockingCalls leaves out the calls that may be at work by themselves, such as copies and those that pickle objects,
@@ -12,9 +13,11 @@ const blockingCalls = `^(ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|B
 	`torch\.distributed\.((all_)?(reduce|gather)|(reduce_)?scatter|all_to_all|broadcast|barrier|send|recv|Work\.wait)` +
 	`(_single|(_into)?_tensor)?)$`
 
+var blockingCall = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(blockingCalls) })
+
 // AwaitsPeers reports whether the stack stands in a call of ccl or torch.distributed that only other ranks can end.
 func (s Stack) AwaitsPeers() bool {
-	return !s.held() && regexp.MustCompile(blockingCalls).MatchString(s.Collective())
+	return !s.held() && blockingCall().MatchString(s.Collective())
 }
 
 // AwaitsDevice reports whether the stack stands in a call of CUDA or HIP that waits for queued work.

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -132,12 +131,7 @@ func (t *attempt) spawn(r *rank) (*process.Process, error) {
 	}
 	launch.Env = nil // the bulk of an agent's memory otherwise
 	r.began = time.Now()
-	started, err := process.Start(command)
-	if errors.Is(err, syscall.ENOEXEC) && isText(launch.Path) { // as shells do for a script without #!
-		command.Path, command.Args = "/bin/sh", append([]string{"sh", launch.Path}, launch.Args[1:]...)
-		started, err = process.Start(command)
-	}
-	return started, err
+	return process.StartProgram(command)
 }
 
 func memoryPolicy(memory job.Memory) process.MemoryPolicy {
@@ -145,17 +139,6 @@ func memoryPolicy(memory job.Memory) process.MemoryPolicy {
 		job.MemoryLocal: unix.MPOL_LOCAL, job.MemoryBind: unix.MPOL_BIND, job.MemoryInterleave: unix.MPOL_INTERLEAVE,
 	}
 	return process.MemoryPolicy{Mode: modes[memory.Policy], Nodes: memory.Nodes}
-}
-
-func isText(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	head := make([]byte, 128)
-	n, _ := file.Read(head) // an empty file is a script too
-	return bytes.IndexByte(head[:n], 0) < 0
 }
 
 // explainStart adds the exit code and the remedy to the reason why a rank did not start.

@@ -161,10 +161,7 @@ func (s *slot) start(command process.Command) (_ *process.Process, err error) {
 	if err := s.stopped.Err(); err != nil {
 		return nil, err
 	}
-	if s.task, err = process.Start(command); errors.Is(err, syscall.ENOEXEC) { // a script without #!, as for execvp
-		command.Path, command.Args = "/bin/sh", append([]string{"sh", s.path}, command.Args[1:]...)
-		s.task, err = process.Start(command)
-	}
+	s.task, err = process.StartProgram(command)
 	return s.task, err
 }
 
