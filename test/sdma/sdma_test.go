@@ -155,8 +155,8 @@ func TestSharedMemoryIsFreedAfterItsMappings(t *testing.T) {
 			t.Fatalf("%d buffers are mapped, and only %d exist", mapped, live)
 		}
 	}
-	// The rank that closes first leaves its last buffer to its exit.
-	if most >= rounds || mapped != 0 || live > 1 {
+	// A rank leaves its last buffer to its exit if the other still maps that. Both may, when they close at once.
+	if most >= rounds || mapped != 0 || live > 2 {
 		t.Errorf("%d buffers existed at once; %d remain, and %d mappings", most, live, mapped)
 	}
 }
