@@ -6,8 +6,8 @@ test-programs: all
 # Many tests wait for processes, so more packages run at once than there are cores. The linter runs go vet's checks.
 GO_TEST = GORUN_TEST_PREBUILT=1 $(GO) test -count=1 -timeout 30m -vet=off -p $$(($$(nproc) + 1))
 
-# Each rank of these spends seconds importing PyTorch, and other tests cover most of what they do.
-TEST_SKIP = ^TestPrograms/gloo_restarts|^TestTheWheel/overlap
+# These spend their time importing PyTorch or in a vendor's compiler, and other tests cover most of what they do.
+TEST_SKIP = ^TestPrograms/gloo_restarts|^TestTheWheel/overlap|^TestTorch$$/^(ports|restart)|^TestGloo$$/^cycle|RealHIPRTC
 
 test: test-programs
 	$(GO_TEST) -skip '$(TEST_SKIP)' ./...
@@ -17,12 +17,14 @@ build/race/bin/gorun: FORCE
 	$(GO_BUILD) -race -o $@ ./cmd/gorun
 	mkdir -p build/race/libexec && ln -sfn ../../../bin build/race/libexec/gorun
 
-# What is left out has no goroutines, or drives programs other than gorun, in which the detector would see nothing.
-RACE_PACKAGES = ./test/cluster ./test/launch ./test/mpi ./test/shell ./cmd/gorun/... ./ccl/... ./launcher/... \
-	./plugins/... ./internal/agentapi/... ./internal/plugin/... ./internal/device/... ./internal/process/... ./ipc/...
+# What is left out uses nothing of package sync, or drives programs other than gorun, in which the detector would see nothing.
+RACE_TREES = ./cmd/gorun/... ./ccl/... ./launcher/... ./plugins/... ./internal/agentapi/... ./internal/plugin/... \
+	./internal/device/... ./internal/process ./ipc/...
+RACE_PACKAGES = ./test/cluster ./test/launch ./test/mpi ./test/shell ./cmd/gorun ./ccl/schedule \
+	$(shell $(GO) list -f '{{.ImportPath}} {{.Imports}}' $(RACE_TREES) | awk '/[[ ]sync/ { print $$1 }')
 # These are slow, and take gorun along paths that other tests take too.
-RACE_SKIP = ^Test(Torch|Debuggers|MPICH4|OpenMPI4|MPI4Py|Stress512Ranks|Schedulers|Placement|Programs|MPI|Vendors)$$|$(RACE_SKIP_STACKS)
-RACE_SKIP_STACKS = ^Test(Python|Native)AgreesWith|^TestMPICallsAreNamed|^TestTorchRank
+RACE_SKIP = ^Test(Torch|Debuggers|MPICH4|OpenMPI4|MPI4Py|Stress512Ranks|Schedulers|Placement|Programs|MPI|Vendors)$$|$(RACE_SKIP_UNITS)
+RACE_SKIP_UNITS = SerialReference$$|DoNotAllocate$$|^TestRealTorch
 
 test-race: test-programs build/race/bin/gorun
 	$(GO_TEST) -race -skip '$(RACE_SKIP)' $(RACE_PACKAGES)

@@ -23,11 +23,13 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestMPICH4(t *testing.T) { run(t, testutil.Program(t, "mpicc.mpich"), "all", "mpich") }
-func TestMPICH5(t *testing.T) { run(t, testutil.Peer(t, "mpich5/bin/mpicc"), "all", "mpich") }
+func TestMPICH4(t *testing.T) { run(t, script.RunHalf, testutil.Program(t, "mpicc.mpich"), "mpich") }
+func TestMPICH5(t *testing.T) { run(t, script.Run, testutil.Peer(t, "mpich5/bin/mpicc"), "mpich") }
 
-func TestOpenMPI4(t *testing.T) { run(t, testutil.Program(t, "mpicc.openmpi"), "all", "openmpi") }
-func TestOpenMPI5(t *testing.T) { run(t, testutil.Peer(t, "ompi5/bin/mpicc"), "all", "openmpi") }
+func TestOpenMPI4(t *testing.T) {
+	run(t, script.RunHalf, testutil.Program(t, "mpicc.openmpi"), "openmpi")
+}
+func TestOpenMPI5(t *testing.T) { run(t, script.Run, testutil.Peer(t, "ompi5/bin/mpicc"), "openmpi") }
 
 // TestMPI4Py uses Debian's package, which loads Open MPI where gorun cannot see it.
 func TestMPI4Py(t *testing.T) {
@@ -56,13 +58,14 @@ func buildPMIx(t *testing.T) {
 	testutil.Make(t, "bin/gorun-plugin-pmix")
 }
 
-// run gives the scripts of each folder the test program in $PROGRAM, and the library's mpiexec in $LAUNCHER.
-func run(t *testing.T, compiler string, folders ...string) {
+// run gives the scripts for all libraries, and those in folder, the test program in $PROGRAM and the library's mpiexec
+// in $LAUNCHER.
+func run(t *testing.T, runScripts func(*testing.T, string, ...string), compiler, folder string) {
 	t.Parallel()
 	buildPMIx(t)
 	program, launcher := compile(t, compiler, "program"), strings.Replace(compiler, "mpicc", "mpiexec", 1)
-	for _, folder := range folders {
-		script.Run(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program, "LAUNCHER="+launcher)...)
+	for _, folder := range []string{"all", folder} {
+		runScripts(t, filepath.Join("testdata", folder), append(loopback, "PROGRAM="+program, "LAUNCHER="+launcher)...)
 	}
 }
 

@@ -27,7 +27,7 @@ func RunBash(t *testing.T, prelude, file, work string, environ ...string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, match := range caseName.FindAllStringSubmatch(string(text), -1) {
+	for _, match := range sample(caseName.FindAllStringSubmatch(string(text), -1), testutil.Race) {
 		t.Run(match[1], func(t *testing.T) {
 			t.Parallel()
 			dir, err := os.MkdirTemp(work, match[1])

@@ -2,7 +2,8 @@
 // github.com/rogpeppe/go-internal/testscript, and functions in bash.
 //
 // Both find gorun on PATH, the repository in $ROOT and a stand-in for ssh in $RSH. Under go test -race
-// that gorun has the race detector, and a report from any of its processes fails the test.
+// that gorun has the race detector, and a report from any of its processes fails the test. As that is slow,
+// only every other script runs then, unless tests are [testutil.Long].
 package script
 
 import (
@@ -33,11 +34,28 @@ const MarkVariable = "SCRIPT_MARK"
 // The condition [race] holds under the race detector, which takes memory of its own.
 func Run(t *testing.T, dir string, environ ...string) { testscript.Run(t, Params(t, dir, environ...)) }
 
+// RunHalf is [Run] for scripts that also run with other settings, so that every other one will do.
+func RunHalf(t *testing.T, dir string, environ ...string) {
+	params := Params(t, dir, environ...)
+	params.Files = sample(params.Files, true)
+	testscript.Run(t, params)
+}
+
+func sample[T any](cases []T, halve bool) (chosen []T) {
+	for i, c := range cases {
+		if !halve || testutil.Sampled(2, i) {
+			chosen = append(chosen, c)
+		}
+	}
+	return chosen
+}
+
 // Params returns what [Run] runs, for a package that adds commands of its own.
 func Params(t *testing.T, dir string, environ ...string) testscript.Params {
 	testutil.GorunPath(t) // a failed build is reported once
+	files, _ := filepath.Glob(filepath.Join(dir, "*.txtar")) // testscript reports that there is none
 	return testscript.Params{
-		Dir: dir, Deadline: time.Now().Add(15 * time.Minute),
+		Files: sample(files, testutil.Race), Deadline: time.Now().Add(15 * time.Minute),
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": Step(exits), "gone": Step(gone)},
 		Condition: func(name string) (bool, error) {
 			if name != "race" {
