@@ -111,7 +111,9 @@ func describeCall(call *operation.Call, r *request, c *comm, flags C.uint) (err 
 	if call.Kind != backend.Broadcast && (atRoot || !s.SrcAtRoot) {
 		call.Src, err = allocations.buffer(uintptr(r.send), t, sendAll, sendOnDevice)
 	}
-	if err == nil && (atRoot || !s.DstAtRoot) {
+	if r.send == r.recv && call.Kind == backend.AllReduce && sendOnDevice == recvOnDevice {
+		call.Dst = call.Src
+	} else if err == nil && (atRoot || !s.DstAtRoot) {
 		call.Dst, err = allocations.buffer(uintptr(r.recv), t, recvAll, recvOnDevice)
 	}
 	return err

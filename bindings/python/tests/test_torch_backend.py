@@ -137,11 +137,14 @@ def test_the_direct_operator(world, start, dtype):
     all_reduce, pattern = gorun.torch.direct_all_reduce(), torch.arange(12).reshape(3, 4).to(dtype)
     # The ranks' strides may differ.
     transposed = pattern.T.contiguous().T if world.rank else pattern
-    for x in (pattern.clone(), transposed.clone(), nn.Parameter(pattern.clone(), requires_grad=False)):
+    inner = pattern.repeat(2, 1)[3:]
+    for x in (pattern.clone(), transposed.clone(), inner, nn.Parameter(pattern.clone(), requires_grad=False)):
         assert all_reduce(x.mul_(world.rank + 1)) is x and torch.equal(x, total(world.size) * pattern)
     assert gorun.torch.direct_all_reduce(op="max")(torch.tensor(world.rank)) == world.size - 1
     with pytest.raises(RuntimeError, match="cannot reduce this dtype"):
         all_reduce(torch.ones(1, dtype=torch.bool))
+    with pytest.raises(ValueError, match="lazy view"):
+        dist.all_reduce(torch.ones(1, dtype=torch.complex64).conj().imag)
 
 
 @pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=long)])

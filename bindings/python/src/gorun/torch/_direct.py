@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import c_char_p, c_void_p
+from ctypes import c_char_p, c_void_p, py_object
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +13,22 @@ import torch.distributed as dist
 from gorun._blocking import caller, function_address, native
 from gorun._comm import Comm, Op
 from gorun._library import check, library
-from gorun._operand import REDUCTIONS, TYPES
+from gorun._operand import REDUCTIONS
 
-_CODES = {getattr(torch, name): code for name, code in TYPES.items()}
-
-
-def is_plain(x: torch.Tensor) -> bool:
-    """Report whether the library can reduce x where it lies in host memory."""
-    return x.dtype in _CODES and x.is_cpu and x.layout is torch.strided and x.is_contiguous() and not x.is_neg()
+DECLINED = -1
 
 
-def plain_all_reduce(comm: Comm) -> Callable[[torch.Tensor, int], None]:
-    """Return a function of a plain tensor and a reduction's number."""
-    call, function = caller(), function_address("AllReduce")
+@functools.cache
+def reducer() -> Callable[[int, int, int, torch.Tensor], int]:
+    """Return reduce(comm, timeout_ms, reduction, x) of native/tensor.c, whose result is the library's.
 
-    def all_reduce(x: torch.Tensor, reduction: int) -> None:
-        address, handle, code = x.data_ptr(), comm._handle, _CODES[x.dtype]
-        if result := call(function, handle, comm._timeout_ms, address, address, x.numel(), code, reduction, handle, 0):
-            check(result)
-
-    return all_reduce
+    It is DECLINED unless x can be reduced where it lies in host memory, and torch has DLPack's table of C functions.
+    """
+    caller()  # starts the thread that watches the calls
+    make, table = native().gorun_python_reduce, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    make.restype, make.argtypes = py_object, [py_object, py_object, py_object, c_void_p]
+    reduce: Callable[..., int] = make(torch.Tensor, torch.Tensor.is_neg, table, function_address("AllReduce"))
+    return reduce
 
 
 def direct_all_reduce(group: Any = None, op: Op = "sum") -> Callable[[torch.Tensor], torch.Tensor]:
@@ -46,14 +42,14 @@ def direct_all_reduce(group: Any = None, op: Op = "sum") -> Callable[[torch.Tens
         raise ValueError('the group must have the backend "gorun": call init_process_group("gorun") first')
     if op not in REDUCTIONS:
         raise ValueError(f"unknown reduction {op!r}: use {', '.join(REDUCTIONS)}")
-    plain, operator, reduction = plain_all_reduce(comm), _operator(), REDUCTIONS[op]
+    reduce, operator, reduction, compiling = reducer(), _operator(), REDUCTIONS[op], torch.compiler.is_dynamo_compiling
 
     def all_reduce(x: torch.Tensor) -> torch.Tensor:
-        # torch's dispatcher takes longer than a small allreduce does.
-        if not torch.compiler.is_compiling() and type(x) is torch.Tensor and is_plain(x):
-            plain(x, reduction)
-        else:
+        # torch's dispatcher takes longer than a small allreduce does. Other tracers pass subclasses, which are declined.
+        if compiling() or (result := reduce(comm._handle, comm._timeout_ms, reduction, x)) == DECLINED:
             operator(x, comm._handle, reduction, comm._timeout_ms)
+        elif result:
+            check(result)
         return x
 
     return all_reduce

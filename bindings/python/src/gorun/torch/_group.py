@@ -13,9 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gorun._comm import Comm
-from gorun._library import AbortedError, Error
+from gorun._library import AbortedError, Error, check
 from gorun._operand import accelerator
-from gorun.torch._direct import is_plain, plain_all_reduce
+from gorun.torch._direct import DECLINED, reducer
 from gorun.torch._issuer import Issuer, later
 from gorun.torch._recorder import ENDED
 from gorun.torch._staging import (
@@ -64,7 +64,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._lifeline: socket.socket | None = None
         self._issuer = issuer = Issuer(comm)
         self._trail, self._begin, self._issue = issuer.trail, issuer.begin, issuer.collective
-        self._plain_all_reduce = plain_all_reduce(comm)
+        self._reduce = reducer()
         issuer.set_timeout(_milliseconds(timeout))
         atexit.register(self._close)
 
@@ -124,18 +124,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         # The commonest call takes less time than a work does: it blocks, follows nothing and needs no staging.
+        entry = None
         if opts is not None and not opts.asyncOp and not self._issuer.unfinished and len(tensors) == 1:
             x, number = tensors[0], PLAIN_REDUCTIONS.get(hash(opts.reduceOp))
-            if number and is_plain(x) and not profiling():
+            if number and x.is_cpu and not profiling():
                 entry = self._trail.record_in_place("all_reduce", x)
-                try:
-                    self._plain_all_reduce(x, number)
-                except AbortedError:
-                    self._trail.failed()
-                    raise
-                entry[ENDED] = time.time_ns()
-                return DONE
-        work, kind = self._begin("all_reduce", tensors, tensors), kind_of(opts)
+                if not (result := self._reduce(self.comm._handle, self.comm._timeout_ms, number, x)):
+                    entry[ENDED] = time.time_ns()
+                    return DONE
+                if result != DECLINED:
+                    try:
+                        check(result)
+                    except AbortedError:
+                        self._trail.failed()
+                        raise
+        work, kind = self._begin("all_reduce", tensors, tensors, entry=entry), kind_of(opts)
         for x in tensors:
             if kind in BITWISE:
                 shares = [torch.empty_like(x) for _ in range(self.comm.size)]

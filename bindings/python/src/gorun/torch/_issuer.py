@@ -47,9 +47,11 @@ class Issuer:
     def set_timeout(self, milliseconds: int) -> None:
         self._comm._timeout_ms = self._mailbox.tagged._timeout_ms = self.trail.timeout_ms = max(milliseconds, 0)
 
-    def begin(self, name: str, inputs: list[Tensor], outputs: list[Tensor], transfer: bool = False) -> TorchWork:
-        """Return an operation's empty work, to be passed to end. name is the flight recorder's."""
-        work = TorchWork(self, outputs, self.trail.record(name, inputs, outputs, transfer), not transfer)
+    def begin(
+        self, name: str, inputs: list[Tensor], outputs: list[Tensor], transfer: bool = False, entry: Any = None
+    ) -> TorchWork:
+        """Return an operation's empty work, to be passed to end. name and any entry are the flight recorder's."""
+        work = TorchWork(self, outputs, entry or self.trail.record(name, inputs, outputs, transfer), not transfer)
         if profiling():
             work.event = torch._C._profiler._RecordFunctionFast(f"gorun:{name.split()[0]}", inputs)
             work.event.__enter__()
