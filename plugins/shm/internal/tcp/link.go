@@ -145,6 +145,7 @@ type inbound struct {
 	socket
 	waiting []*message
 	early   map[key][]frame
+	reads   uint
 
 	space, unread []byte
 	// While inFrame, rest is where the remaining bytes of current go: into its receive, or else current.data.
@@ -223,8 +224,18 @@ func (in *inbound) read(m *message) (moved, forOther bool) {
 	default:
 		in.unread = in.space[:len(in.unread)+int(n)]
 	}
+	in.paceAcknowledgements()
 	_, forOther = in.parse(m)
 	return true, forOther
+}
+
+// paceAcknowledgements follows each read. No data goes back on a link, so the kernel would answer every read with a
+// packet of its own. Here it does so for every fourth, which the smallest congestion window allows.
+func (in *inbound) paceAcknowledgements() {
+	if in.reads++; in.reads%4 == 0 { // a failure only costs time
+		_ = unix.SetsockoptInt(in.fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1)
+		_ = unix.SetsockoptInt(in.fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
+	}
 }
 
 // parse uses up the bytes that were read ahead, as long as a receive is waiting.
