@@ -20,14 +20,14 @@ import (
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
-	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
+	"github.com/gorun-hpc/gorun/internal/plugin/server"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // Serve serves b to the gorun that started this process. It does not return:
 // the process ends when gorun stops it, or dies. What the process prints goes
 // to the job's standard error.
-func Serve(b backend.Backend) { subprocess.Serve(&service{backend: b}) }
+func Serve(b backend.Backend) { server.Serve(&service{backend: b}) }
 
 type service struct {
 	pb.UnimplementedBackendServer

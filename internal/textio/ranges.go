@@ -1,4 +1,5 @@
 // Package textio reads the sizes and lists of CPUs that users write, and writes lists of numbers for them.
+// It also has the patterns for reading other text.
 package textio
 
 import (

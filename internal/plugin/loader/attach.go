@@ -12,11 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/types/known/emptypb"
-
 	"github.com/gorun-hpc/gorun/env"
 	"github.com/gorun-hpc/gorun/internal/agentapi"
-	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/internal/process"
 )
@@ -85,15 +82,13 @@ func Attach(ctx context.Context, a Attachment) (*Attached, error) {
 		go a.limit(ctx, openFactor*command.Timeout, giveUp)
 	}
 
-	reply, err := client.rpc.Attach(ctx, &pb.AttachRequest{
-		Socket: a.Socket, World: int64(a.World), ConfigJson: config,
-		ChannelName: a.Request.Channel.Name, ChannelSize: int64(a.Request.Channel.Size),
-	})
+	reply, err := client.call(ctx, "Attach", subprocess.Message{}.Bytes(1, []byte(a.Socket)).Int(2, a.World).
+		Bytes(3, config).Bytes(4, []byte(a.Request.Channel.Name)).Int(5, a.Request.Channel.Size))
 	if err != nil {
 		err = client.explain(ctx, "opening the backend", err)
 	} else {
 		p.Started.PID = client.process.PID
-		p.Started.Description, err = client.decodeDescription(reply.GetValue())
+		p.Started.Description, err = client.decodeDescription(reply)
 	}
 	if err != nil {
 		_ = p.Close() // err says more
@@ -156,7 +151,7 @@ func (p *Attached) detach() error {
 	p.stopWatching()
 	ctx, cancel := context.WithTimeout(context.Background(), detachTimeout)
 	defer cancel()
-	if _, err := p.client.rpc.Detach(ctx, &emptypb.Empty{}); err != nil && ctx.Err() != nil {
+	if _, err := p.client.call(ctx, "Detach", nil); err != nil && ctx.Err() != nil {
 		p.client.process.Kill()
 	}
 	return p.client.Close()

@@ -10,12 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
-
 	"github.com/gorun-hpc/gorun/internal/agentapi/rankconn"
-	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
@@ -25,7 +20,6 @@ type Client struct {
 	path    string
 	timeout time.Duration
 	process *subprocess.Process
-	rpc     pb.BackendClient
 }
 
 // Load starts the plugin at path with environ, or with this process's environment if that is nil.
@@ -47,16 +41,21 @@ func start(ctx context.Context, command subprocess.Command) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("plugin %s %w", path, err)
 	}
-	return &Client{path: path, timeout: command.Timeout, process: process, rpc: pb.NewBackendClient(process.Conn)}, nil
+	return &Client{path: path, timeout: command.Timeout, process: process}, nil
+}
+
+// call calls a method of the service in pb/backend.proto, which also gives the numbers of the fields.
+func (c *Client) call(ctx context.Context, method string, arguments subprocess.Message) ([]byte, error) {
+	return c.process.Call(ctx, "gorun.backend.v1.Backend/"+method, arguments)
 }
 
 // Describe returns the plugin's description, once that has passed [CheckDescription].
 func (c *Client) Describe(ctx context.Context) (backend.Description, error) {
-	reply, err := c.rpc.Describe(ctx, &emptypb.Empty{})
+	reply, err := c.call(ctx, "Describe", nil)
 	if err != nil {
 		return backend.Description{}, c.explain(ctx, "describing itself", err)
 	}
-	return c.decodeDescription(reply.GetValue())
+	return c.decodeDescription(reply)
 }
 
 func (c *Client) decodeDescription(text []byte) (backend.Description, error) {
@@ -77,9 +76,13 @@ func (c *Client) decodeDescription(text []byte) (backend.Description, error) {
 // Probe has the plugin load its libraries.
 func (c *Client) Probe(ctx context.Context, options map[string]string) (backend.Status, error) {
 	var result backend.Status
-	reply, err := c.rpc.Probe(ctx, &pb.ProbeRequest{Options: options})
+	var request subprocess.Message
+	for key, value := range options {
+		request = request.Bytes(1, subprocess.Message{}.Bytes(1, []byte(key)).Bytes(2, []byte(value)))
+	}
+	reply, err := c.call(ctx, "Probe", request)
 	if err == nil {
-		err = json.Unmarshal(reply.GetValue(), &result)
+		err = json.Unmarshal(reply, &result)
 	}
 	if err != nil {
 		return result, c.explain(ctx, "loading its libraries", err)
@@ -89,13 +92,10 @@ func (c *Client) Probe(ctx context.Context, options map[string]string) (backend.
 
 // explain turns the error of a call into one that names the plugin and the cause.
 func (c *Client) explain(ctx context.Context, doing string, err error) error {
-	cause := errors.New(status.Convert(err).Message())
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		<-ctx.Done() // the plugin has the deadline too, and may act on it before ctx's timer does
-	}
+	cause := err
 	if ctx.Err() != nil {
 		cause = context.Cause(ctx)
-	} else if status.Code(err) == codes.Unavailable {
+	} else if errors.Is(err, subprocess.ErrUnreachable) {
 		if end := c.process.AwaitExit(); end != nil {
 			cause = fmt.Errorf("it %w", end)
 		}

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/env"
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // Prefix starts the file name of every plugin.
@@ -21,7 +21,7 @@ const Prefix = "gorun-plugin-"
 var ErrNotFound = errors.New("is not installed")
 
 // validName has no dot, so that gorun-plugin-x.old and gorun-plugin-x.debug are not plugins.
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+var validName = textio.Pattern(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
 
 // Plugin is an installed backend plugin.
 type Plugin struct {
@@ -57,7 +57,7 @@ func DirsOf(self string, getenv func(string) string) []string {
 
 // CheckName reports whether name can be a backend's.
 func CheckName(name string) error {
-	if !validName.MatchString(name) || name == "auto" {
+	if !validName().MatchString(name) || name == "auto" {
 		return fmt.Errorf("%q cannot name a backend: use letters, digits, - and _ (a plugin's folder goes in %s)",
 			name, env.VarPluginPath)
 	}

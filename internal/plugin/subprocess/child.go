@@ -3,54 +3,43 @@ package subprocess
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // drainTime bounds the wait for output after an exit, since a descendant may hold the pipe.
 const drainTime = 500 * time.Millisecond
 
-// child is go-plugin's runner.Runner over package process, which owns every wait in an agent.
+// child is a plugin's process, with what it prints.
 type child struct {
-	command   Command
-	output    output
-	handshake *io.PipeReader
-	lifeline  *os.File
+	command  Command
+	output   output
+	lifeline *os.File
 	// done is closed when the process has ended and its output has been passed on.
-	done chan struct{}
-
-	mu      sync.Mutex
+	done    chan struct{}
 	process *process.Process
-	killed  bool
 }
 
 func newChild(command Command) *child {
 	c := &child{command: command, done: make(chan struct{})}
-	c.handshake, c.output.handshake = io.Pipe()
-	c.output.sink = command.Output
+	c.output.sink, c.output.handshake = command.Output, make(chan handshake, 1)
 	return c
 }
 
 // spawn starts the process with go-plugin's variables.
-func (c *child) spawn(variables []string) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.killed {
-		return context.Canceled
-	}
+func (c *child) spawn(socketDir string) error {
 	printed, stdout, err := os.Pipe()
 	if err != nil {
 		return err
@@ -62,10 +51,11 @@ func (c *child) spawn(variables []string) error {
 	}
 	defer lifeline.Close()
 	args := append(slices.Clone(c.command.Wrapper), c.command.Path)
+	environ := append(withoutHandshake(c.command.Environ), VarKind+"="+Kind,
+		"PLUGIN_PROTOCOL_VERSIONS="+strconv.Itoa(proxy.Version), "PLUGIN_UNIX_SOCKET_DIR="+socketDir)
 	process, err := process.Start(process.Command{
-		Path: args[0], Args: args, Env: append(withoutHandshake(c.command.Environ), variables...),
-		Dir: c.command.Dir, CPUs: c.command.CPUs, Files: []*os.File{1: stdout, 2: stdout, lifelineFD: lifeline},
-		Reaper: c.command.Reaper,
+		Path: args[0], Args: args, Env: environ, Dir: c.command.Dir, CPUs: c.command.CPUs,
+		Files: []*os.File{1: stdout, 2: stdout, LifelineFD: lifeline}, Reaper: c.command.Reaper,
 	})
 	if err != nil {
 		return errors.Join(explainExec(err), printed.Close(), held.Close())
@@ -88,7 +78,7 @@ func (c *child) spawn(variables []string) error {
 func withoutHandshake(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains([]string{varKind, "PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_CLIENT_CERT",
+		return slices.Contains([]string{VarKind, "PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_CLIENT_CERT",
 			"PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_DIR", "PLUGIN_UNIX_SOCKET_GROUP"}, name)
 	})
 }
@@ -107,24 +97,7 @@ func explainExec(err error) error {
 	return fmt.Errorf("cannot be started: %w", err)
 }
 
-// pid is 0 until the process has started.
-func (c *child) pid() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.process == nil {
-		return 0
-	}
-	return c.process.PID
-}
-
-func (c *child) kill() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.killed = true
-	if c.process != nil {
-		c.process.SignalGroup(syscall.SIGKILL)
-	}
-}
+func (c *child) kill() { c.process.SignalGroup(syscall.SIGKILL) }
 
 func (c *child) endsWithin(limit time.Duration) bool {
 	select {
@@ -142,44 +115,25 @@ func (c *child) withOutput(err error) error {
 	return err
 }
 
-func (c *child) Start(context.Context) error     { return nil }
-func (c *child) Diagnose(context.Context) string { return "" }
-func (c *child) Stdout() io.ReadCloser           { return c.handshake }
-func (c *child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
-func (c *child) Name() string                    { return c.command.Path }
-func (c *child) ID() string                      { return strconv.Itoa(c.pid()) }
-
-func (c *child) Wait(context.Context) error {
-	<-c.done
-	return nil
-}
-
-// Kill leaves that to Start and Stop, so that go-plugin's SIGKILL hides no exit status.
-func (c *child) Kill(context.Context) error { return nil }
-
-func (c *child) PluginToHost(network, address string) (string, string, error) {
-	return network, address, nil
-}
-
-func (c *child) HostToPlugin(network, address string) (string, string, error) {
-	return network, address, nil
-}
-
 const (
 	keptLines     = 5
 	keptLineBytes = 300
 )
 
 // handshakeLine is go-plugin's: core version, service version, network, address, and more.
-var handshakeLine = regexp.MustCompile(`1\|(\d{1,9})\|(unix|tcp)\|.*\|.*\n`)
+var handshakeLine = textio.Pattern(`1\|(\d{1,9})\|(?:unix|tcp)\|([^|]*)\|.*\n`)
 
-// output picks the handshake out of what a child prints. go-plugin wants it on
-// the first line, where a debugger or a library's banner may have come before it.
+type handshake struct {
+	version int
+	socket  string
+}
+
+// output picks the handshake out of what a child prints. A debugger or a library's banner may come before it.
 type output struct {
-	handshake *io.PipeWriter
+	// handshake is closed when the output ends.
+	handshake chan handshake
+	shaken    bool
 	sink      io.Writer
-	// version is that in the handshake, or 0 before it.
-	version atomic.Int64
 
 	mu    sync.Mutex
 	first []string
@@ -187,7 +141,7 @@ type output struct {
 
 // relay reads from until it ends.
 func (o *output) relay(from io.Reader) {
-	defer o.handshake.Close()
+	defer close(o.handshake)
 	reader := bufio.NewReaderSize(from, 64<<10)
 	for {
 		line, err := reader.ReadSlice('\n')
@@ -200,16 +154,16 @@ func (o *output) relay(from io.Reader) {
 
 // takeHandshake returns the rest of the line.
 func (o *output) takeHandshake(line []byte) []byte {
-	if o.version.Load() != 0 {
+	if o.shaken {
 		return line
 	}
-	match := handshakeLine.FindSubmatchIndex(line)
+	match := handshakeLine().FindSubmatchIndex(line)
 	if match == nil {
 		return line
 	}
 	version, _ := strconv.Atoi(string(line[match[2]:match[3]])) // the pattern admits digits only
-	o.version.Store(int64(version))
-	_, _ = o.handshake.Write(line[match[0]:]) // go-plugin reads until the pipe closes
+	o.handshake <- handshake{version, string(line[match[4]:match[5]])}
+	o.shaken = true
 	return line[:match[0]]
 }
 

@@ -1,3 +1,9 @@
+// Package subprocess runs a backend plugin in a child process, as the host of hashicorp/go-plugin's protocol.
+// Package server is the child's side.
+//
+// To that protocol it adds a lifeline that ends the child when the parent dies, a
+// deadline on every step, tolerance of output before the handshake, a watch for
+// frozen children, and a socket that leaves no file behind.
 package subprocess
 
 import (
@@ -6,22 +12,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os"
-	"os/exec"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/go-plugin"
-	"github.com/hashicorp/go-plugin/runner"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/health/grpc_health_v1"
-
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/ipc"
 )
 
 const (
+	// VarKind and Kind are go-plugin's magic cookie.
+	VarKind, Kind = "GORUN_PLUGIN_KIND", "backend"
+	// LifelineFD is the child's end of a pipe that only the parent can write to.
+	LifelineFD = 3
+
 	// DefaultTimeout is Command.Timeout unless the user chooses another.
 	DefaultTimeout = 30 * time.Second
 	// Forever is a Command.Timeout without limit.
@@ -53,13 +60,11 @@ type Command struct {
 
 // Process is a running plugin.
 type Process struct {
-	// Conn reaches the plugin's service.
-	Conn *grpc.ClientConn
 	// PID is the plugin's own, also under a wrapper.
 	PID int
 
 	command Command
-	client  *plugin.Client
+	conn    *http.ClientConn
 	child   *child
 	stop    func() error
 }
@@ -72,86 +77,80 @@ func Start(ctx context.Context, command Command) (*Process, error) {
 	}
 	p := &Process{command: command, child: newChild(command)}
 	p.stop = sync.OnceValue(p.shutDown)
-	parent, err := socketParent()
+	socketDir, err := newSocketDir()
 	if err != nil {
 		return nil, err
 	}
-	var socketDir string
-	p.client = plugin.NewClient(&plugin.ClientConfig{
-		HandshakeConfig:  handshake(),
-		Plugins:          plugin.PluginSet{kind: &service{}},
-		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		SkipHostEnv:      true,
-		StartTimeout:     Forever, // ctx ends the wait, by killing the child
-		Logger:           hclog.NewNullLogger(),
-		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: parent},
-		// An idle connection must stay open, since its socket file is gone.
-		GRPCDialOptions: []grpc.DialOption{grpc.WithIdleTimeout(0)},
-		RunnerFunc: func(_ hclog.Logger, spec *exec.Cmd, dir string) (runner.Runner, error) {
-			socketDir = dir
-			return p.child, p.child.spawn(spec.Env)
-		},
-	})
+	// Once the file is gone, a SIGKILL leaves nothing behind.
+	defer RemoveSocketDir(socketDir)
 	ctx, cancel := context.WithTimeoutCause(ctx, command.Timeout,
 		fmt.Errorf("gave no handshake within %v: check that it is a gorun plugin", command.Timeout))
 	defer cancel()
-	connected := make(chan error, 1)
-	go func() { connected <- p.connect() }()
+	spawned := make(chan error, 1)
+	go func() { spawned <- p.child.spawn(socketDir) }()
 	select {
-	case err = <-connected:
-		if err != nil {
-			err = p.explainStart(err)
-		}
-	case <-ctx.Done():
-		p.child.kill()
-		select {
-		case <-connected:
-		case <-time.After(exitGrace): // stuck in the kernel, as on a dead file server
-			return nil, context.Cause(ctx)
-		}
-		err = p.child.withOutput(context.Cause(ctx))
+	case err = <-spawned:
+	case <-ctx.Done(): // it is stuck in the kernel, as on a dead file server
+		go func() {
+			if <-spawned == nil {
+				p.abandon()
+			}
+		}()
+		return nil, context.Cause(ctx)
 	}
-	// With the file gone now, a SIGKILL later leaves nothing behind.
-	removeSocketDir(socketDir)
 	if err != nil {
-		p.child.kill()
-		_ = p.stop() // err says more
+		return nil, err
+	}
+	if err := p.connect(ctx); err != nil {
+		p.abandon()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *Process) connect() error {
-	client, err := p.client.Client()
-	if err != nil {
-		return err
+func (p *Process) abandon() {
+	p.child.kill()
+	_ = p.stop() // the reason for it says more
+}
+
+func (p *Process) connect(ctx context.Context) error {
+	var said handshake
+	select {
+	case said = <-p.child.output.handshake:
+	case <-ctx.Done():
+		return p.child.withOutput(context.Cause(ctx))
 	}
-	p.Conn = client.(*plugin.GRPCClient).Conn
-	p.PID = p.child.pid()
-	if len(p.command.Wrapper) > 0 {
-		address, _ := p.client.Start() // returns what it has found already
-		p.PID = listenerPID(address.String(), p.PID)
+	if said.version != proxy.Version {
+		return p.explainHandshake(said.version)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", said.socket)
+	if err == nil {
+		p.PID = p.child.process.PID
+		if pid, _, _ := ipc.NewFileConn(conn.(*net.UnixConn)).Peer(); pid > 0 && len(p.command.Wrapper) > 0 {
+			p.PID = pid
+		}
+		p.conn, err = overHTTP2(ctx, conn)
+	}
+	if err != nil {
+		return p.child.withOutput(fmt.Errorf("cannot be reached: %w", err))
 	}
 	return nil
 }
 
-// explainStart replaces go-plugin's account of a failed start with the cause.
-func (p *Process) explainStart(err error) error {
-	if p.child.pid() == 0 {
-		return err
-	}
-	switch version := p.child.output.version.Load(); {
-	case version == 0:
-		if cause := p.AwaitExit(); cause != nil && len(p.command.Wrapper) > 0 {
-			return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
-		} else if cause != nil {
-			return fmt.Errorf("is not a working gorun plugin: before its handshake it %w", cause)
-		}
-	case version != proxy.Version:
+// explainHandshake takes the version in a handshake that will not do, or 0 if the output has ended without one.
+func (p *Process) explainHandshake(version int) error {
+	if version != 0 {
 		return fmt.Errorf("speaks plugin protocol %d, and this gorun only %d: "+
 			"upgrade gorun, or build the plugin against this version", version, proxy.Version)
 	}
-	return p.child.withOutput(fmt.Errorf("cannot be reached: %w", err))
+	switch cause := p.AwaitExit(); {
+	case cause == nil:
+		return p.child.withOutput(errors.New("is not a working gorun plugin: it closed its output before its handshake"))
+	case len(p.command.Wrapper) > 0:
+		return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
+	default:
+		return fmt.Errorf("is not a working gorun plugin: before its handshake it %w", cause)
+	}
 }
 
 // ending says how the process has ended, as in "was killed by SIGKILL". It is not nil, even for status 0.
@@ -179,8 +178,8 @@ func (p *Process) Kill() { p.child.kill() }
 func (p *Process) Stop() error { return p.stop() }
 
 func (p *Process) shutDown() error {
-	if p.child.pid() == 0 {
-		return nil
+	if p.conn != nil {
+		defer p.conn.Close()
 	}
 	grace := exitGrace
 	if len(p.command.Wrapper) > 0 {
@@ -193,8 +192,6 @@ func (p *Process) shutDown() error {
 	if !p.child.endsWithin(DefaultTimeout) {
 		return errors.New("outlives SIGKILL, so it is stuck in a driver")
 	}
-	// go-plugin's Kill has no deadline, so it runs only on a dead process.
-	p.client.Kill()
 	if p.child.process.Wait().Code() == 0 {
 		return nil
 	}
@@ -213,7 +210,6 @@ const (
 func (p *Process) Watch(ctx context.Context, suspended func() bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	health := grpc_health_v1.NewHealthClient(p.Conn)
 	answers := make(chan error, 1)
 	ticks := time.Tick(pingInterval)
 	// These count ticks and not the clock, which runs on while the whole job is stopped.
@@ -235,7 +231,7 @@ func (p *Process) Watch(ctx context.Context, suspended func() bool) error {
 		if !asking {
 			asking = true
 			go func() {
-				_, err := health.Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: plugin.GRPCServiceName})
+				_, err := p.Call(ctx, "grpc.health.v1.Health/Check", nil)
 				answers <- err
 			}()
 		}

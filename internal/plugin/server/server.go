@@ -1,13 +1,9 @@
-// Package subprocess runs a backend plugin in a child process, over
-// hashicorp/go-plugin: [Serve] is the child's side and [Start] the parent's.
-//
-// To go-plugin it adds a lifeline that ends the child when the parent dies, a
-// deadline on every step, tolerance of output before the handshake, a watch for
-// frozen children, and a socket that leaves no file behind.
-package subprocess
+// Package server is a backend plugin's side of hashicorp/go-plugin. Package subprocess is its parent's.
+package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,20 +17,10 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/plugin/pb"
 	"github.com/gorun-hpc/gorun/internal/plugin/proxy"
+	"github.com/gorun-hpc/gorun/internal/plugin/subprocess"
 )
 
-const (
-	// varKind and kind are go-plugin's magic cookie.
-	varKind, kind = "GORUN_PLUGIN_KIND", "backend"
-	// lifelineFD is a pipe that only the parent can write to.
-	lifelineFD = 3
-)
-
-func handshake() plugin.HandshakeConfig {
-	return plugin.HandshakeConfig{ProtocolVersion: proxy.Version, MagicCookieKey: varKind, MagicCookieValue: kind}
-}
-
-// service lets go-plugin register the gRPC service. The parent uses the bare connection.
+// service lets go-plugin register the gRPC service.
 type service struct {
 	plugin.NetRPCUnsupportedPlugin
 	backend pb.BackendServer
@@ -45,27 +31,30 @@ func (s *service) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
 	return nil
 }
 
-func (s *service) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
-	return conn, nil
+func (s *service) GRPCClient(context.Context, *plugin.GRPCBroker, *grpc.ClientConn) (any, error) {
+	return nil, errors.ErrUnsupported
 }
 
 // Serve answers the parent until that stops the process or dies. It does not return.
 func Serve(backend pb.BackendServer) {
-	if os.Getenv(varKind) != kind {
+	if os.Getenv(subprocess.VarKind) != subprocess.Kind {
 		fmt.Fprintln(os.Stderr, filepath.Base(os.Args[0]),
 			"is a plugin, which gorun starts by itself: see gorun plugin list")
 		os.Exit(2)
 	}
+	const lifelineFD = subprocess.LifelineFD
 	unix.CloseOnExec(lifelineFD)
 	_ = unix.SetNonblock(lifelineFD, true) // saves a thread; a blocking read works too
 	go func() {
 		_, _ = io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline")) // any end of the read means the same
-		removeSocketDir(os.Getenv(plugin.EnvUnixSocketDir))
+		subprocess.RemoveSocketDir(os.Getenv(plugin.EnvUnixSocketDir))
 		os.Exit(0)
 	}()
 	plugin.Serve(&plugin.ServeConfig{
-		HandshakeConfig: handshake(),
-		Plugins:         plugin.PluginSet{kind: &service{backend: backend}},
+		HandshakeConfig: plugin.HandshakeConfig{
+			ProtocolVersion: proxy.Version, MagicCookieKey: subprocess.VarKind, MagicCookieValue: subprocess.Kind,
+		},
+		Plugins: plugin.PluginSet{subprocess.Kind: &service{backend: backend}},
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			return grpc.NewServer(append(options, grpc.UnaryInterceptor(restoreOutput()))...)
 		},
