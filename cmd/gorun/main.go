@@ -2,10 +2,14 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -19,8 +23,21 @@ func main() {
 
 // run takes the very first word as a subcommand if it names one. Anything else is a job.
 func run(args []string) error {
-	if len(args) > 1 && isSubcommand(args[0], args[1]) {
+	switch {
+	case len(args) < 2:
+	case slices.Contains(launcher.AgentCommands(), args[1]):
+		return serveAgent(args[1], strings.Join(args[2:], " "))
+	case isSubcommand(args[0], args[1]):
 		return runSubcommand(args)
 	}
 	return launch(args)
+}
+
+// serveAgent is the life of a process that gorun itself starts on each node.
+func serveAgent(command, argument string) error {
+	running, err := launcher.ServeAgent(context.Background(), command, argument)
+	if running == nil {
+		return err
+	}
+	return newSupervisor(nil).wait(running)
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/launcher/cmdline"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -15,27 +14,12 @@ import (
 func subcommands() []*cli.Command {
 	all := slices.Concat(
 		pluginCommands(), benchCommands(), statusCommands(), controlCommands(), mapCommands(),
-		rankCommands(), manualCommands(), shimsCommands(), agentCommands())
+		rankCommands(), manualCommands(), shimsCommands())
 	for _, command := range all {
 		reportUsageErrors(command)
 	}
 	slices.SortFunc(all, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
 	return all
-}
-
-// agentCommands are the processes that gorun itself starts on each node.
-func agentCommands() []*cli.Command {
-	var commands []*cli.Command
-	for _, name := range launcher.AgentCommands() {
-		commands = append(commands, &cli.Command{Name: name, Hidden: true, Action: func(c *cli.Context) error {
-			running, err := launcher.ServeAgent(c.Context, name, c.Args().First())
-			if running == nil {
-				return err
-			}
-			return newSupervisor(nil).wait(running)
-		}})
-	}
-	return commands
 }
 
 func switchFlag(name, usage string) cli.Flag {

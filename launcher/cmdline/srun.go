@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -193,11 +192,11 @@ func parseMask(text string) (cpus []int, err error) {
 }
 
 // exportItem matches an item of --export, whose value may hold commas between quotes.
-var exportItem = regexp.MustCompile(`([^,=]+=)(?:'([^']*)'|"([^"]*)")(?:,|$)|[^,]+`)
+var exportItem = textio.Pattern(`([^,=]+=)(?:'([^']*)'|"([^"]*)")(?:,|$)|[^,]+`)
 
 func (p *parser) setExport(list string) error {
 	all, err := false, checkText(list)
-	for _, match := range exportItem.FindAllStringSubmatch(list, -1) {
+	for _, match := range exportItem().FindAllStringSubmatch(list, -1) {
 		switch item := match[0]; {
 		case match[1] != "":
 			err = cmp.Or(err, p.export(p.common, match[1]+match[2]+match[3]))

@@ -4,16 +4,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
-// blockingCalls leaves out the calls that may be at work by themselves, such as copies and those that pickle objects,
+// blockingCall leaves out the calls that may be at work by themselves, such as copies and those that pickle objects,
 // and ccl's Work.Wait, which a program may poll.
-const blockingCalls = `^(ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|Broadcast|Barrier|Send|Recv|Batch)V?|` +
+var blockingCall = textio.Pattern(`^(ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|Broadcast|Barrier|Send|Recv|Batch)V?|` +
 	`torch\.distributed\.((all_)?(reduce|gather)|(reduce_)?scatter|all_to_all|broadcast|barrier|send|recv|Work\.wait)` +
-	`(_single|(_into)?_tensor)?)$`
-
-var blockingCall = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(blockingCalls) })
+	`(_single|(_into)?_tensor)?)$`)
 
 // AwaitsPeers reports whether the stack stands in a call of ccl or torch.distributed that only other ranks can end.
 func (s Stack) AwaitsPeers() bool {

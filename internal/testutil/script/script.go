@@ -52,7 +52,7 @@ func sample[T any](cases []T, halve bool) (chosen []T) {
 
 // Params returns what [Run] runs, for a package that adds commands of its own.
 func Params(t *testing.T, dir string, environ ...string) testscript.Params {
-	testutil.GorunPath(t) // a failed build is reported once
+	testutil.GorunPath(t)                                    // a failed build is reported once
 	files, _ := filepath.Glob(filepath.Join(dir, "*.txtar")) // testscript reports that there is none
 	return testscript.Params{
 		Files: sample(files, testutil.Race), Deadline: time.Now().Add(15 * time.Minute),

@@ -51,7 +51,7 @@ func (s *source) read(input io.Reader, wordsOnly bool, wake func()) error {
 		case strings.Contains(line, "\x00"):
 			return job.Usagef("line %d of the input holds NUL bytes, as that of find -print0 does, or UTF-16 without "+
 				"a byte order mark: give one item a line, in UTF-8"+rest, number)
-		case wordsOnly && !plainWord.MatchString(line):
+		case wordsOnly && !plainWord().MatchString(line):
 			return job.Usagef("line %d of the input (%.100q) would become code in the shell's script: "+
 				"write \"$1\" for {} in the script, and put `sh {}` after it"+rest, number, line)
 		}

@@ -4,11 +4,11 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
@@ -53,9 +53,9 @@ func sameFile(a, b string) bool {
 var (
 	shells = []string{"sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish"}
 	// scriptFlag matches -c, also among other letters.
-	scriptFlag = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
+	scriptFlag = textio.Pattern(`^-[a-zA-Z]*c[a-zA-Z]*$`)
 	// plainWord matches what a shell takes as it is, inside quotes or not.
-	plainWord = regexp.MustCompile(`^[\w@%+=:,./\x{80}-\x{10FFFF}-]+$`)
+	plainWord = textio.Pattern(`^[\w@%+=:,./\x{80}-\x{10FFFF}-]+$`)
 )
 
 // splicesIntoScript reports whether the command puts the line inside a shell's script. One that is
@@ -66,7 +66,7 @@ func splicesIntoScript(args []string) bool {
 		return false
 	}
 	args = args[shell:]
-	flag := slices.IndexFunc(args, scriptFlag.MatchString)
+	flag := slices.IndexFunc(args, scriptFlag().MatchString)
 	if flag < 0 {
 		return false
 	}

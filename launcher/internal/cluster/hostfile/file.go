@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 )
 
@@ -14,7 +14,7 @@ import (
 const MaxFileSize = 16 << 20
 
 // padded matches a separator with white space around it.
-var padded = regexp.MustCompile(`[\s\p{Zs}]*([=,])[\s\p{Zs}]*`)
+var padded = textio.Pattern(`[\s\p{Zs}]*([=,])[\s\p{Zs}]*`)
 
 // ReadFile reads a host file in the form of Open MPI or DeepSpeed
 // ("host slots=4"), Hydra ("host:4") or PBS (one line a slot). Forms may mix,
@@ -43,7 +43,7 @@ func parseLines(name string, lines []string) ([]Host, error) {
 
 func (s *set) addLine(line string) error {
 	if strings.ContainsAny(line, "=,") {
-		line = padded.ReplaceAllString(line, "$1")
+		line = padded().ReplaceAllString(line, "$1")
 	}
 	fields := strings.Fields(line)
 	if len(fields) == 0 {

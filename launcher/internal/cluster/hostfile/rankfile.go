@@ -3,10 +3,10 @@ package hostfile
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/textfile"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
@@ -24,7 +24,7 @@ type RankLine struct {
 
 var (
 	// rankPadding matches a separator with spaces around it.
-	rankPadding = regexp.MustCompile(` ?([=,;:]) ?`)
+	rankPadding = textio.Pattern(` ?([=,;:]) ?`)
 	errRankLine = errors.New(`write one rank a line, as in "rank 0=node1 slot=0-3"`)
 )
 
@@ -58,7 +58,7 @@ func ReadRankFile(path string) (map[int]RankLine, error) {
 }
 
 func parseRankLine(line string) (rank int, parsed RankLine, err error) {
-	fields := strings.Fields(rankPadding.ReplaceAllString(line, "$1"))
+	fields := strings.Fields(rankPadding().ReplaceAllString(line, "$1"))
 	if len(fields) < 2 || !strings.EqualFold(fields[0], "rank") || !strings.Contains(fields[1], "=") {
 		return 0, parsed, fmt.Errorf("unexpected %s: %w", quote(line), errRankLine)
 	}

@@ -2,17 +2,17 @@ package slurm
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/tool"
 	"github.com/gorun-hpc/gorun/launcher/job"
 )
 
 // resource matches a generic resource in squeue's lists, as "gres:gpu:2" or "gres/gpu:a100=2", by Slurm's version.
-var resource = regexp.MustCompile(`^(?:gres[:/])?(([^:=]+).*)$`)
+var resource = textio.Pattern(`^(?:gres[:/])?(([^:=]+).*)$`)
 
 // wholeNodeGPUs returns the variables with which srun gives an agent all GPUs that a component has on its node.
 //
@@ -48,7 +48,7 @@ func gresVariables(requests string) []string {
 	for column, list := range strings.Split(requests, "|") {
 		const byNode = 2
 		for item := range strings.SplitSeq(strings.TrimSpace(list), ",") {
-			match := resource.FindStringSubmatch(strings.ReplaceAll(item, "=", ":"))
+			match := resource().FindStringSubmatch(strings.ReplaceAll(item, "=", ":"))
 			switch {
 			case match == nil || item == "N/A" || strings.HasSuffix(match[1], ":0"):
 			case match[2] == "gpu" && column != byNode:

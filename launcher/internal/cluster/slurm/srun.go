@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/process"
+	"github.com/gorun-hpc/gorun/internal/textio"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/nodeset"
 	"github.com/gorun-hpc/gorun/launcher/internal/cluster/resume"
@@ -98,15 +98,15 @@ func (s *starter) Start(ctx context.Context, wanted []job.Host, report func(node
 
 // These match srun's reports of a task that failed, and of a node that took no task. The latter ends the step.
 var (
-	taskEnded    = regexp.MustCompile(`error: (\S+): tasks? [0-9,-]+: `)
-	launchFailed = regexp.MustCompile(`error: Task launch for \S+ failed on node (\S+): `)
+	taskEnded    = textio.Pattern(`error: (\S+): tasks? [0-9,-]+: `)
+	launchFailed = textio.Pattern(`error: Task launch for \S+ failed on node (\S+): `)
 )
 
 // failures returns the arrivals that a line from srun stands for.
 func (s *starter) failures(st *step, line string) (failed []nodeset.Arrival) {
-	match, remedy := taskEnded.FindStringSubmatch(line),
+	match, remedy := taskEnded().FindStringSubmatch(line),
 		"it needs gorun at "+s.self+", in a container too, and a route to this machine"
-	aborted := launchFailed.FindStringSubmatch(line)
+	aborted := launchFailed().FindStringSubmatch(line)
 	if aborted != nil {
 		match, remedy = aborted, "its slurmd does not take the task (see sinfo --list-reasons)"
 	}

@@ -10,9 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // The sizes that clients are told. MPICH 4.0 builds lines of 1,024 bytes and
@@ -44,7 +45,7 @@ func readLine(reader *bufio.Reader) (string, error) {
 	return strings.TrimRight(string(line), "\r\n"), nil
 }
 
-var wordPattern = regexp.MustCompile(`(?:\\.|[^ \t])+`)
+var wordPattern = textio.Pattern(`(?:\\.|[^ \t])+`)
 
 // parse splits a line at spaces and tabs. A word without "=" continues the
 // value before it, since some clients do not escape the spaces in a message. A
@@ -52,7 +53,7 @@ var wordPattern = regexp.MustCompile(`(?:\\.|[^ \t])+`)
 // came, so it is not removed.
 func parse(line string) (request, error) {
 	r, last := request{}, ""
-	for _, word := range wordPattern.FindAllString(line, -1) {
+	for _, word := range wordPattern().FindAllString(line, -1) {
 		key, value, isPair := strings.Cut(word, "=")
 		_, repeated := r[key]
 		switch {

@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/internal/textio"
 )
 
 // maxSpawn bounds a spawn request, whose lines may be as long as a program's arguments.
 const maxSpawn = 1 << 20
 
-var spawnKey = regexp.MustCompile(
+var spawnKey = textio.Pattern(
 	`^(nprocs|execname|totspawns|spawnssofar|argcnt|arg\d+|(preput|info)_(num|key_\d+|val_\d+))=`)
 
 // spawn reads one block of a spawn request, which describes one program. Only the last block is answered.
@@ -74,7 +74,7 @@ func (s *session) readBlock() (request, error) {
 		switch {
 		case line == "endcmd":
 			return block, nil
-		case spawnKey.MatchString(line) && !repeated:
+		case spawnKey().MatchString(line) && !repeated:
 			block[key], last = value, key
 		case last != "argcnt" && strings.HasPrefix(last, "arg"):
 			block[last] += "\n" + line
