@@ -26,10 +26,11 @@ func moveString(dst, src *byte, size int)
 // whole cache lines without first fetching them from the core that read them
 // last, which is several times faster between distant cores. The runtime avoids
 // it on AMD processors, some of which are slow at it when the alignments differ.
+// For the largest sizes, the runtime writes past the caches.
 func move(dst, src []byte) int {
 	const alignment, stretch = 32, 1 << 20
 	size := min(len(dst), len(src))
-	if size < leastMove || !cpu.X86.HasERMS ||
+	if size < leastMove || size >= uncachedFrom || !cpu.X86.HasERMS ||
 		(uintptr(unsafe.Pointer(&dst[0]))^uintptr(unsafe.Pointer(&src[0])))%alignment != 0 {
 		return copy(dst, src)
 	}

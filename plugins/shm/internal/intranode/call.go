@@ -18,6 +18,8 @@ type Call struct {
 	Signature  uint64
 	seq, steps uint64
 	cancel     <-chan struct{}
+	// unlent says that a kernel's copy has failed in a step, after which the call stages its sources.
+	unlent bool
 
 	// The step in progress, or else the last. Reading a post takes its cache line
 	// from the peers, so the call keeps copies of what it has written to its own.
@@ -38,7 +40,8 @@ type Call struct {
 
 	inputs, outputs [][]byte
 	output          [1][]byte
-	aside           []byte
+	aside, borrowed []byte
+	parts           []Span
 }
 
 // view is what a step knows of a peer. src and dst are nil unless they can be reached directly.
@@ -52,7 +55,7 @@ type view struct {
 // NewCall returns a Call, to be used for many collectives. A group has room for MaxCalls.
 func (g *Group) NewCall() *Call {
 	c := &Call{Group: g, views: make([]view, g.size), inputs: make([][]byte, g.size),
-		outputs: make([][]byte, 0, g.size+1)}
+		outputs: make([][]byte, 0, g.size+1), parts: make([]Span, g.size)}
 	c.adoptPosts()
 	// Ranks usually make their calls in one order.
 	for index := range c.views {
@@ -284,6 +287,9 @@ func (c *Call) abandon(cause error) {
 		// The program may now change buffers that a peer is still reading. Taking
 		// back the arrival keeps that peer from returning what it read as a result.
 		c.own().round.Store(0)
+		if c.flags&lentDst != 0 {
+			c.withdraw()
+		}
 	}
 	_ = c.freeHeapStage() // the cause matters more
 }
@@ -299,3 +305,8 @@ func (c *Call) freeHeapStage() error {
 // halfOf returns the half of a stage that a round of data uses. A rank fills it
 // again two rounds later, after a barrier that the readers reach only when they have read it.
 func (c *Call) halfOf(stage []byte, round int) []byte { return stage[round&1*c.half:][:c.half] }
+
+// cellOf returns a rank's part of that half.
+func (c *Call) cellOf(stage []byte, round, index int) []byte {
+	return c.halfOf(stage, round)[index*c.cell:][:c.cell]
+}

@@ -19,7 +19,7 @@ const (
 
 type noteKind uint8
 
-// The first three go from a transfer's sender to its receiver.
+// The first five go from a transfer's sender to its receiver.
 const (
 	// offer gives the type and size, and the source's place or its first bytes.
 	offer noteKind = iota
@@ -27,8 +27,13 @@ const (
 	chunk
 	// written says that the rest is in the receiver's buffer.
 	written
+	// helped says that the second half is there, and unhelped that the receiver must fetch that too.
+	helped
+	unhelped
 	// ready asks for the rest, and gives the destination's place.
 	ready
+	// help asks for the second half of a lent source, and gives the destination's address.
+	help
 	// taken says that the source has been read.
 	taken
 )
@@ -80,6 +85,9 @@ func (g *Group) channel(receiver, sender int) channel {
 
 func (ch channel) read() *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&ch[0])) }
 
+// writing is 1 while the sender is writing to the receiver's private memory.
+func (ch channel) writing() *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&ch[cacheLine])) }
+
 // slot returns the place of the note with that number, from 0, and the slot's body.
 func (g *Group) slot(ch channel, number uint64) (*slot, []byte) {
 	memory := ch[linePair+int(number%channelLength)*g.slotSize:][:g.slotSize]
@@ -96,6 +104,8 @@ type port struct {
 	others []envelope
 	// spare holds the data of those that have been taken, for reuse.
 	spare [][]byte
+	// reached says that the peer's token has been read.
+	reached atomic.Bool
 }
 
 // briefLock is a mutex for sections that never block. It takes one locked instruction where sync.Mutex takes two.

@@ -1,11 +1,17 @@
 package intranode
 
-import "github.com/gorun-hpc/gorun/ipc"
-
-import "github.com/gorun-hpc/gorun/internal/reduce"
+import (
+	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/ipc"
+	"unsafe"
+)
 
 // uncachedFrom is the size of a result from which it is written past the caches.
 const uncachedFrom = 8 << 20
+
+// smallCell is the size up to which the time of a cell's copy is mostly the wait for its lines. Asking for those of
+// all cells first makes the waits overlap.
+const smallCell = 2 << 10
 
 // wholeLimit returns the largest size that every rank reduces by itself. That
 // takes one barrier in place of two, but each rank reads every input in full.
@@ -102,42 +108,63 @@ func (c *Call) partOf(index, size int) Span {
 func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 	size := len(src.Data)
 	k.Uncached = size >= uncachedFrom && !same(dst.Data, src.Data)
-	each, cell := c.partOf(0, size).Size, c.cell
-	for round, offset := 0, 0; ; round, offset = round+1, offset+cell {
-		part := func(q, offset int) Span { return Span{0, size}.Part(q*each, each).Part(offset, cell) }
-		if !src.shared() {
-			for i := 1; i < c.size; i++ {
-				q := c.after(i)
-				move(c.halfOf(c.stage, round)[q*cell:], part(q, offset).Of(src.Data))
-			}
-		}
+	for q := range c.parts {
+		c.parts[q] = c.partOf(q, size)
+	}
+	for round, offset := 0, 0; ; round, offset = round+1, offset+c.cell {
+		c.stageCells(src, c.parts, offset, round)
 		if err := c.barrier(); err != nil {
 			return err
 		}
 		if c.anyFlags&(privateSrc|privateDst) == 0 {
-			c.reducePart(k, dst, src, c.partOf(c.me, size), nil, 0)
+			c.reducePart(k, dst, src, c.parts[c.me], nil, 0)
 			return c.close(true)
 		}
 		if round > 0 && c.flags&privateDst != 0 {
-			for i := 1; i < c.size; i++ {
-				q := c.after(i)
-				move(part(q, offset-cell).Of(dst.Data), c.halfOf(c.views[q].stage, round-1)[q*cell:])
-			}
+			c.collectResults(dst, offset-c.cell, round-1)
 		}
-		if offset >= each {
+		if offset >= c.parts[0].Size {
 			return c.close(false)
 		}
 		var result []byte
 		if c.anyFlags&privateDst != 0 {
-			result, k.Uncached = c.halfOf(c.stage, round)[c.me*cell:], false
+			result, k.Uncached = c.cellOf(c.stage, round, c.me), false
 		}
-		if mine := part(c.me, offset); result != nil && len(dst.Data) > 0 {
+		if mine := c.parts[c.me].Part(offset, c.cell); result != nil && len(dst.Data) > 0 {
 			// The peers have the cell's lines, and only move writes those without fetching them.
 			c.reducePart(k, dst, src, mine, nil, round)
 			move(result, mine.Of(dst.Data))
 		} else {
 			c.reducePart(k, dst, src, mine, result, round)
 		}
+	}
+}
+
+// stageCells puts a round's piece of each peer's span of src in that peer's cell, if src is staged.
+func (c *Call) stageCells(src Buffer, spans []Span, offset, round int) {
+	if c.flags&privateSrc == 0 {
+		return
+	}
+	for q, span := range spans {
+		if size := span.Part(offset, c.cell).Size; size > 0 && size <= smallCell {
+			claim(unsafe.Pointer(&c.cellOf(c.stage, round, q)[0]), size)
+		}
+	}
+	for i := 1; i < c.size; i++ {
+		q := c.after(i)
+		move(c.cellOf(c.stage, round, q), spans[q].Part(offset, c.cell).Of(src.Data))
+	}
+}
+
+// collectResults copies to dst the piece of its part that each peer has reduced in a round.
+func (c *Call) collectResults(dst Buffer, offset, round int) {
+	for i := 1; i < c.size && c.parts[0].Size <= smallCell; i++ {
+		q := c.after(i)
+		fetch(unsafe.Pointer(&c.cellOf(c.views[q].stage, round, q)[0]), c.parts[q].Size)
+	}
+	for i := 1; i < c.size; i++ {
+		q := c.after(i)
+		move(c.parts[q].Part(offset, c.cell).Of(dst.Data), c.cellOf(c.views[q].stage, round, q))
 	}
 }
 
@@ -170,9 +197,24 @@ func (c *Call) gatherInputs(src Buffer, part Span, round int) {
 		} else if v.src != nil {
 			c.inputs[q] = part.Of(v.src)
 		} else {
-			c.inputs[q] = c.halfOf(v.stage, round)[c.me*c.cell:][:part.Size]
+			if c.inputs[q] = c.cellOf(v.stage, round, c.me)[:part.Size]; part.Size <= smallCell {
+				fetch(unsafe.Pointer(&c.inputs[q][0]), part.Size)
+			}
 		}
 	}
+}
+
+// borrowInput follows gatherInputs, and fetches the span if the peer has lent its source. The kernel may refuse.
+func (c *Call) borrowInput(part Span) bool {
+	peer := c.after(1)
+	if c.anyFlags&lentSrc == 0 || c.postOf(peer).flags&lentSrc == 0 {
+		return true
+	}
+	if c.borrowed == nil {
+		c.borrowed = make([]byte, c.cell)
+	}
+	c.inputs[peer] = c.borrowed[:part.Size]
+	return c.borrow(c.inputs[peer], peer, c.postOf(peer).places().src+uint64(part.Offset))
 }
 
 // Combine sets each rank q's dst to the reduction of spans[q] of all ranks'
@@ -187,29 +229,40 @@ func (c *Call) Combine(k reduce.Kernel, dst []byte, src Buffer, spans []Span) er
 	case len(src.Data) <= InlineLimit:
 		return c.combineInline(k, dst, src.Data, mine)
 	}
+	k.Uncached = mine.Size >= uncachedFrom && !same(dst, mine.Of(src.Data))
+	return c.combineFrom(0, k, dst, src, spans)
+}
+
+// combineFrom is Combine for a rank that has so many bytes of its span done. Those may have replaced its input.
+func (c *Call) combineFrom(done int, k reduce.Kernel, dst []byte, src Buffer, spans []Span) error {
 	if err := c.openStaged(Buffer{}, src); err != nil {
 		return err
 	}
-	k.Uncached = mine.Size >= uncachedFrom && !same(dst, mine.Of(src.Data))
-	longest, widening := Longest(spans), len(dst)/max(mine.Size, 1)
+	mine, longest, got := spans[c.me], Longest(spans), true
+	widening := len(dst) / max(mine.Size, 1)
+	c.lend(src, longest)
 	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+c.cell {
-		if !src.shared() {
-			for i := 1; i < c.size; i++ {
-				q := c.after(i)
-				move(c.halfOf(c.stage, round)[q*c.cell:], spans[q].Part(offset, c.cell).Of(src.Data))
+		c.stageCells(src, spans, offset, round)
+		if round == 0 || c.anyFlags&privateSrc != 0 {
+			if err := c.barrier(); err != nil {
+				return err
 			}
 		}
-		if err := c.barrier(); err != nil {
-			return err
-		}
 		part := mine.Part(offset, c.cell)
-		if c.anyFlags&privateSrc == 0 {
+		if c.anyFlags&(privateSrc|lentSrc) == 0 {
 			part, longest = mine, 0
 		}
-		if part.Size > 0 {
-			c.gatherInputs(src, part, round)
+		if part.Size == 0 || offset != done {
+			continue
+		}
+		c.gatherInputs(src, part, round)
+		if got = c.borrowInput(part); got {
 			c.run(k, dst[offset*widening:])
+			done += part.Size
 		}
 	}
-	return c.close(c.anyFlags&sharedSrc != 0)
+	if got, err := c.closeLent(got); got || err != nil {
+		return err
+	}
+	return c.combineFrom(done, k, dst, src, spans)
 }

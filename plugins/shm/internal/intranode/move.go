@@ -1,8 +1,10 @@
 package intranode
 
-import "github.com/gorun-hpc/gorun/ipc"
+import (
+	"encoding/binary"
 
-import "encoding/binary"
+	"github.com/gorun-hpc/gorun/ipc"
+)
 
 // Everyone, in place of an index, means every rank of the node.
 const Everyone = -1
@@ -20,7 +22,7 @@ func chunkFor(spans []Span, longest int) int {
 // Share copies the src of each rank q to spans[q] of dst, on the reader or on
 // Everyone. src may be that span of dst. Other ranks' dst is unused.
 //
-// A private source is staged once, however many read it.
+// A private source is lent, or else staged once, however many read it.
 func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	reads, longest := reader == Everyone || reader == c.me, Longest(spans)
 	if c.size == 1 {
@@ -44,9 +46,10 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	if err := c.openStaged(Buffer{}, offered); err != nil {
 		return err
 	}
-	chunk := chunkFor(spans, longest)
+	c.lendShare(dst, offered, spans, reads)
+	chunk, got := chunkFor(spans, longest), true
 	for round, offset := 0, 0; offset < longest; round, offset = round+1, offset+chunk {
-		if !offered.shared() {
+		if c.flags&privateSrc != 0 {
 			move(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
 		}
 		if err := c.barrier(); err != nil {
@@ -55,26 +58,58 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 		if c.anyFlags&privateSrc == 0 {
 			chunk = longest
 		}
-		if !reads {
-			continue
+		if peer := c.after(1); c.flags&lentSrc != 0 && c.anyFlags&lentDst != 0 {
+			half := helpedFrom(len(src.Data))
+			got = c.deliver(src.Data[half:], peer, c.postOf(peer).places().dst+uint64(half))
 		}
-		// Starting with its own, each rank reads from a different peer at a time.
-		for i := range c.size {
-			q := c.after(i)
-			to, from := spans[q].Part(offset, chunk).Of(dst.Data), c.views[q].src
-			if q == c.me {
-				from = src.Data
-			}
-			switch {
-			case len(to) == 0:
-			case from == nil:
-				move(to, c.halfOf(c.views[q].stage, round))
-			default:
-				Copy(to, from[offset:])
-			}
+		if reads {
+			got = c.collect(dst, src, spans, Span{offset, chunk}, round) && got
 		}
 	}
-	return c.close(c.anyFlags&sharedSrc != 0)
+	if got, err := c.closeLent(got); got || err != nil {
+		return err
+	}
+	return c.Share(dst, src, spans, reader)
+}
+
+// lendShare lends the buffer of a rank in a pair: its source, or its destination if it only reads.
+func (c *Call) lendShare(dst, offered Buffer, spans []Span, reads bool) {
+	// With one source, the pipeline of staging uses both cores too, and starts sooner.
+	const oneSourceAbove = 128 << 10
+	peer, size := c.after(1), len(offered.Data)
+	switch wanted := spans[peer]; {
+	case size > oneSourceAbove || size > 0 && wanted.Size > 0:
+		c.lend(offered, size)
+	case size == 0 && reads && c.size == 2 && c.lends(dst, wanted.Size, peer):
+		c.flags |= lentDst
+		c.own().places().dst = addressOf(&dst.Data[wanted.Offset])
+	}
+}
+
+// collect copies one piece of each rank's source to its span of dst. It fails if the kernel refuses.
+func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (got bool) {
+	got = true
+	// Starting with its own, each rank reads from a different peer at a time.
+	for i := range c.size {
+		q := c.after(i)
+		to, from := spans[q].Part(piece.Offset, piece.Size).Of(dst.Data), c.views[q].src
+		if q == c.me {
+			from = src.Data
+		}
+		switch {
+		case len(to) == 0:
+		case from != nil:
+			Copy(to, from[piece.Offset:])
+		case c.anyFlags&lentSrc == 0 || c.postOf(q).flags&lentSrc == 0:
+			move(to, c.halfOf(c.views[q].stage, round))
+		default:
+			if c.flags&lentDst != 0 {
+				to = to[:helpedFrom(len(to))]
+			}
+			got = got && c.borrow(to, q, c.postOf(q).places().src+uint64(piece.Offset))
+		}
+	}
+	return got
 }
 
 // Deal copies sends[r] of each rank q's src to receives[q] of rank r's dst. The
@@ -93,7 +128,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 	c.own().places().longest = uint64(longest)
 	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+cell {
 		for r, span := range sends {
-			if to := c.halfOf(c.stage, round)[r*cell:]; src.shared() {
+			if to := c.cellOf(c.stage, round, r); src.shared() {
 				binary.NativeEndian.PutUint64(to, uint64(span.Offset))
 			} else if r != c.me {
 				move(to, span.Part(offset, cell).Of(src.Data))
@@ -105,7 +140,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 		for i := 1; i < c.size; i++ {
 			q := c.after(i)
 			v := &c.views[q]
-			if from := c.halfOf(v.stage, round)[c.me*cell:]; v.src == nil {
+			if from := c.cellOf(v.stage, round, c.me); v.src == nil {
 				move(receives[q].Part(offset, cell).Of(dst.Data), from)
 			} else if round == 0 {
 				move(receives[q].Of(dst.Data), v.src[binary.NativeEndian.Uint64(from):])

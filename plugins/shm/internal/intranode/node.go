@@ -2,7 +2,7 @@
 //
 // The ranks share one sparse segment. A rank's position among them is its index.
 // Buffers in the shared heap are read and written where they lie. Private
-// buffers pass through the segment in pieces small enough for the cache.
+// buffers pass through the segment in pieces small enough for the cache, or the kernel copies them.
 package intranode
 
 import (
@@ -30,9 +30,10 @@ type rankState struct {
 	bell ipc.Doorbell
 	// reach is the number of posts that the rank has put to use.
 	reach atomic.Uint32
-	// withdrawn says that a transfer failed, so its buffer may hold anything by now.
+	// withdrawn says that an operation failed, so its buffers may be in other use by now.
 	withdrawn atomic.Bool
-	_         [linePair - 12]byte
+	lender    lender
+	_         [linePair - 16 - unsafe.Sizeof(lender{})]byte
 	// returned has a bit for each of the rank's blocks that a receiver has emptied.
 	returned atomic.Uint32
 	_        [linePair - 4]byte
@@ -79,6 +80,8 @@ type Group struct {
 	slotSize  int
 	noteLimit int // the most bytes that travel in a note
 
+	token uint64 // see lender
+
 	ports      []port // by index
 	blockMu    briefLock
 	freeBlocks uint32
@@ -100,7 +103,7 @@ type Config struct {
 func New(c Config) *Group {
 	size := len(c.Ranks)
 	l := layoutFor(size)
-	return &Group{
+	g := &Group{
 		peers: c.Peers, ranks: c.Ranks, me: c.Index, size: size, heap: c.Heap, patience: c.Patience,
 		eagerChecks: min(c.Patience.Spins, eagerChecks),
 		bell:        ipc.DoorbellAt(c.Segment),
@@ -114,6 +117,8 @@ func New(c Config) *Group {
 		cell:   l.half / size &^ (cacheLine - 1),
 		ports:  make([]port, size), freeBlocks: 1<<blockCount - 1,
 	}
+	g.startLending()
+	return g
 }
 
 // Wake makes this rank's waits look at Config.Peers again.
@@ -199,5 +204,3 @@ func Copy(dst, src []byte) {
 func same(a, b []byte) bool { return unsafe.SliceData(a) == unsafe.SliceData(b) }
 
 func array[T any](memory []byte, n int) []T { return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), n) }
-
-// roundUp rounds n up to a multiple of unit, a power of two.

@@ -38,7 +38,7 @@ const stepBits = 24
 
 func tagOf(seq, step uint64) uint64 { return seq<<stepBits | step<<1&(1<<stepBits-1) | 1 }
 
-// post is in shared memory. Its owner writes tag last, and after that only round and finished.
+// post is in shared memory. Its owner writes tag last, and after that only round, finished and copyFailed.
 type post struct {
 	tag atomic.Uint64
 	// previous is the tag of a step that the owner has finished.
@@ -61,7 +61,7 @@ func (p *post) data(size int) []byte { return p.body[dataOffset(size):][:size] }
 // claim takes the lines for data of that size from the peers, which have read them.
 func (p *post) claim(size int) { claim(unsafe.Pointer(p), extent(size)) }
 
-// places says where a rank's data is. Addresses are in the heap.
+// places says where a rank's data is. Addresses are in the heap, or for what is lent in the rank's own memory.
 type places struct {
 	src, srcSize uint64
 	dst, dstSize uint64
@@ -85,6 +85,9 @@ const (
 	sharedDst                    // peers may write the destination in the heap
 	privateDst                   // the rank collects results from the peers' stages
 	heapStage                    // the stage is borrowed, and is freed when the step ends
+	lentSrc                      // peers have the kernel read the source
+	lentDst                      // the rank has nothing to give, and the kernel may write its destination
+	copyFailed                   // the kernel has refused the rank a copy; it is set before the closing barrier
 )
 
 // find returns a rank's post with that tag, or nil.

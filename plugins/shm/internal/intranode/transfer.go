@@ -4,7 +4,8 @@ package intranode
 //
 //	source in the heap       the receiver copies it, and answers taken
 //	destination in the heap  the receiver answers ready; the sender copies, and says written
-//	both private             the receiver answers ready; the sender fills blocks while the receiver empties them
+//	both private             the receiver answers help, and each has the kernel copy a half; the receiver says taken
+//	if the kernel refuses    the receiver answers ready; the sender fills blocks while the receiver empties them
 
 import (
 	"encoding/binary"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/gorun-hpc/gorun/plugins/backend"
 )
+
+// lent marks a place as an address in a rank's private memory.
+const lent = 1 << 63
 
 type progress uint8
 
@@ -29,6 +33,10 @@ type transfer struct {
 	peer   int
 	seq    uint64
 	buffer Buffer
+	// place is what notes give: the buffer's, or its address if it is lent.
+	place uint64
+	// source is the address of a lent source, for as long as the receiver has read all that it has tried to.
+	source uint64
 	moved  int
 	// owes says that owed waits for room in the channel.
 	owes bool
@@ -49,6 +57,7 @@ func (b *Batch) Add(t *backend.Transfer, peer int) {
 	b.transfers = append(b.transfers, transfer{})
 	added := &b.transfers[len(b.transfers)-1]
 	added.send, added.typ, added.peer, added.seq, added.buffer = t.Send, t.Type, peer, t.Seq, BufferOf(&t.Buffer)
+	added.place = added.buffer.place
 }
 
 // Run completes what was added.
@@ -67,7 +76,7 @@ func (b *Batch) Run(cancel <-chan struct{}) (err error) {
 		}
 	}
 	if err != nil {
-		b.rankStates[b.me].withdrawn.Store(true)
+		b.withdraw()
 	}
 	for i := range all {
 		all[i].buffer.Data = nil
@@ -142,7 +151,7 @@ func (b *Batch) advance(t *transfer, checks int) (moved bool, err error) {
 func (b *Batch) tell(t *transfer, n note) bool {
 	n.typ, n.seq, n.size = t.typ, t.seq, uint64(len(t.buffer.Data))
 	var place [8]byte
-	data := binary.NativeEndian.AppendUint64(place[:0], t.buffer.place)
+	data := binary.NativeEndian.AppendUint64(place[:0], t.place)
 	if n.block == noBlock && n.length > 0 {
 		data = t.buffer.Data
 	}
@@ -156,6 +165,8 @@ func (b *Batch) offer(t *transfer) {
 	n := note{kind: offer, block: noBlock}
 	if data := t.buffer.Data; len(data) <= b.noteLimit {
 		t.moved = len(data)
+	} else if b.lends(t.buffer, len(data), t.peer) {
+		t.place = lent | addressOf(&data[0])
 	} else if !t.buffer.shared() {
 		if n.block = b.takeBlock(earlyBlocks); n.block != noBlock {
 			t.moved = move(b.block(b.me, n.block), data)
@@ -196,6 +207,12 @@ func (b *Batch) onAnswer(t *transfer, e *envelope) error {
 	switch {
 	case e.kind == taken:
 		t.state = finished
+	case e.kind == help:
+		answer, half := note{kind: unhelped, block: noBlock}, helpedFrom(len(t.buffer.Data))
+		if b.deliver(t.buffer.Data[half:], t.peer, e.place()&^lent+uint64(half)) {
+			answer.kind = helped
+		}
+		b.tell(t, answer)
 	case e.place() == 0:
 		t.state = streaming
 	default:
@@ -217,17 +234,28 @@ func (b *Batch) onData(t *transfer, e *envelope) error {
 		t.moved = len(dst)
 	case e.typ != t.typ || e.size != uint64(len(dst)):
 		return b.peers.Mismatch(b.ranks[t.peer], e.typ, int(e.size), t.typ, len(dst))
-	case e.kind == offer && e.place() != 0:
+	case e.kind == helped || e.kind == unhelped:
+		half := helpedFrom(len(dst))
+		if t.source != 0 && (e.kind == helped || b.borrow(dst[half:], t.peer, t.source+uint64(half))) {
+			b.confirmTaken(t)
+		} else {
+			t.place = 0
+			b.tell(t, note{kind: ready, block: noBlock})
+		}
+		return nil
+	case e.kind == offer && e.place()&lent != 0 && !t.buffer.shared():
+		t.place, t.source = lent|addressOf(&dst[0]), e.place()&^lent
+		b.tell(t, note{kind: help, block: noBlock})
+		if !b.borrow(dst[:helpedFrom(len(dst))], t.peer, t.source) {
+			t.source = 0
+		}
+	case e.kind == offer && e.place() != 0 && e.place()&lent == 0:
 		src, err := b.heap.Bytes(e.place()-1, len(dst))
 		if err != nil {
 			return err
 		}
 		move(dst, src)
-		// If the sender has given up, its abort ends this transfer.
-		if !b.rankStates[t.peer].withdrawn.Load() {
-			t.state = finished
-			b.tell(t, note{kind: taken, block: noBlock})
-		}
+		b.confirmTaken(t)
 		return nil
 	case e.kind == offer && int(e.length) < len(dst):
 		b.tell(t, note{kind: ready, block: noBlock})
@@ -240,4 +268,12 @@ func (b *Batch) onData(t *transfer, e *envelope) error {
 	}
 	t.continueAs(streaming)
 	return nil
+}
+
+// confirmTaken ends a receive that has read the source. If the sender has given up, its abort ends it instead.
+func (b *Batch) confirmTaken(t *transfer) {
+	if !b.rankStates[t.peer].withdrawn.Load() {
+		t.state = finished
+		b.tell(t, note{kind: taken, block: noBlock})
+	}
 }
