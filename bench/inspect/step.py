@@ -67,9 +67,10 @@ def job(gorun: str, backend: str, inspect: str) -> Iterator[Callable[[], float]]
 
 def compare(gorun: str, backend: str, turns: int, rounds: int) -> None:
     times: dict[str, list[float]] = {"on": [], "off": []}
-    for _ in range(rounds):
-        with job(gorun, backend, "on") as on, job(gorun, backend, "off") as off:
-            order = [("on", on), ("off", off)]
+    for number in range(rounds):
+        settings = ["off", "on"] if number % 2 else ["on", "off"]  # in case it matters which job starts first
+        with job(gorun, backend, settings[0]) as first, job(gorun, backend, settings[1]) as second:
+            order = list(zip(settings, (first, second), strict=True))
             for turn in range(-WARM_UP_TURNS, turns):
                 order.reverse()
                 for setting, take_turn in order:
@@ -77,7 +78,7 @@ def compare(gorun: str, backend: str, turns: int, rounds: int) -> None:
                     if turn >= 0:
                         times[setting].append(seconds)
     ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
-    by_round = [f"{statistics.median(ratios[first : first + turns]):+.2%}" for first in range(0, len(ratios), turns)]
+    by_round = [f"{statistics.median(ratios[at : at + turns]):+.2%}" for at in range(0, len(ratios), turns)]
     print(f"A DDP step over {backend}, {RANKS} ranks: medians of {turns} turns in each of {rounds} pairs of jobs")
     for setting, values in times.items():
         print(f"  --inspect {setting:3} {1000 * statistics.median(values):.3f} ms")

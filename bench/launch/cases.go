@@ -55,7 +55,7 @@ func launchCase(ranks int) func(launcher) (sample, error) {
 	return func(l launcher) (sample, error) {
 		o, err := l.run(job{ranks: ranks, program: []string{"/bin/true"}, limit: 20 * time.Second})
 		if err == nil && o.code != 0 {
-			err = fmt.Errorf("exit code %d", o.code)
+			err = fmt.Errorf("exit code %d: %.500q", o.code, o.stderr)
 		}
 		return sample{elapsed: o.ended.Sub(o.began)}, err
 	}
@@ -69,7 +69,7 @@ func outputCase(self, mode string, lines int) func(launcher) (sample, error) {
 			outputSize: lines * lineBytes, limit: time.Minute + time.Duration(lines)*20*time.Microsecond,
 		})
 		if err == nil && o.code != 0 {
-			err = fmt.Errorf("exit code %d", o.code)
+			err = fmt.Errorf("exit code %d: %.500q", o.code, o.stderr)
 		}
 		s := sample{elapsed: o.ended.Sub(o.began), memory: o.memory, torn: each * outputRanks}
 		for _, text := range o.stdout {

@@ -76,6 +76,7 @@ type outcome struct {
 	began, ended time.Time
 	code         int
 	stdout       [][]byte // one for each pipe
+	stderr       []byte
 	// memory is the sum of the peak resident sizes of the launcher's own processes, if the job is tagged.
 	memory int64
 }
@@ -93,6 +94,11 @@ func (l launcher) run(j job) (outcome, error) {
 		return outcome{}, err
 	}
 	defer os.RemoveAll(dir)
+	stderr, err := os.Create(filepath.Join(dir, "stderr"))
+	if err != nil {
+		return outcome{}, err
+	}
+	defer stderr.Close()
 	reaper := process.NewReaper(1)
 	defer reaper.Close()
 	defer process.Sweep(10 * time.Second)
@@ -114,7 +120,7 @@ func (l launcher) run(j job) (outcome, error) {
 		defer reader.Close()
 		process, err := process.Start(process.Command{
 			Path: args[0], Args: args, Dir: dir, Env: append(os.Environ(), "TMPDIR="+dir),
-			Files: []*os.File{1: writer}, Reaper: reaper,
+			Files: []*os.File{1: writer, 2: stderr}, Reaper: reaper,
 		})
 		_ = writer.Close()
 		if err != nil {
@@ -146,7 +152,8 @@ func (l launcher) run(j job) (outcome, error) {
 		o.code = max(o.code, process.Wait().Code())
 		o.stdout = append(o.stdout, buffers[i].Bytes())
 	}
-	return o, nil
+	o.stderr, err = os.ReadFile(stderr.Name())
+	return o, err
 }
 
 // launcherMemory sums the peak resident sizes of the descendants that are not ranks.

@@ -145,7 +145,7 @@ func (p *Process) explainHandshake(version int) error {
 	}
 	switch cause := p.AwaitExit(); {
 	case cause == nil:
-		return p.child.withOutput(errors.New("is not a working gorun plugin: it closed its output before its handshake"))
+		return p.child.withOutput(errors.New("is not a working gorun plugin: it has closed its output"))
 	case len(p.command.Wrapper) > 0:
 		return p.child.withOutput(fmt.Errorf("did not start: its wrapper %v", p.child.process.Wait()))
 	default:

@@ -10,7 +10,8 @@ import (
 
 // blockingCall leaves out the calls that may be at work by themselves, such as copies and those that pickle objects,
 // and ccl's Work.Wait, which a program may poll.
-var blockingCall = textio.Pattern(`^(ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|Broadcast|Barrier|Send|Recv|Batch)V?|` +
+var blockingCall = textio.Pattern(`^(` +
+	`ccl\.((All)?(Reduce|Gather)|(Reduce)?Scatter|AllToAll|Broadcast|Barrier|Send|Recv|Batch)V?|` +
 	`torch\.distributed\.((all_)?(reduce|gather)|(reduce_)?scatter|all_to_all|broadcast|barrier|send|recv|Work\.wait)` +
 	`(_single|(_into)?_tensor)?)$`)
 
