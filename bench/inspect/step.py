@@ -17,7 +17,7 @@ STEPS_A_TURN = 4
 WARM_UP_TURNS = 3
 
 
-def train(backend: str) -> None:
+def train(backend: str, batch_size: int) -> None:
     """Trains a perceptron with 4.2 million parameters. Each byte of input starts a turn, whose step time it prints."""
     import torch
     import torch.distributed as dist
@@ -27,7 +27,7 @@ def train(backend: str) -> None:
     layers = [layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.ReLU())]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    batch = torch.randn(32, 1024, device=device)
+    batch = torch.randn(batch_size, 1024, device=device)
 
     def step() -> float:
         start = time.perf_counter()
@@ -48,11 +48,12 @@ def train(backend: str) -> None:
 
 
 @contextlib.contextmanager
-def job(gorun: str, backend: str, inspect: str) -> Iterator[Callable[[], float]]:
+def job(options: argparse.Namespace, inspect: str) -> Iterator[Callable[[], float]]:
     """Starts a job, and gives a function that has it take a turn."""
-    sharing = ["--share-devices"] if backend == "nccl" else []
+    sharing = ["--share-devices"] if options.backend == "nccl" else []
     flags = ["--standalone", "--nproc-per-node", str(RANKS), "--inspect", inspect, *sharing]
-    command = [gorun, *flags, sys.executable, __file__, "--backend", backend]
+    command = [options.gorun, *flags, sys.executable, __file__]
+    command += ["--backend", options.backend, "--batch", str(options.batch)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
 
         def take_turn() -> float:
@@ -65,11 +66,12 @@ def job(gorun: str, backend: str, inspect: str) -> Iterator[Callable[[], float]]
         yield take_turn
 
 
-def compare(gorun: str, backend: str, turns: int, rounds: int) -> None:
+def compare(options: argparse.Namespace) -> None:
+    turns, rounds = options.turns, options.rounds
     times: dict[str, list[float]] = {"on": [], "off": []}
     for number in range(rounds):
         settings = ["off", "on"] if number % 2 else ["on", "off"]  # in case it matters which job starts first
-        with job(gorun, backend, settings[0]) as first, job(gorun, backend, settings[1]) as second:
+        with job(options, settings[0]) as first, job(options, settings[1]) as second:
             order = list(zip(settings, (first, second), strict=True))
             for turn in range(-WARM_UP_TURNS, turns):
                 order.reverse()
@@ -79,7 +81,8 @@ def compare(gorun: str, backend: str, turns: int, rounds: int) -> None:
                         times[setting].append(seconds)
     ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
     by_round = [f"{statistics.median(ratios[at : at + turns]):+.2%}" for at in range(0, len(ratios), turns)]
-    print(f"A DDP step over {backend}, {RANKS} ranks: medians of {turns} turns in each of {rounds} pairs of jobs")
+    print(f"A DDP step over {options.backend}, {RANKS} ranks, on a batch of {options.batch}")
+    print(f"  medians of {turns} turns in each of {rounds} pairs of jobs")
     for setting, values in times.items():
         print(f"  --inspect {setting:3} {1000 * statistics.median(values):.3f} ms")
     print(f"  cost {statistics.median(ratios):+.2%} (each pair: {', '.join(by_round)})")
@@ -89,10 +92,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gorun")
     parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
+    parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--turns", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.gorun:
-        compare(options.gorun, options.backend, options.turns, options.rounds)
+        compare(options)
     else:
-        train(options.backend)
+        train(options.backend, options.batch)
