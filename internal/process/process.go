@@ -137,30 +137,18 @@ func startAlone(p *Process, fork func() error) error {
 // fork must run on a locked thread. It lends that thread's affinity and memory policy to the child, which is thus
 // bound before it touches any memory.
 func (c Command) fork() (int, error) {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	files, release, err := c.descriptors()
 	if err != nil {
 		return 0, err
 	}
-	defer null.Close()
+	defer release()
 	defer runtime.KeepAlive(c.Files)
-	attr := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
 	if !c.OutlivesParent {
 		attr.Sys.Pdeathsig = syscall.SIGKILL
 	}
 	if c.Env == nil {
 		attr.Env = os.Environ()
-	}
-	for fd := range max(3, len(c.Files)) {
-		source := ^uintptr(0) // closed
-		switch {
-		case fd < len(c.Files) && c.Files[fd] != nil:
-			source = c.Files[fd].Fd()
-		case fd <= 2:
-			source = null.Fd()
-		case inheritable(fd):
-			source = uintptr(fd)
-		}
-		attr.Files = append(attr.Files, source)
 	}
 	if len(c.CPUs) > 0 {
 		var own, wanted unix.CPUSet
@@ -183,11 +171,6 @@ func (c Command) fork() (int, error) {
 		defer restore()
 	}
 	return syscall.ForkExec(c.Path, c.Args, attr)
-}
-
-func inheritable(fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
 // poll is a wait4 that does not block. The PID is 0 if no child has news.

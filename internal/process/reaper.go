@@ -29,6 +29,8 @@ type Reaper struct {
 	forks  chan func()
 	closed chan struct{}
 	close  func()
+	// inherited is found once, before children start and end all around.
+	inherited []int
 
 	mu      sync.Mutex
 	running map[int]*Process
@@ -42,6 +44,7 @@ type Reaper struct {
 func NewReaper(threads int) *Reaper {
 	r := &Reaper{
 		forks: make(chan func()), closed: make(chan struct{}), running: map[int]*Process{}, early: map[int]Exit{},
+		inherited: inheritedDescriptors(),
 	}
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
