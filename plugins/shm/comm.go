@@ -15,7 +15,7 @@ import (
 )
 
 // protocol names the layout of the segment, the frames and the algorithms, which all members must share.
-const protocol = "3"
+const protocol = "2"
 
 // comm is one rank's side of a communicator.
 type comm struct {

@@ -19,7 +19,7 @@ const (
 
 type noteKind uint8
 
-// The first five go from a transfer's sender to its receiver.
+// Those from ready to help go from a transfer's receiver to its sender, and the rest the other way.
 const (
 	// offer gives the type and size, and the source's place or its first bytes.
 	offer noteKind = iota
@@ -27,15 +27,15 @@ const (
 	chunk
 	// written says that the rest is in the receiver's buffer.
 	written
+	// ready asks for the rest, and gives the destination's place.
+	ready
+	// taken says that the source has been read.
+	taken
+	// help asks for the second half of a lent source, and gives the destination's address.
+	help
 	// helped says that the second half is there, and unhelped that the receiver must fetch that too.
 	helped
 	unhelped
-	// ready asks for the rest, and gives the destination's place.
-	ready
-	// help asks for the second half of a lent source, and gives the destination's address.
-	help
-	// taken says that the source has been read.
-	taken
 )
 
 // note is one message about a transfer.

@@ -29,8 +29,8 @@ type lender struct {
 	token, tokenAddress uint64
 	// channels is the address at which the rank sees the channels.
 	channels uint64
-	// refused says that the rank has failed to read a peer's memory.
-	refused atomic.Bool
+	// borrows holds until the rank fails to read a peer's memory.
+	borrows atomic.Bool
 }
 
 func addressOf[T any](p *T) uint64 { return uint64(uintptr(unsafe.Pointer(p))) }
@@ -40,11 +40,12 @@ func (g *Group) startLending() {
 	own := &g.rankStates[g.me].lender
 	own.pid, own.token = os.Getpid(), g.token
 	own.tokenAddress, own.channels = addressOf(&g.token), addressOf(&g.channels[0])
+	own.borrows.Store(true)
 }
 
 // lends reports whether to lend b to a peer that needs size bytes of it.
 func (g *Group) lends(b Buffer, size, peer int) bool {
-	return size > lendAbove && len(b.Data) > 0 && !b.shared() && !g.rankStates[peer].lender.refused.Load()
+	return size > lendAbove && len(b.Data) > 0 && !b.shared() && g.rankStates[peer].lender.borrows.Load()
 }
 
 // helpedFrom returns the offset from which an idle lender writes its data, while the reader fetches the rest.
@@ -66,7 +67,7 @@ func (g *Group) borrow(dst []byte, peer int, address uint64) bool {
 	for offset := 0; offset < len(dst); offset += kernelPiece {
 		piece := stretch{dst[offset:min(offset+kernelPiece, len(dst))], address + uint64(offset)}
 		if !g.reaches(peer) || !kernelCopy(unix.SYS_PROCESS_VM_READV, g.rankStates[peer].lender.pid, piece, stretch{}) {
-			g.rankStates[g.me].lender.refused.Store(true)
+			g.rankStates[g.me].lender.borrows.Store(false)
 			return false
 		}
 	}

@@ -43,7 +43,9 @@ type transfer struct {
 	owed note
 }
 
-func (t *transfer) owns(n *note) bool { return n.seq == t.seq && (n.kind >= ready) == t.send }
+func (t *transfer) owns(n *note) bool {
+	return n.seq == t.seq && (n.kind >= ready && n.kind <= help) == t.send
+}
 
 // Batch is a set of sends and receives that run together. It can be used again after Run.
 type Batch struct {

@@ -45,7 +45,7 @@ def direct_all_reduce(group: Any = None, op: Op = "sum") -> Callable[[torch.Tens
     reduce, operator, reduction, compiling = reducer(), _operator(), REDUCTIONS[op], torch.compiler.is_dynamo_compiling
 
     def all_reduce(x: torch.Tensor) -> torch.Tensor:
-        # torch's dispatcher takes longer than a small allreduce does. Other tracers pass subclasses, which are declined.
+        # torch's dispatcher takes longer than a small allreduce does. Other tracers pass subclasses.
         if compiling() or (result := reduce(comm._handle, comm._timeout_ms, reduction, x)) == DECLINED:
             operator(x, comm._handle, reduction, comm._timeout_ms)
         elif result:
