@@ -12,11 +12,12 @@ import (
 // inheritedDescriptors lists the descriptors above 2 that a child would inherit, in ascending order.
 func inheritedDescriptors() (inherited []int) {
 	// Package time reads its zone once, through a descriptor without O_CLOEXEC, which must not be taken for one.
-	time.Now().Zone()
+	_ = time.Local.String()
 	entries, _ := os.ReadDir("/proc/self/fd") // gorun needs /proc anyway
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			inherited = append(inherited, fd)
 		}
 	}
