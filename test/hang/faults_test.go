@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/process"
 	"github.com/gorun-hpc/gorun/internal/process/stack"
 	"github.com/gorun-hpc/gorun/internal/testutil"
 )
@@ -158,9 +159,17 @@ func TestHarmlessWaitsEndNoJob(t *testing.T) {
 		length = 8 * time.Second // and one of its comparisons
 	}
 	for _, wait := range []string{"compile", "checkpoint", "download", "suspend", "bubble", "early", "breakpoint"} {
-		j.ready(2)
+		pids := j.ready(2)
 		if wait == "suspend" {
 			j.must(j.cmd.Process.Signal(syscall.SIGTSTP))
+			j.await(func() string { // a question that is on its way to gorun as that stops gets no answer
+				for _, pid := range append(pids, j.cmd.Process.Pid) {
+					if info, _ := process.Inspect(pid); !info.Stopped {
+						return fmt.Sprintf("process %d has not stopped", pid)
+					}
+				}
+				return ""
+			})
 		}
 		j.await(func() string {
 			there := func(g stack.Group) bool {
