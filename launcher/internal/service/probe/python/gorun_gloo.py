@@ -29,8 +29,6 @@ RECORD_SIZE = 80
 BODY = struct.Struct("qqqii24s16s")
 ISSUED, RUNNING, DONE = range(3)
 ANY_PEER_SLOT, FIRST_PEER_SLOT = 1, 2
-# From this many elements, a blocking collective is worth a callback, which spares the poller keeping its tensors.
-CALLBACK_FROM = 1 << 14
 
 # torch's operators, each with gorun's name for it and the position of the argument that holds this rank's share.
 OPERATORS = {
@@ -89,6 +87,12 @@ class Group:
     def number(self, slot: int) -> int:
         return self.numbers[slot * RECORD_SIZE // 8]
 
+    def write(self, slot: int, number: int, body: bytes) -> None:
+        index = slot * RECORD_SIZE // 8
+        if self.numbers[index] <= number:  # else a later operation has the slot; with no call here, the GIL guards it
+            self.memory[slot * RECORD_SIZE + 8 : (slot + 1) * RECORD_SIZE] = body
+            self.numbers[index] = number
+
     def close(self) -> None:
         self.open = False
         with contextlib.suppress(OSError), self.agent:
@@ -99,67 +103,46 @@ class Group:
 class Record:
     """One operation in a group's segment."""
 
-    __slots__ = ("call", "group", "issued", "number", "slot")
-
     def __init__(self, group: Group, slot: int, number: int, call: tuple[int, int, bytes, bytes]) -> None:
         self.group, self.slot, self.number, self.call = group, slot, number, call
         self.issued = time.monotonic_ns()
-        self.write(ISSUED, 0)
 
     def write(self, state: int, seen: int) -> None:
         count, root, name, dtype = self.call
-        body, start = BODY.pack(self.issued, seen, count, root, state, name, dtype), self.slot * RECORD_SIZE
-        # A later operation may have the slot. With no call in these lines, the GIL guards it.
-        if self.group.numbers[start // 8] <= self.number:
-            self.group.memory[start + 8 : start + RECORD_SIZE] = body
-            self.group.numbers[start // 8] = self.number
+        self.group.write(self.slot, self.number, BODY.pack(self.issued, seen, count, root, state, name, dtype))
 
     def finish(self, _future: object = None) -> None:
         self.write(DONE, time.monotonic_ns())
 
-    def follow(self, work: Any) -> bool:
-        """Write what has become of the operation, and report whether to look again."""
-        group = self.group
-        if self.slot >= group.ring:
-            try:
-                finished = work.get_future().done()
-            except RuntimeError:  # some kinds of work have no future
-                return False
-        else:
-            finished = work.is_completed()
-        if finished:
-            if self.slot == ANY_PEER_SLOT and work._source_rank() >= 0:
-                slot = FIRST_PEER_SLOT + 2 * work._source_rank() + 1
-                Record(group, slot, group.number(slot) + 1, self.call).finish()
-            self.finish()
-            return False
-        # Transfers complete only in wait(), so one that is not complete need not be running.
-        if FIRST_PEER_SLOT <= self.slot < group.ring:
-            return group.open and group.number(self.slot) == self.number
-        self.write(RUNNING, time.monotonic_ns())
-        return group.open
-
 
 class Poller:
-    """Follows work from another thread. A callback costs more, and one that ran during Python's exit would crash it."""
+    """Follows asynchronous work. A callback would not do: one that ran during Python's exit would crash it."""
 
     def __init__(self, interval: float) -> None:
-        self.pending: dict[Record, Any] = {}  # the work, as the dispatcher has boxed it
+        # Each record has the state to keep, and a test for its end.
+        self.pending: dict[Record, tuple[int, Callable[[], bool]]] = {}
         self.exiting = threading.Event()
         self.thread = threading.Thread(target=self.run, args=(interval,), name="gorun-probe", daemon=True)
         self.thread.start()
         atexit.register(self.stop)
 
+    def add(self, record: Record, state: int, finished: Callable[[], bool]) -> None:
+        record.write(state, record.issued)
+        self.pending[record] = state, finished
+
     def run(self, interval: float) -> None:
         with contextlib.suppress(Exception):
             while not self.exiting.wait(interval):
                 self.poll()
-            self.poll()
 
     def poll(self) -> None:
-        for record, work in self.pending.copy().items():
-            if not record.follow(c10d.Work.unbox(work)):
-                del self.pending[record]  # and with it the work's tensors
+        for record, (state, finished) in self.pending.copy().items():
+            if finished():
+                record.finish()
+            elif record.group.open and (state == RUNNING or record.group.number(record.slot) == record.number):
+                record.write(state, time.monotonic_ns())
+                continue
+            del self.pending[record]  # and with it the work's tensors
 
     def stop(self) -> None:
         if self.thread.is_alive():  # which it is not in a forked child
@@ -215,53 +198,62 @@ class Probe:
 
     def kernel(self, operator: Any, key: Any, name: str, share: int) -> Callable[..., Any]:
         positions = {argument.name: i for i, argument in enumerate(operator._schema.arguments)}
-        autograd, publish = key == Key.AutogradCPU, self.publisher(name, share, positions)
-        # It releases the GIL. Gloo's threads take that while they hold the lock on their queue.
-        redispatch = operator._handle.redispatch_boxed
+        autograd, tracing = key == Key.AutogradCPU, Key.Python
 
         def observe(keys: Any, *args: Any) -> Any:
             keys = keys.remove(key)
             if autograd:
                 keys = keys.add(Key.AutogradOther)  # which has the fallback that this kernel displaced
-            result = redispatch(keys, *args)
+            # redispatch releases the GIL. Gloo's threads take it while they hold the lock on their queue.
+            result = operator.redispatch(keys, *args)
             try:
-                if not (autograd and keys.has(Key.Python)):  # a compiler is tracing
-                    publish(args, result[-1] if type(result) is tuple else result)
+                if not keys.has(tracing):
+                    self.publish(name, args[share], positions, args, result[-1] if type(result) is tuple else result)
             except Exception:
                 pass
             return result
 
         return observe
 
-    def publisher(self, name: str, share: int, positions: dict[str, int]) -> Callable[[tuple[Any, ...], Any], None]:
-        """Return a function of a call's arguments and work. It runs with cold caches, where each line counts."""
-        label, pending = name.encode(), self.poller.pending
-        group_at, root_at, async_at = positions["process_group"], positions.get("root_rank"), positions.get("async_op")
-        peer_at = positions.get("dst", positions.get("src"))
+    def publish(self, name: str, share: Any, positions: dict[str, int], args: tuple[Any, ...], work: Any) -> None:
+        group = self.groups[c10d.ProcessGroup.unbox(args[positions["process_group"]]).group_name]
+        tensors = share if type(share) is list else [share]
+        if not tensors[0].is_cpu and tensors[0].device.type not in group.devices:
+            return
+        work = c10d.Work.unbox(work)
+        root = args[positions["root_rank"]] if "root_rank" in positions else -1
+        dtype = b"" if name == "barrier" else type_name(tensors[0].dtype)
+        call = sum(map(torch.Tensor.numel, tensors)), root, name.encode(), dtype
 
-        def publish(args: tuple[Any, ...], work: Any) -> None:
-            group = self.groups[c10d.ProcessGroup.unbox(args[group_at]).group_name]
-            tensors = args[share] if type(args[share]) is list else [args[share]]
-            if not tensors[0].is_cpu and tensors[0].device.type not in group.devices:
-                return
-            count = sum(map(torch.Tensor.numel, tensors))
-            dtype = b"" if name == "barrier" else type_name(tensors[0].dtype)
-            call = count, -1 if root_at is None else args[root_at], label, dtype
-            if name in ("send", "recv"):
-                slot = ANY_PEER_SLOT if peer_at is None else FIRST_PEER_SLOT + 2 * args[peer_at] + (name == "recv")
-                pending[Record(group, slot, group.number(slot) + 1, call)] = work
-                return
+        def record_in(slot: int) -> Record:
+            return Record(group, slot, group.number(slot) + 1, call)
+
+        def received() -> bool:
+            if not work.is_completed():
+                return False
+            if work._source_rank() >= 0:
+                record_in(FIRST_PEER_SLOT + 2 * work._source_rank() + 1).finish()
+            return True
+
+        # Transfers complete only in wait(), so one that is not complete need not be running.
+        if "dst" in positions:
+            self.poller.add(record_in(FIRST_PEER_SLOT + 2 * args[positions["dst"]]), ISSUED, work.is_completed)
+        elif "src" in positions:
+            self.poller.add(record_in(FIRST_PEER_SLOT + 2 * args[positions["src"]] + 1), ISSUED, work.is_completed)
+        elif name == "recv":
+            self.poller.add(record_in(ANY_PEER_SLOT), RUNNING, received)
+        else:
             record = Record(group, group.ring + group.collectives % group.ring_length, group.collectives + 1, call)
             group.collectives += 1
-            blocking = async_at is not None and async_at < len(args) and not args[async_at]
-            if blocking and (count >= CALLBACK_FROM or group.traced):
-                future = c10d.Work.unbox(work).get_future()
+            try:
+                future = work.get_future()
+            except RuntimeError:  # some kinds of work have none
+                return record.write(ISSUED, 0)
+            if positions.get("async_op", len(args)) < len(args) and not args[positions["async_op"]]:
                 record.write(RUNNING, 0)
                 future.add_done_callback(record.finish)
             else:
-                pending[record] = work
-
-        return publish
+                self.poller.add(record, RUNNING, future.done)
 
 
 Probe()
