@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inheritedDescriptors lists the descriptors above 2 that a child would inherit, in ascending order.
+// inheritedDescriptors lists the descriptors above 2 that a child would inherit.
 func inheritedDescriptors() (inherited []int) {
 	// Package time reads its zone once, through a descriptor without O_CLOEXEC, which must not be taken for one.
 	_ = time.Local.String()
@@ -21,7 +21,6 @@ func inheritedDescriptors() (inherited []int) {
 			inherited = append(inherited, fd)
 		}
 	}
-	slices.Sort(inherited)
 	return inherited
 }
 

@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,9 +19,11 @@ func (s Stack) AwaitsPeers() bool {
 	return !s.held() && blockingCall().MatchString(s.Collective())
 }
 
+var deviceWait = textio.Pattern(`^(cu|cuda|hip)(Stream|Device|Ctx|Event)Synchronize`)
+
 // AwaitsDevice reports whether the stack stands in a call of CUDA or HIP that waits for queued work.
 func (s Stack) AwaitsDevice() bool {
-	name := regexp.MustCompile(`^(cu|cuda|hip)(Stream|Device|Ctx|Event)Synchronize`)
+	name := deviceWait()
 	return !s.held() && slices.ContainsFunc(s.Frames, func(f Frame) bool { return name.MatchString(f.Function) })
 }
 

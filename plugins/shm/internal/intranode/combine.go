@@ -1,9 +1,10 @@
 package intranode
 
 import (
+	"unsafe"
+
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/ipc"
-	"unsafe"
 )
 
 // uncachedFrom is the size of a result from which it is written past the caches.
@@ -197,7 +198,8 @@ func (c *Call) gatherInputs(src Buffer, part Span, round int) {
 		} else if v.src != nil {
 			c.inputs[q] = part.Of(v.src)
 		} else {
-			if c.inputs[q] = c.cellOf(v.stage, round, c.me)[:part.Size]; part.Size <= smallCell {
+			c.inputs[q] = c.cellOf(v.stage, round, c.me)[:part.Size]
+			if part.Size <= smallCell {
 				fetch(unsafe.Pointer(&c.inputs[q][0]), part.Size)
 			}
 		}
@@ -207,7 +209,7 @@ func (c *Call) gatherInputs(src Buffer, part Span, round int) {
 // borrowInput follows gatherInputs, and fetches the span if the peer has lent its source. The kernel may refuse.
 func (c *Call) borrowInput(part Span) bool {
 	peer := c.after(1)
-	if c.anyFlags&lentSrc == 0 || c.postOf(peer).flags&lentSrc == 0 {
+	if !c.hasLent(peer) {
 		return true
 	}
 	if c.borrowed == nil {

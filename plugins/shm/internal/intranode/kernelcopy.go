@@ -132,6 +132,11 @@ func (c *Call) lend(src Buffer, size int) {
 	}
 }
 
+// hasLent reports whether a peer has lent its source in this step. It reads the peer's post only if somebody has.
+func (c *Call) hasLent(peer int) bool {
+	return c.anyFlags&lentSrc != 0 && c.postOf(peer).flags&lentSrc != 0
+}
+
 // closeLent is close for a step in which sources may have been lent. got says that this rank's copies have succeeded.
 // It reports, on all ranks alike, whether everyone's have.
 func (c *Call) closeLent(got bool) (allGot bool, err error) {

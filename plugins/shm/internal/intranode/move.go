@@ -100,7 +100,7 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 		case len(to) == 0:
 		case from != nil:
 			Copy(to, from[piece.Offset:])
-		case c.anyFlags&lentSrc == 0 || c.postOf(q).flags&lentSrc == 0:
+		case !c.hasLent(q):
 			move(to, c.halfOf(c.views[q].stage, round))
 		default:
 			if c.flags&lentDst != 0 {
