@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator
 
 RANKS = 2
 STEPS_A_TURN = 4
-WARM_UP_TURNS = 3
+WARM_UP_TURNS = 2
+BATCH = 32
 
 
-def train(backend: str, batch_size: int) -> None:
+def train(backend: str) -> None:
     """Trains a perceptron with 4.2 million parameters. Each byte of input starts a turn, whose step time it prints."""
     import torch
     import torch.distributed as dist
@@ -27,7 +28,7 @@ def train(backend: str, batch_size: int) -> None:
     layers = [layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.ReLU())]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    batch = torch.randn(batch_size, 1024, device=device)
+    batch = torch.randn(BATCH, 1024, device=device)
 
     def step() -> float:
         start = time.perf_counter()
@@ -52,8 +53,7 @@ def job(options: argparse.Namespace, inspect: str) -> Iterator[Callable[[], floa
     """Starts a job, and gives a function that has it take a turn."""
     sharing = ["--share-devices"] if options.backend == "nccl" else []
     flags = ["--standalone", "--nproc-per-node", str(RANKS), "--inspect", inspect, *sharing]
-    command = [options.gorun, *flags, sys.executable, __file__]
-    command += ["--backend", options.backend, "--batch", str(options.batch)]
+    command = [options.gorun, *flags, sys.executable, __file__, "--backend", options.backend]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
 
         def take_turn() -> float:
@@ -80,23 +80,24 @@ def compare(options: argparse.Namespace) -> None:
                     if turn >= 0:
                         times[setting].append(seconds)
     ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
-    by_round = [f"{statistics.median(ratios[at : at + turns]):+.2%}" for at in range(0, len(ratios), turns)]
-    print(f"A DDP step over {options.backend}, {RANKS} ranks, on a batch of {options.batch}")
+    by_round = [statistics.median(ratios[at : at + turns]) for at in range(0, len(ratios), turns)]
+    print(f"A DDP step over {options.backend}, {RANKS} ranks, on a batch of {BATCH}")
     print(f"  medians of {turns} turns in each of {rounds} pairs of jobs")
     for setting, values in times.items():
         print(f"  --inspect {setting:3} {1000 * statistics.median(values):.3f} ms")
-    print(f"  cost {statistics.median(ratios):+.2%} (each pair: {', '.join(by_round)})")
+    error = statistics.stdev(by_round) / rounds**0.5 if rounds > 1 else float("nan")
+    print(f"  cost {statistics.median(ratios):+.2%}, with a standard error of {error:.2%}")
+    print(f"  each pair: {', '.join(f'{cost:+.2%}' for cost in by_round)}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gorun")
     parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--turns", type=int, default=40)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=16)
     options = parser.parse_args()
     if options.gorun:
         compare(options)
     else:
-        train(options.backend, options.batch)
+        train(options.backend)

@@ -29,6 +29,8 @@ RECORD_SIZE = 80
 BODY = struct.Struct("qqqii24s16s")
 ISSUED, RUNNING, DONE = range(3)
 ANY_PEER_SLOT, FIRST_PEER_SLOT = 1, 2
+# A blocking allreduce of fewer elements is polled. Most training steps end with one, which a callback would prolong.
+CALLBACK_FROM = 1 << 14
 
 # torch's operators, each with gorun's name for it and the position of the argument that holds this rank's share.
 OPERATORS = {
@@ -52,6 +54,9 @@ OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
+
+# An operation's count, root, name and type.
+Call = tuple[int, int, bytes, bytes]
 
 
 @functools.cache
@@ -103,7 +108,9 @@ class Group:
 class Record:
     """One operation in a group's segment."""
 
-    def __init__(self, group: Group, slot: int, number: int, call: tuple[int, int, bytes, bytes]) -> None:
+    __slots__ = ("call", "group", "issued", "number", "slot")
+
+    def __init__(self, group: Group, slot: int, number: int, call: Call) -> None:
         self.group, self.slot, self.number, self.call = group, slot, number, call
         self.issued = time.monotonic_ns()
 
@@ -148,6 +155,8 @@ class Poller:
         if self.thread.is_alive():  # which it is not in a forked child
             self.exiting.set()
             self.thread.join()
+            with contextlib.suppress(Exception):
+                self.poll()
             self.pending.clear()
 
 
@@ -225,6 +234,23 @@ class Probe:
         dtype = b"" if name == "barrier" else type_name(tensors[0].dtype)
         call = sum(map(torch.Tensor.numel, tensors)), root, name.encode(), dtype
 
+        if name in ("send", "recv"):
+            peer = positions.get("dst", positions.get("src"))
+            return self.publish_transfer(group, work, call, None if peer is None else args[peer])
+        record = Record(group, group.ring + group.collectives % group.ring_length, group.collectives + 1, call)
+        group.collectives += 1
+        try:
+            future = work.get_future()
+        except RuntimeError:  # some kinds of work have none
+            return record.write(ISSUED, 0)
+        blocking = positions.get("async_op", len(args)) < len(args) and not args[positions["async_op"]]
+        if blocking and (name != "allreduce" or call[0] >= CALLBACK_FROM or group.traced):
+            record.write(RUNNING, 0)
+            future.add_done_callback(record.finish)
+        else:
+            self.poller.add(record, RUNNING, future.done)
+
+    def publish_transfer(self, group: Group, work: Any, call: Call, peer: int | None) -> None:
         def record_in(slot: int) -> Record:
             return Record(group, slot, group.number(slot) + 1, call)
 
@@ -235,25 +261,10 @@ class Probe:
                 record_in(FIRST_PEER_SLOT + 2 * work._source_rank() + 1).finish()
             return True
 
-        # Transfers complete only in wait(), so one that is not complete need not be running.
-        if "dst" in positions:
-            self.poller.add(record_in(FIRST_PEER_SLOT + 2 * args[positions["dst"]]), ISSUED, work.is_completed)
-        elif "src" in positions:
-            self.poller.add(record_in(FIRST_PEER_SLOT + 2 * args[positions["src"]] + 1), ISSUED, work.is_completed)
-        elif name == "recv":
+        if peer is None:
             self.poller.add(record_in(ANY_PEER_SLOT), RUNNING, received)
-        else:
-            record = Record(group, group.ring + group.collectives % group.ring_length, group.collectives + 1, call)
-            group.collectives += 1
-            try:
-                future = work.get_future()
-            except RuntimeError:  # some kinds of work have none
-                return record.write(ISSUED, 0)
-            if positions.get("async_op", len(args)) < len(args) and not args[positions["async_op"]]:
-                record.write(RUNNING, 0)
-                future.add_done_callback(record.finish)
-            else:
-                self.poller.add(record, RUNNING, future.done)
+        else:  # it completes only in wait(), so one that is not complete need not be running
+            self.poller.add(record_in(FIRST_PEER_SLOT + 2 * peer + (call[2] == b"recv")), ISSUED, work.is_completed)
 
 
 Probe()
