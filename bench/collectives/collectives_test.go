@@ -12,7 +12,7 @@ func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
 	times := samples{
 		{"gorun", "allreduce-heap:8"}: {1, 2, 9}, {"gorun", "allreduce-heap:1024"}: {10, 10, 10},
 		{"A", "allreduce:8"}: {5, 5, 5}, {"A", "allreduce:1024"}: {90, 90, 90},
-		{"A, tuned", "allreduce:8"}: {1, 1, 7}, {"A, tuned", "allreduce:1024"}: {95, 95, 95},
+		{"A, tuned", "allreduce:8"}: {1, 1, 4}, {"A, tuned", "allreduce:1024"}: {95, 95, 95},
 		{"B", "allreduce:8"}: {4, 4, 4}, {"B", "allreduce:1024"}: {80, 80, 80},
 	}
 	for goal, met := range map[target]bool{{Mean: 1.9}: true, {Mean: 2.1}: false,
@@ -22,12 +22,19 @@ func TestRatiosUseTheFastestPeerAtEachSize(t *testing.T) {
 			t.Errorf("target %v: %+v", goal, got)
 		}
 		text := report{Tables: []table{got}}.markdown()
-		if want := "| 8 B | 2.00 ±200% | 1.00 ±300% | 4.00 ±0% | 0.50 |\n"; !strings.Contains(text, want) {
+		if want := "| 8 B | 2.00 ±200% | 1.00 ±150% | 4.00 ±0% | 0.50 |\n"; !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}
 	}
 	if alone := (comparison{operation: "allreduce-heap", peers: "C"}).tabulate(s, []int{8}, times); alone.Met {
 		t.Error("a target was met without a peer")
+	}
+}
+
+// The machine becomes four times slower in the middle round, between the two turns.
+func TestARatioOutlastsAChangeOfSpeed(t *testing.T) {
+	if got := medianRatio([]float64{2, 2, 8}, []float64{1, 4, 4}); got != 2 {
+		t.Errorf("got %v, want 2", got)
 	}
 }
 

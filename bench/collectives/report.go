@@ -39,7 +39,7 @@ type row struct {
 	Bytes int      `json:"bytes"`
 	Gorun timing   `json:"gorun"`
 	Peers []timing `json:"peers"`
-	// Ratio is the fastest peer's median over gorun's.
+	// Ratio is the least, among the peers' programs, of medianRatio.
 	Ratio float64 `json:"ratio"`
 }
 
@@ -54,10 +54,23 @@ type timing struct {
 	Turns   int     `json:"turns"`
 }
 
+func median(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
+
 func summarise(p program, turns []float64) timing {
 	sorted := slices.Sorted(slices.Values(turns))
 	n := len(sorted)
-	return timing{cmp.Or(p.peer, p.name), p.name, (sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[n/4], sorted[n-1-n/4], n}
+	return timing{cmp.Or(p.peer, p.name), p.name, median(sorted), sorted[n/4], sorted[n-1-n/4], n}
+}
+
+// medianRatio compares a peer with gorun round by round. Their two medians could come from different states of a
+// machine whose cores move.
+func medianRatio(peer, own []float64) float64 {
+	ratios := make([]float64, len(own))
+	for round := range ratios {
+		ratios[round] = peer[round] / own[round]
+	}
+	slices.Sort(ratios)
+	return median(ratios)
 }
 
 func (c comparison) tabulate(s suite, sizes []int, times samples) table {
@@ -65,21 +78,22 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 	var logs float64
 	for _, size := range sizes {
 		own := s.programs[0]
-		r := row{Bytes: size, Gorun: summarise(own, times[sampleKey{own.name, caseName(c.operation, size)}])}
+		ownTurns := times[sampleKey{own.name, caseName(c.operation, size)}]
+		r := row{Bytes: size, Gorun: summarise(own, ownTurns)}
 		for _, p := range s.programs[1:] {
 			if !strings.HasPrefix(p.peer, c.peers) {
 				continue
 			}
-			result := summarise(p, times[sampleKey{p.name, caseName(c.peerOperation(), size)}])
+			turns := times[sampleKey{p.name, caseName(c.peerOperation(), size)}]
+			if ratio := medianRatio(turns, ownTurns); r.Ratio == 0 || ratio < r.Ratio {
+				r.Ratio = ratio
+			}
+			result := summarise(p, turns)
 			if last := len(r.Peers) - 1; last < 0 || r.Peers[last].Library != p.peer {
 				r.Peers = append(r.Peers, result)
 			} else if result.Median < r.Peers[last].Median {
 				r.Peers[last] = result
 			}
-		}
-		if len(r.Peers) > 0 {
-			fastest := slices.MinFunc(r.Peers, func(a, b timing) int { return cmp.Compare(a.Median, b.Median) })
-			r.Ratio = fastest.Median / r.Gorun.Median
 		}
 		logs += math.Log(r.Ratio)
 		if t.Least == 0 || r.Ratio < t.Least {
@@ -95,7 +109,7 @@ func (c comparison) tabulate(s suite, sizes []int, times samples) table {
 func (r report) markdown() string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s. Microseconds a call: the median of the turns ± half their interquartile range. "+
-		"A ratio is the fastest peer's time over gorun's.\n", r.Machine)
+		"A ratio is the fastest peer's time over gorun's, as the median over the rounds.\n", r.Machine)
 	if len(r.Absent) > 0 {
 		fmt.Fprintf(&out, "\nNot installed, so left out: %s.\n", strings.Join(r.Absent, ", "))
 	}
