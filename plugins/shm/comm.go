@@ -15,7 +15,7 @@ import (
 )
 
 // protocol names the layout of the segment, the frames and the algorithms, which all members must share.
-const protocol = "2"
+const protocol = "3"
 
 // comm is one rank's side of a communicator.
 type comm struct {
@@ -52,6 +52,7 @@ func (s *session) join(ctx context.Context, group backend.Group) (_ *comm, err e
 	c.local = intranode.New(intranode.Config{
 		Peers: c.peers, Ranks: c.neighbours, Index: c.seats[c.rank].index,
 		Segment: segment, Heap: c.host.Node().Heap, Patience: s.patience(),
+		Cores: c.host.Node().Cores / max(s.config.LocalSize, 1),
 	})
 	address := ""
 	if listener != nil {

@@ -40,8 +40,9 @@ type Call struct {
 
 	inputs, outputs [][]byte
 	output          [1][]byte
-	aside, borrowed []byte
+	aside           []byte
 	parts           []Span
+	piece           int // of each span, in one round
 }
 
 // view is what a step knows of a peer. src and dst are nil unless they can be reached directly.
@@ -89,6 +90,7 @@ func (c *Call) openStaged(dst, src Buffer) (err error) {
 	} else {
 		c.stage = c.stageAt(c.me, c.number)
 	}
+	c.views[c.me].stage = c.stage
 	return err
 }
 
@@ -283,15 +285,16 @@ func (c *Call) close(inUse bool) error {
 func (c *Call) abandon(cause error) {
 	if errors.Is(cause, ErrDisagree) {
 		c.finish()
-	} else {
-		// The program may now change buffers that a peer is still reading. Taking
-		// back the arrival keeps that peer from returning what it read as a result.
-		c.own().round.Store(0)
-		if c.flags&lentDst != 0 {
-			c.withdraw()
-		}
+		_ = c.freeHeapStage() // the cause matters more
+		return
 	}
-	_ = c.freeHeapStage() // the cause matters more
+	// The program may now change buffers that a peer is still reading. Taking
+	// back the arrival keeps that peer from returning what it read as a result.
+	c.own().round.Store(0)
+	if c.flags&lentDst != 0 {
+		c.withdraw()
+	}
+	c.stageInHeap = false // it is never freed, since a peer may yet fill a cell
 }
 
 func (c *Call) freeHeapStage() error {
@@ -300,13 +303,4 @@ func (c *Call) freeHeapStage() error {
 	}
 	c.stageInHeap = false
 	return c.heap.Free(c.stageAddress)
-}
-
-// halfOf returns the half of a stage that a round of data uses. A rank fills it
-// again two rounds later, after a barrier that the readers reach only when they have read it.
-func (c *Call) halfOf(stage []byte, round int) []byte { return stage[round&1*c.half:][:c.half] }
-
-// cellOf returns a rank's part of that half.
-func (c *Call) cellOf(stage []byte, round, index int) []byte {
-	return c.halfOf(stage, round)[index*c.cell:][:c.cell]
 }

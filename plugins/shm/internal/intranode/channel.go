@@ -135,6 +135,11 @@ func (g *Group) push(peer int, n *note, data []byte) bool {
 	// Copying the struct would stall on the narrow stores that have just built it.
 	slot.kind, slot.typ, slot.block, slot.length, slot.seq, slot.size = n.kind, n.typ, n.block, n.length, n.seq, n.size
 	slot.stamp.Store(p.sent)
+	// The next note is likely to be as long. The reader keeps the lines that it polls.
+	if polled, length := polledLines*cacheLine, extent(len(data)); length > polled {
+		next, _ := g.slot(ch, p.sent)
+		claim(unsafe.Add(unsafe.Pointer(next), polled), length-polled)
+	}
 	p.mu.Unlock()
 	g.rankStates[peer].bell.Ring()
 	return true

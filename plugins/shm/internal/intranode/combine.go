@@ -12,7 +12,7 @@ const uncachedFrom = 8 << 20
 
 // smallCell is the size up to which the time of a cell's copy is mostly the wait for its lines. Asking for those of
 // all cells first makes the waits overlap.
-const smallCell = 2 << 10
+const smallCell = 1 << 10
 
 // wholeLimit returns the largest size that every rank reduces by itself. That
 // takes one barrier in place of two, but each rank reads every input in full.
@@ -34,8 +34,8 @@ func (c *Call) Reduce(k reduce.Kernel, dst, src Buffer) error {
 	case size <= c.wholeLimit():
 		return c.reduceWhole(k, dst, src)
 	}
-	if err := c.openStaged(dst, src); err != nil {
-		return err
+	if lanes := c.lanesFor(size); lanes > 1 {
+		return c.reduceInLanes(k, dst, src, lanes)
 	}
 	return c.reduceInParts(k, dst, src)
 }
@@ -103,16 +103,19 @@ func (c *Call) partOf(index, size int) Span {
 }
 
 // reduceInParts has each rank reduce one part of the sources, a cell a round.
-// Cell q of a rank's stage holds its input for rank q. The rank's own cell
-// holds its result, which ranks with a private dst collect in the next round.
+// Ranks with a private dst collect the results in the next round.
 // With every buffer in the heap there is one round, and nothing is staged.
 func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
+	if err := c.openStaged(dst, src); err != nil {
+		return err
+	}
 	size := len(src.Data)
 	k.Uncached = size >= uncachedFrom && !same(dst.Data, src.Data)
 	for q := range c.parts {
 		c.parts[q] = c.partOf(q, size)
 	}
-	for round, offset := 0, 0; ; round, offset = round+1, offset+c.cell {
+	c.piece = evenPiece(c.parts[0].Size, c.cell)
+	for round, offset := 0, 0; ; round, offset = round+1, offset+c.piece {
 		c.stageCells(src, c.parts, offset, round)
 		if err := c.barrier(); err != nil {
 			return err
@@ -122,16 +125,16 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 			return c.close(true)
 		}
 		if round > 0 && c.flags&privateDst != 0 {
-			c.collectResults(dst, offset-c.cell, round-1)
+			c.collectResults(dst, offset-c.piece, round-1)
 		}
 		if offset >= c.parts[0].Size {
 			return c.close(false)
 		}
 		var result []byte
 		if c.anyFlags&privateDst != 0 {
-			result, k.Uncached = c.cellOf(c.stage, round, c.me), false
+			result, k.Uncached = c.resultOf(c.me, round), false
 		}
-		if mine := c.parts[c.me].Part(offset, c.cell); result != nil && len(dst.Data) > 0 {
+		if mine := c.parts[c.me].Part(offset, c.piece); result != nil && len(dst.Data) > 0 {
 			// The peers have the cell's lines, and only move writes those without fetching them.
 			c.reducePart(k, dst, src, mine, nil, round)
 			move(result, mine.Of(dst.Data))
@@ -147,13 +150,13 @@ func (c *Call) stageCells(src Buffer, spans []Span, offset, round int) {
 		return
 	}
 	for q, span := range spans {
-		if size := span.Part(offset, c.cell).Size; size > 0 && size <= smallCell {
-			claim(unsafe.Pointer(&c.cellOf(c.stage, round, q)[0]), size)
+		if size := span.Part(offset, c.piece).Size; size > 0 && size <= smallCell {
+			claim(unsafe.Pointer(&c.cellOf(c.me, q, round)[0]), size)
 		}
 	}
 	for i := 1; i < c.size; i++ {
 		q := c.after(i)
-		move(c.cellOf(c.stage, round, q), spans[q].Part(offset, c.cell).Of(src.Data))
+		move(c.cellOf(c.me, q, round), spans[q].Part(offset, c.piece).Of(src.Data))
 	}
 }
 
@@ -161,11 +164,11 @@ func (c *Call) stageCells(src Buffer, spans []Span, offset, round int) {
 func (c *Call) collectResults(dst Buffer, offset, round int) {
 	for i := 1; i < c.size && c.parts[0].Size <= smallCell; i++ {
 		q := c.after(i)
-		fetch(unsafe.Pointer(&c.cellOf(c.views[q].stage, round, q)[0]), c.parts[q].Size)
+		fetch(unsafe.Pointer(&c.resultOf(q, round)[0]), c.parts[q].Size)
 	}
 	for i := 1; i < c.size; i++ {
 		q := c.after(i)
-		move(c.parts[q].Part(offset, c.cell).Of(dst.Data), c.cellOf(c.views[q].stage, round, q))
+		move(c.parts[q].Part(offset, c.piece).Of(dst.Data), c.resultOf(q, round))
 	}
 }
 
@@ -198,25 +201,12 @@ func (c *Call) gatherInputs(src Buffer, part Span, round int) {
 		} else if v.src != nil {
 			c.inputs[q] = part.Of(v.src)
 		} else {
-			c.inputs[q] = c.cellOf(v.stage, round, c.me)[:part.Size]
+			c.inputs[q] = c.cellOf(q, c.me, round)[:part.Size]
 			if part.Size <= smallCell {
 				fetch(unsafe.Pointer(&c.inputs[q][0]), part.Size)
 			}
 		}
 	}
-}
-
-// borrowInput follows gatherInputs, and fetches the span if the peer has lent its source. The kernel may refuse.
-func (c *Call) borrowInput(part Span) bool {
-	peer := c.after(1)
-	if !c.hasLent(peer) {
-		return true
-	}
-	if c.borrowed == nil {
-		c.borrowed = make([]byte, c.cell)
-	}
-	c.inputs[peer] = c.borrowed[:part.Size]
-	return c.borrow(c.inputs[peer], peer, c.postOf(peer).places().src+uint64(part.Offset))
 }
 
 // Combine sets each rank q's dst to the reduction of spans[q] of all ranks'
@@ -232,39 +222,24 @@ func (c *Call) Combine(k reduce.Kernel, dst []byte, src Buffer, spans []Span) er
 		return c.combineInline(k, dst, src.Data, mine)
 	}
 	k.Uncached = mine.Size >= uncachedFrom && !same(dst, mine.Of(src.Data))
-	return c.combineFrom(0, k, dst, src, spans)
-}
-
-// combineFrom is Combine for a rank that has so many bytes of its span done. Those may have replaced its input.
-func (c *Call) combineFrom(done int, k reduce.Kernel, dst []byte, src Buffer, spans []Span) error {
 	if err := c.openStaged(Buffer{}, src); err != nil {
 		return err
 	}
-	mine, longest, got := spans[c.me], Longest(spans), true
-	widening := len(dst) / max(mine.Size, 1)
-	c.lend(src, longest)
-	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+c.cell {
+	longest, widening := Longest(spans), len(dst)/max(mine.Size, 1)
+	c.piece = evenPiece(longest, c.cell)
+	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+c.piece {
 		c.stageCells(src, spans, offset, round)
-		if round == 0 || c.anyFlags&privateSrc != 0 {
-			if err := c.barrier(); err != nil {
-				return err
-			}
+		if err := c.barrier(); err != nil {
+			return err
 		}
-		part := mine.Part(offset, c.cell)
-		if c.anyFlags&(privateSrc|lentSrc) == 0 {
+		part := mine.Part(offset, c.piece)
+		if c.anyFlags&privateSrc == 0 {
 			part, longest = mine, 0
 		}
-		if part.Size == 0 || offset != done {
-			continue
-		}
-		c.gatherInputs(src, part, round)
-		if got = c.borrowInput(part); got {
+		if part.Size > 0 {
+			c.gatherInputs(src, part, round)
 			c.run(k, dst[offset*widening:])
-			done += part.Size
 		}
 	}
-	if got, err := c.closeLent(got); got || err != nil {
-		return err
-	}
-	return c.combineFrom(done, k, dst, src, spans)
+	return c.close(c.anyFlags&sharedSrc != 0)
 }

@@ -48,8 +48,9 @@ func (g *Group) lends(b Buffer, size, peer int) bool {
 	return size > lendAbove && len(b.Data) > 0 && !b.shared() && g.rankStates[peer].lender.borrows.Load()
 }
 
-// helpedFrom returns the offset from which an idle lender writes its data, while the reader fetches the rest.
-func helpedFrom(size int) int { return size / 2 &^ (cacheLine - 1) }
+// helpedFrom returns the offset from which an idle lender writes its data, while the reader fetches the rest. The
+// lender has the smaller part, as it starts later and has a word to clear.
+func helpedFrom(size int) int { return (size/2 + pageSize) &^ (cacheLine - 1) }
 
 // reaches reports whether the kernel lets this rank at a peer's memory, as it has found out once.
 func (g *Group) reaches(peer int) bool {
@@ -124,11 +125,22 @@ func (g *Group) withdraw() {
 	}
 }
 
-// lend offers src to the other rank of a pair, which needs that much of it. Among more ranks, staging is about as fast.
-func (c *Call) lend(src Buffer, size int) {
-	if c.size == 2 && !c.unlent && c.lends(src, size, c.after(1)) {
+// lend offers a buffer to the other rank of a pair, if only one of them has data: a source, or else a destination.
+// Where both have data, or there are more ranks, staging is faster.
+func (c *Call) lend(dst, src Buffer, spans []Span) {
+	// The pipeline of staging uses both cores too, and starts sooner.
+	const stagedUpTo = 128 << 10
+	if c.size != 2 || c.unlent {
+		return
+	}
+	peer, size := c.after(1), len(src.Data)
+	switch wanted := spans[peer]; {
+	case size > stagedUpTo && (wanted.Size == 0 || len(dst.Data) == 0) && c.lends(src, size, peer):
 		c.flags = c.flags&^privateSrc | lentSrc
 		c.own().places().src = addressOf(&src.Data[0])
+	case size == 0 && c.lends(dst, wanted.Size, peer):
+		c.flags |= lentDst
+		c.own().places().dst = addressOf(&dst.Data[wanted.Offset])
 	}
 }
 

@@ -12,7 +12,10 @@ const Everyone = -1
 // chunkFor returns how many bytes of its span a rank stages in one round.
 func chunkFor(spans []Span, longest int) int {
 	const least, most, rounds = 16 << 10, minHalf / 2, 8
-	if spans[0].Size > 0 && spans[1].Size > 0 {
+	switch several := spans[0].Size > 0 && spans[1].Size > 0; {
+	case several && len(spans) == 2:
+		return evenPiece(longest, most)
+	case several:
 		return most
 	}
 	// With one writer, several rounds let the readers start while it is still copying.
@@ -46,11 +49,14 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	if err := c.openStaged(Buffer{}, offered); err != nil {
 		return err
 	}
-	c.lendShare(dst, offered, spans, reads)
+	if !reads {
+		dst = Buffer{}
+	}
+	c.lend(dst, offered, spans)
 	chunk, got := chunkFor(spans, longest), true
 	for round, offset := 0, 0; offset < longest; round, offset = round+1, offset+chunk {
 		if c.flags&privateSrc != 0 {
-			move(c.halfOf(c.stage, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
+			move(c.halfOf(c.me, round), Span{0, len(offered.Data)}.Part(offset, chunk).Of(offered.Data))
 		}
 		if err := c.barrier(); err != nil {
 			return err
@@ -72,20 +78,6 @@ func (c *Call) Share(dst, src Buffer, spans []Span, reader int) error {
 	return c.Share(dst, src, spans, reader)
 }
 
-// lendShare lends the buffer of a rank in a pair: its source, or its destination if it only reads.
-func (c *Call) lendShare(dst, offered Buffer, spans []Span, reads bool) {
-	// With one source, the pipeline of staging uses both cores too, and starts sooner.
-	const oneSourceAbove = 128 << 10
-	peer, size := c.after(1), len(offered.Data)
-	switch wanted := spans[peer]; {
-	case size > oneSourceAbove || size > 0 && wanted.Size > 0:
-		c.lend(offered, size)
-	case size == 0 && reads && c.size == 2 && c.lends(dst, wanted.Size, peer):
-		c.flags |= lentDst
-		c.own().places().dst = addressOf(&dst.Data[wanted.Offset])
-	}
-}
-
 // collect copies one piece of each rank's source to its span of dst. It fails if the kernel refuses.
 func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (got bool) {
 	got = true
@@ -101,7 +93,7 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 		case from != nil:
 			Copy(to, from[piece.Offset:])
 		case !c.hasLent(q):
-			move(to, c.halfOf(c.views[q].stage, round))
+			move(to, c.halfOf(q, round))
 		default:
 			if c.flags&lentDst != 0 {
 				to = to[:helpedFrom(len(to))]
@@ -115,7 +107,7 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 // Deal copies sends[r] of each rank q's src to receives[q] of rank r's dst. The
 // two sizes must agree. A rank's own spans may be the same memory.
 //
-// Each half of a stage has a cell for each reader. For a source in the heap, the cell holds the span's offset.
+// For a source in the heap, a cell holds the span's offset.
 func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 	Copy(receives[c.me].Of(dst.Data), sends[c.me].Of(src.Data))
 	if c.size == 1 {
@@ -128,7 +120,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 	c.own().places().longest = uint64(longest)
 	for round, offset := 0, 0; round == 0 || offset < longest; round, offset = round+1, offset+cell {
 		for r, span := range sends {
-			if to := c.cellOf(c.stage, round, r); src.shared() {
+			if to := c.cellOf(c.me, r, round); src.shared() {
 				binary.NativeEndian.PutUint64(to, uint64(span.Offset))
 			} else if r != c.me {
 				move(to, span.Part(offset, cell).Of(src.Data))
@@ -140,7 +132,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 		for i := 1; i < c.size; i++ {
 			q := c.after(i)
 			v := &c.views[q]
-			if from := c.cellOf(v.stage, round, c.me); v.src == nil {
+			if from := c.cellOf(q, c.me, round); v.src == nil {
 				move(receives[q].Part(offset, cell).Of(dst.Data), from)
 			} else if round == 0 {
 				move(receives[q].Of(dst.Data), v.src[binary.NativeEndian.Uint64(from):])

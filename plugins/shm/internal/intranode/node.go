@@ -32,8 +32,10 @@ type rankState struct {
 	reach atomic.Uint32
 	// withdrawn says that an operation failed, so its buffers may be in other use by now.
 	withdrawn atomic.Bool
-	lender    lender
-	_         [linePair - 16 - unsafe.Sizeof(lender{})]byte
+	// lanes is set before the rank's first operation. See offerLanes.
+	lanes  uint32
+	lender lender
+	_      [linePair - 16 - unsafe.Sizeof(lender{})]byte
 	// returned has a bit for each of the rank's blocks that a receiver has emptied.
 	returned atomic.Uint32
 	_        [linePair - 4]byte
@@ -80,7 +82,8 @@ type Group struct {
 	slotSize  int
 	noteLimit int // the most bytes that travel in a note
 
-	token uint64 // see lender
+	token   uint64 // see lender
+	helpers helpers
 
 	ports      []port // by index
 	blockMu    briefLock
@@ -97,6 +100,8 @@ type Config struct {
 	Segment  []byte
 	Heap     *ipc.Heap
 	Patience ipc.Patience
+	// Cores is each rank's share of the node's.
+	Cores int
 }
 
 // New returns the caller's view of a group. It does not wait for the others.
@@ -118,6 +123,7 @@ func New(c Config) *Group {
 		ports:  make([]port, size), freeBlocks: 1<<blockCount - 1,
 	}
 	g.startLending()
+	g.offerLanes(c.Cores)
 	return g
 }
 
@@ -184,6 +190,7 @@ func (b Buffer) Slice(s Span) Buffer {
 	return Buffer{Data: s.Of(b.Data), place: b.place + uint64(s.Offset)}
 }
 
+func (b Buffer) span() Span   { return Span{0, len(b.Data)} }
 func (b Buffer) shared() bool { return b.place != 0 }
 
 // Longest returns the size of the largest span.

@@ -21,16 +21,11 @@ import (
 const (
 	// MaxCalls is the number of collectives that one rank may be in at once on one communicator.
 	MaxCalls = 1024
-	// postCount allows for the shortcut's call too.
-	postCount = 2 * (MaxCalls + 1)
+	// postCount allows for the shortcut's call and the helpers' too.
+	postCount = 2 * (MaxCalls + maxLanes)
 
 	// InlineLimit is the number of bytes that travel inside a post.
 	InlineLimit = 1024
-
-	// A stage is where a rank puts private data for its peers. Its two halves are
-	// used in turn. The first posts have one each; the others borrow from the heap.
-	stageCount = 18
-	minHalf    = 256 << 10
 )
 
 // A tag holds the low bits of the collective's sequence number, then of the step's number. It is never 0.
@@ -159,16 +154,4 @@ func (c *Call) awaitVacancy() (err error) {
 		}
 	}
 	return err
-}
-
-// stageAt returns the stage of one of a rank's first posts.
-func (g *Group) stageAt(index int, number uint16) []byte {
-	return g.stages[(int(number)*g.size+index)*2*g.half:][:2*g.half]
-}
-
-// claimNextStage starts to take size bytes of the next step's stage from the peers, if they are done with it.
-func (c *Call) claimNextStage(size int) {
-	if c.retires && c.number < stageCount {
-		claim(unsafe.Pointer(&c.stageAt(c.me, c.number^1)[0]), size)
-	}
 }

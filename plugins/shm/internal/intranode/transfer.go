@@ -177,6 +177,9 @@ func (b *Batch) offer(t *transfer) {
 	n.length = uint32(t.moved)
 	t.continueAs(offered)
 	b.tell(t, n)
+	if n.block != noBlock && t.state == finished {
+		b.claimNextBlock(t.moved)
+	}
 }
 
 func (b *Batch) sendChunk(t *transfer) bool {

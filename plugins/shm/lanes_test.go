@@ -1,0 +1,57 @@
+package shm
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/agentapi"
+	"github.com/gorun-hpc/gorun/plugins/backend"
+)
+
+// runWithSpareCores is runWorld on one node that seems to have cores for every lane.
+func runWithSpareCores(t *testing.T, ranks int, body func(r *testRank) error) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	runWorld(t, make([]int, ranks), func(r *testRank) (err error) {
+		r.member.Cores = 64
+		group := r.group
+		group.ID = agentapi.WorldComm + 10
+		if r, err = r.join(group); err != nil {
+			return err
+		}
+		return body(r)
+	})
+}
+
+func TestLanesMatchSerialReference(t *testing.T) {
+	for _, ranks := range []int{2, 3} {
+		random, nodes := rand.New(rand.NewPCG(7, uint64(ranks))), make([]int, ranks)
+		var trials []*trial
+		for i, count := range []int{1 << 20, 1<<20 + 1, 3<<19 + 77, 2<<20 + 3} {
+			one := &trial{memory: i, seed: random.Uint64(), op: backend.Op{
+				Seq: uint64(i), Kind: []backend.Kind{backend.AllReduce, backend.Reduce}[(i+ranks)%2], Root: 1,
+				Type: backend.Float32, Reduction: backend.Avg, Count: count,
+			}}
+			one.counts = slices.Repeat([][]int{slices.Repeat([]int{count}, ranks)}, ranks)
+			one.solve(random, nodes)
+			trials = append(trials, one)
+		}
+		runWithSpareCores(t, ranks, func(r *testRank) error {
+			if r.rank() == 1 {
+				return runTrials(r, trials)
+			}
+			// Only one of these has the helpers.
+			return together(func() error { return runTrials(r, trials[:2]) },
+				func() error { return runTrials(r, trials[2:]) })
+		})
+	}
+}
+
+func TestLanesEndWhenRanksDisagree(t *testing.T) {
+	runWithSpareCores(t, 2, func(r *testRank) error {
+		op := allReduce([]int{2 << 20, 5000}[r.rank()])
+		op.Comm = r.comm
+		return wantError(r.session.Submit(r.equip(op)), "ranks disagree", "rank 1 called allreduce(5000 float32")
+	})
+}
