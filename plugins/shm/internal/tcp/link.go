@@ -18,7 +18,8 @@ import (
 //
 //	0  class     1  type     4  the frame's length     8  sequence number     16  the message's size
 const (
-	headerSize = 24
+	// The padding keeps a body aligned in the kernel's buffers. Some processors copy at half the speed otherwise.
+	headerSize = 32
 	maxFrame   = 1 << 20
 	// readAhead lets one system call read a header and a small body.
 	readAhead = 4096
