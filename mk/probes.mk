@@ -18,4 +18,6 @@ GPU_CHECK_FILES += $(NCCL_PROBE) $(addprefix test/probes/testdata/,faults.py exp
 
 .PHONY: bench-inspect
 bench-inspect: bin/gorun $(NCCL_PROBE)
-	GLOO_SOCKET_IFNAME=lo $(PYTHON) bench/inspect/step.py --gorun bin/gorun
+	for model in perceptron transformer; do \
+		GLOO_SOCKET_IFNAME=lo $(PYTHON) bench/inspect/step.py --gorun bin/gorun --model $$model || exit; \
+	done

@@ -13,22 +13,27 @@ import time
 from collections.abc import Callable, Iterator
 
 RANKS = 2
-STEPS_A_TURN = 4
 WARM_UP_TURNS = 2
-BATCH = 32
+# The perceptron has so little arithmetic that it shows the cost of each collective.
+STEPS_A_TURN = {"perceptron": 4, "transformer": 1}
 
 
-def train(backend: str) -> None:
-    """Trains a perceptron with 4.2 million parameters. Each byte of input starts a turn, whose step time it prints."""
+def train(backend: str, kind: str) -> None:
+    """Trains a model. Each byte of input starts a turn, whose step time it prints."""
     import torch
     import torch.distributed as dist
 
     device = torch.device("cuda", 0) if backend == "nccl" else torch.device("cpu")
     dist.init_process_group(backend)
-    layers = [layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.ReLU())]
+    layers: list[torch.nn.Module]
+    if kind == "perceptron":  # 4.2 million parameters
+        layers = [layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.ReLU())]
+        batch = torch.randn(32, 1024, device=device)
+    else:  # 6.3 million
+        layers = [torch.nn.TransformerEncoderLayer(512, 8, batch_first=True) for _ in range(2)]
+        batch = torch.randn(4, 32, 512, device=device)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    batch = torch.randn(BATCH, 1024, device=device)
 
     def step() -> float:
         start = time.perf_counter()
@@ -42,7 +47,7 @@ def train(backend: str) -> None:
 
     while os.read(0, 1):
         step()  # brings the ranks together
-        seconds = statistics.mean(step() for _ in range(STEPS_A_TURN))
+        seconds = statistics.mean(step() for _ in range(STEPS_A_TURN[kind]))
         if dist.get_rank() == 0:
             print(seconds, flush=True)
     dist.destroy_process_group()
@@ -53,7 +58,8 @@ def job(options: argparse.Namespace, inspect: str) -> Iterator[Callable[[], floa
     """Starts a job, and gives a function that has it take a turn."""
     sharing = ["--share-devices"] if options.backend == "nccl" else []
     flags = ["--standalone", "--nproc-per-node", str(RANKS), "--inspect", inspect, *sharing]
-    command = [options.gorun, *flags, sys.executable, __file__, "--backend", options.backend]
+    command = [options.gorun, *flags, sys.executable, __file__]
+    command += ["--backend", options.backend, "--model", options.model]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
 
         def take_turn() -> float:
@@ -81,7 +87,7 @@ def compare(options: argparse.Namespace) -> None:
                         times[setting].append(seconds)
     ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
     by_round = [statistics.median(ratios[at : at + turns]) for at in range(0, len(ratios), turns)]
-    print(f"A DDP step over {options.backend}, {RANKS} ranks, on a batch of {BATCH}")
+    print(f"A DDP step of a {options.model} over {options.backend}, {RANKS} ranks")
     print(f"  medians of {turns} turns in each of {rounds} pairs of jobs")
     for setting, values in times.items():
         print(f"  --inspect {setting:3} {1000 * statistics.median(values):.3f} ms")
@@ -94,10 +100,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gorun")
     parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
+    parser.add_argument("--model", choices=STEPS_A_TURN, default="perceptron")
     parser.add_argument("--turns", type=int, default=24)
     parser.add_argument("--rounds", type=int, default=16)
     options = parser.parse_args()
     if options.gorun:
         compare(options)
     else:
-        train(options.backend)
+        train(options.backend, options.model)
