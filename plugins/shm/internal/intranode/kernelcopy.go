@@ -129,7 +129,7 @@ func (g *Group) withdraw() {
 // Where both have data, or there are more ranks, staging is faster.
 func (c *Call) lend(dst, src Buffer, spans []Span) {
 	// The pipeline of staging uses both cores too, and starts sooner.
-	const stagedUpTo = 128 << 10
+	const stagedUpTo = 256 << 10
 	if c.size != 2 || c.unlent {
 		return
 	}

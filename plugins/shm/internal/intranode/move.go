@@ -3,7 +3,9 @@ package intranode
 import (
 	"encoding/binary"
 
+	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/ipc"
+	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // Everyone, in place of an index, means every rank of the node.
@@ -91,9 +93,9 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 		switch {
 		case len(to) == 0:
 		case from != nil:
-			Copy(to, from[piece.Offset:])
+			c.place(to, from[piece.Offset:], len(dst.Data))
 		case !c.hasLent(q):
-			move(to, c.halfOf(q, round))
+			c.place(to, c.halfOf(q, round), len(dst.Data))
 		default:
 			if c.flags&lentDst != 0 {
 				to = to[:helpedFrom(len(to))]
@@ -102,6 +104,17 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 		}
 	}
 	return got
+}
+
+// place is Copy for a piece of a result of that size. A large result is written past the caches.
+func (c *Call) place(to, from []byte, whole int) {
+	if whole <= 2*uncachedFrom || same(to, from) {
+		Copy(to, from)
+		return
+	}
+	copier := reduce.Whole(backend.Uint8, backend.Sum, 1)
+	copier.Uncached, c.inputs[0] = true, from[:len(to)]
+	copier.Run(append(c.outputs, to), c.inputs[:1])
 }
 
 // Deal copies sends[r] of each rank q's src to receives[q] of rank r's dst. The
