@@ -3,7 +3,6 @@ package shm
 import (
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
@@ -28,14 +27,11 @@ func TestLanesMatchSerialReference(t *testing.T) {
 	for _, ranks := range []int{2, 3} {
 		random, nodes := rand.New(rand.NewPCG(7, uint64(ranks))), make([]int, ranks)
 		var trials []*trial
-		for i, count := range []int{1 << 20, 1<<20 + 1, 3<<19 + 77, 2<<20 + 3} {
-			one := &trial{memory: i, seed: random.Uint64(), op: backend.Op{
-				Seq: uint64(i), Kind: []backend.Kind{backend.AllReduce, backend.Reduce}[(i+ranks)%2], Root: 1,
-				Type: backend.Float32, Reduction: backend.Avg, Count: count,
-			}}
-			one.counts = slices.Repeat([][]int{slices.Repeat([]int{count}, ranks)}, ranks)
-			one.solve(random, nodes)
-			trials = append(trials, one)
+		for i, count := range []int{2 << 20, 2<<20 + 1, 3<<20 + 77, 4<<20 + 19} {
+			kind := []backend.Kind{backend.AllReduce, backend.Reduce}[(i+ranks)%2]
+			trials = append(trials, evenTrial(random, nodes, i, backend.Op{
+				Seq: uint64(i), Kind: kind, Root: 1, Type: backend.Float32, Reduction: backend.Avg, Count: count,
+			}))
 		}
 		runWithSpareCores(t, ranks, func(r *testRank) error {
 			if r.rank() == 1 {

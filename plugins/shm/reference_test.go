@@ -51,6 +51,14 @@ func newTrial(random *rand.Rand, seq uint64, nodes []int, largest int) *trial {
 	return t
 }
 
+// evenTrial returns the trial of an operation without counts, on a kind of memory.
+func evenTrial(random *rand.Rand, nodes []int, memory int, op backend.Op) *trial {
+	t := &trial{op: op, memory: memory, seed: random.Uint64()}
+	t.counts = slices.Repeat([][]int{slices.Repeat([]int{op.Count}, len(nodes))}, len(nodes))
+	t.solve(random, nodes)
+	return t
+}
+
 // noise returns random elements. Floats have about one size, so that the order of a sum shows in its last bits.
 func noise(random *rand.Rand, t backend.Type, count int) []byte {
 	one := map[backend.Type]uint64{backend.Float16: 0x3c003c003c003c00,

@@ -44,6 +44,17 @@ func TestCollectivesMatchSerialReference(t *testing.T) {
 	}
 }
 
+func TestResultsThatOutgrowTheCaches(t *testing.T) {
+	random, nodes := rand.New(rand.NewPCG(8, 0)), []int{0, 0}
+	var trials []*trial
+	for seq, kind := range []backend.Kind{backend.AllReduce, backend.AllGather, backend.AllToAll} {
+		trials = append(trials, evenTrial(random, nodes, 0, backend.Op{
+			Seq: uint64(seq), Kind: kind, Type: backend.Int64, Reduction: backend.Sum, Count: 1<<20 + 3,
+		}))
+	}
+	runWorld(t, nodes, func(r *testRank) error { return runTrials(r, trials) })
+}
+
 // Each rank spreads the collectives over its streams in its own way.
 func TestCollectivesOnManyStreams(t *testing.T) {
 	for name, nodes := range layouts {

@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -179,10 +178,12 @@ func (t *attempt) outcome(number int) job.Outcome {
 	return job.RankStopped
 }
 
+var escapeSequence = textio.Pattern(`\x1b\[[0-9;?]*[A-Za-z]`)
+
 // printable keeps a rank's text from moving the cursor or changing the terminal's state.
 func printable(text string) string {
 	const maxLine = 500
-	text = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`).ReplaceAllString(text, "")
+	text = escapeSequence().ReplaceAllString(text, "")
 	if len(text) > maxLine {
 		text = text[:maxLine] + "..."
 	}

@@ -3,6 +3,8 @@ package intranode
 import (
 	"errors"
 	"sync/atomic"
+
+	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
 // ErrDisagree is what a step returns, on every rank of the node, if their
@@ -41,6 +43,7 @@ type Call struct {
 	inputs, outputs [][]byte
 	output          [1][]byte
 	aside           []byte
+	copier          reduce.Copier
 	parts           []Span
 	piece           int // of each span, in one round
 }

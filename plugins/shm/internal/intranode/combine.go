@@ -111,6 +111,7 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 	}
 	size := len(src.Data)
 	k.Uncached = size >= uncachedFrom && !same(dst.Data, src.Data)
+	uncached := k.Uncached
 	for q := range c.parts {
 		c.parts[q] = c.partOf(q, size)
 	}
@@ -125,7 +126,7 @@ func (c *Call) reduceInParts(k reduce.Kernel, dst, src Buffer) error {
 			return c.close(true)
 		}
 		if round > 0 && c.flags&privateDst != 0 {
-			c.collectResults(dst, offset-c.piece, round-1)
+			c.collectResults(dst, offset-c.piece, round-1, uncached)
 		}
 		if offset >= c.parts[0].Size {
 			return c.close(false)
@@ -161,14 +162,14 @@ func (c *Call) stageCells(src Buffer, spans []Span, offset, round int) {
 }
 
 // collectResults copies to dst the piece of its part that each peer has reduced in a round.
-func (c *Call) collectResults(dst Buffer, offset, round int) {
+func (c *Call) collectResults(dst Buffer, offset, round int, uncached bool) {
 	for i := 1; i < c.size && c.parts[0].Size <= smallCell; i++ {
 		q := c.after(i)
 		fetch(unsafe.Pointer(&c.resultOf(q, round)[0]), c.parts[q].Size)
 	}
 	for i := 1; i < c.size; i++ {
 		q := c.after(i)
-		move(c.parts[q].Part(offset, c.piece).Of(dst.Data), c.resultOf(q, round))
+		c.place(c.parts[q].Part(offset, c.piece).Of(dst.Data), c.resultOf(q, round), uncached)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 const (
 	maxLanes = 4
 	// leastLane is the size of a lane that is worth waking a thread for.
-	leastLane = 2 << 20
+	leastLane = 4 << 20
 )
 
 // helpers holds the calls of all lanes but the first. One collective at a time has them, and others work alone.

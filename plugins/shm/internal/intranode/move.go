@@ -3,9 +3,7 @@ package intranode
 import (
 	"encoding/binary"
 
-	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/ipc"
-	"github.com/gorun-hpc/gorun/plugins/backend"
 )
 
 // Everyone, in place of an index, means every rank of the node.
@@ -93,9 +91,9 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 		switch {
 		case len(to) == 0:
 		case from != nil:
-			c.place(to, from[piece.Offset:], len(dst.Data))
+			c.place(to, from[piece.Offset:], outgrowsCaches(dst))
 		case !c.hasLent(q):
-			c.place(to, c.halfOf(q, round), len(dst.Data))
+			c.place(to, c.halfOf(q, round), outgrowsCaches(dst))
 		default:
 			if c.flags&lentDst != 0 {
 				to = to[:helpedFrom(len(to))]
@@ -106,15 +104,16 @@ func (c *Call) collect(dst, src Buffer, spans []Span, piece Span, round int) (go
 	return got
 }
 
-// place is Copy for a piece of a result of that size. A large result is written past the caches.
-func (c *Call) place(to, from []byte, whole int) {
-	if whole <= 2*uncachedFrom || same(to, from) {
+// outgrowsCaches reports whether to write a result past the caches as it is collected.
+func outgrowsCaches(dst Buffer) bool { return len(dst.Data) > 2*uncachedFrom }
+
+// place is Copy for a piece of a result, which it may write past the caches.
+func (c *Call) place(to, from []byte, uncached bool) {
+	if uncached && len(to) > 0 && !same(to, from) {
+		c.copier.Copy(to, from)
+	} else {
 		Copy(to, from)
-		return
 	}
-	copier := reduce.Whole(backend.Uint8, backend.Sum, 1)
-	copier.Uncached, c.inputs[0] = true, from[:len(to)]
-	copier.Run(append(c.outputs, to), c.inputs[:1])
 }
 
 // Deal copies sends[r] of each rank q's src to receives[q] of rank r's dst. The
@@ -146,7 +145,7 @@ func (c *Call) Deal(dst, src Buffer, receives, sends []Span) error {
 			q := c.after(i)
 			v := &c.views[q]
 			if from := c.cellOf(q, c.me, round); v.src == nil {
-				move(receives[q].Part(offset, cell).Of(dst.Data), from)
+				c.place(receives[q].Part(offset, cell).Of(dst.Data), from, outgrowsCaches(dst))
 			} else if round == 0 {
 				move(receives[q].Of(dst.Data), v.src[binary.NativeEndian.Uint64(from):])
 			}
