@@ -57,8 +57,10 @@ HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo *info, uint32_
 	fabric *f = fabric_join(info->internal, size, rank, "");
 	REQUIRE(f != NULL, HCCL_E_PARA);
 	sim_log(__func__, size);
+	// A join that a test has given up goes on, and getenv may crash while a later test sets variables.
+	const long limit = microseconds(connect_seconds());
 	for (long waited = 0; !fabric_complete(f); waited += 500, usleep(500))
-		if (waited > microseconds(connect_seconds()))
+		if (waited > limit)
 			return HCCL_E_TIMEOUT;
 	REQUIRE(!fabric_has_duplicate_device(f), HCCL_E_UNAVAIL);
 	f->in_turn = true;
