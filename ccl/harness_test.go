@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,11 +31,15 @@ func onJob(t *testing.T, job *launchertest.Job, body rankBody, options ...ccl.Op
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
+	var joining sync.WaitGroup
+	joining.Add(job.Size())
 	job.Run(func(_ int, getenv func(string) string) error {
 		world, err := ccl.Init(ctx, append([]ccl.Option{ccl.WithEnv(getenv)}, options...)...)
+		joining.Done()
 		if err != nil {
 			return err
 		}
+		joining.Wait() // a body that aborts would fail the Init of a slower rank
 		return errors.Join(body(ctx, world), world.Close(), ctx.Err())
 	})
 }

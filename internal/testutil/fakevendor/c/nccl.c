@@ -122,11 +122,13 @@ static void launch(group *g) {
 	*g = (group){0};
 }
 
+// A wait that a test has given up must not call this: getenv may crash while a later test sets variables.
+static bool on_one_bus(const fabric *f) { return sim_instances() && f->size > 1 && !getenv("NCCL_HOSTID"); }
+
 int ncclCommGetAsyncError(nccl_handle comm, int *code) {
 	NEED_COMM();
 	fabric *f = c->fabric;
-	bool one_bus = sim_instances() && f->size > 1 && !getenv("NCCL_HOSTID");
-	if (!c->formed && (c->formed = fabric_complete(f)) && (one_bus || fabric_has_duplicate_device(f))) {
+	if (!c->formed && (c->formed = fabric_complete(f)) && (on_one_bus(f) || fabric_has_duplicate_device(f))) {
 		strcpy(warning, version() < 23000 ? "Duplicate GPU detected" : "Multiple Ranks are using the same GPU");
 		f->error = k_ncclInvalidUsage;
 	}
