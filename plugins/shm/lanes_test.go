@@ -27,7 +27,7 @@ func TestLanesMatchSerialReference(t *testing.T) {
 	for _, ranks := range []int{2, 3} {
 		random, nodes := rand.New(rand.NewPCG(7, uint64(ranks))), make([]int, ranks)
 		var trials []*trial
-		for i, count := range []int{2 << 20, 2<<20 + 1, 3<<20 + 77, 4<<20 + 19} {
+		for i, count := range []int{1 << 20, 1<<20 + 1, 3<<19 + 77, 2<<20 + 19} {
 			kind := []backend.Kind{backend.AllReduce, backend.Reduce}[(i+ranks)%2]
 			trials = append(trials, evenTrial(random, nodes, i, backend.Op{
 				Seq: uint64(i), Kind: kind, Root: 1, Type: backend.Float32, Reduction: backend.Avg, Count: count,

@@ -16,7 +16,7 @@ import (
 const (
 	maxLanes = 4
 	// leastLane is the size of a lane that is worth waking a thread for.
-	leastLane = 4 << 20
+	leastLane = 2 << 20
 )
 
 // helpers holds the calls of all lanes but the first. One collective at a time has them, and others work alone.
@@ -25,9 +25,10 @@ type helpers struct {
 	calls [maxLanes - 1]*Call
 }
 
-// offerLanes tells the peers how many lanes this rank can run at once, given its share of the node's cores.
-func (g *Group) offerLanes(cores int) {
-	g.rankStates[g.me].lanes = uint32(min(cores, runtime.GOMAXPROCS(0)))
+// offerLanes tells the peers how many lanes this rank can run at once, given its share of the node's CPUs. It takes
+// half of those: they may be hardware threads, and lanes that fill the node are no gain.
+func (g *Group) offerLanes(cpus int) {
+	g.rankStates[g.me].lanes = uint32(min(cpus/2, runtime.GOMAXPROCS(0)))
 }
 
 // lanesFor returns the number of lanes for that many bytes, which is the same on all ranks.

@@ -100,7 +100,7 @@ type Config struct {
 	Segment  []byte
 	Heap     *ipc.Heap
 	Patience ipc.Patience
-	// Cores is each rank's share of the node's.
+	// Cores is each rank's share of the node's CPUs.
 	Cores int
 }
 
