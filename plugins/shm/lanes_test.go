@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/internal/agentapi"
 	"github.com/gorun-hpc/gorun/plugins/backend"
@@ -49,5 +50,19 @@ func TestLanesEndWhenRanksDisagree(t *testing.T) {
 		op := allReduce([]int{2 << 20, 5000}[r.rank()])
 		op.Comm = r.comm
 		return wantError(r.session.Submit(r.equip(op)), "ranks disagree", "rank 1 called allreduce(5000 float32")
+	})
+}
+
+// The abort comes at any point of a call, and most of a call's time is spent in its lanes.
+func TestLanesEndAtAnAbort(t *testing.T) {
+	runWithSpareCores(t, 2, func(r *testRank) (err error) {
+		op := r.equip(allReduce(8 << 20))
+		for ; err == nil; op.Seq++ {
+			if r.rank() == 1 && op.Seq == 1 {
+				time.AfterFunc(time.Millisecond, func() { r.member.Abort(r.group.ID, 1, "enough") })
+			}
+			err = r.submit(op)
+		}
+		return wantError(err, "enough")
 	})
 }

@@ -271,8 +271,9 @@ test_two_jobs_side_by_side() {
 	lines out.d 8 8
 }
 
+# The script wants its nodes to itself, and a case of longcut.bash holds n1 for a minute.
 test_example_script() {
-	submit --gpus-per-node 0 --ntasks-per-node 2 --cpus-per-task 1 "$ROOT/examples/train.sbatch" sh -c "$WHO"
+	submit --nodelist 'n[2-3]' --gpus-per-node 0 --ntasks-per-node 2 --cpus-per-task 1 "$ROOT/examples/train.sbatch" sh -c "$WHO"
 	job_ends 0
-	lines out.job '0/4 n1' '1/4 n1' '2/4 n2' '3/4 n2'
+	lines out.job '0/4 n2' '1/4 n2' '2/4 n3' '3/4 n3'
 }
