@@ -31,7 +31,6 @@ type Call struct {
 	tag, previous uint64
 	staged        bool
 	inlineSize    int
-	stage         []byte
 	stageInHeap   bool
 	stageAddress  uint64
 	round         uint32
@@ -49,6 +48,7 @@ type Call struct {
 }
 
 // view is what a step knows of a peer. src and dst are nil unless they can be reached directly.
+// The rank's view of itself has only a stage.
 type view struct {
 	// posts is indexed as Call.pair is. It holds the rank's post in this step, and
 	// the one where its next will be, unless that is another call's.
@@ -86,14 +86,14 @@ func (c *Call) openStaged(dst, src Buffer) (err error) {
 	at := c.own().places()
 	at.src, at.srcSize, at.dst, at.dstSize = src.place-1, uint64(len(src.Data)), dst.place-1, uint64(len(dst.Data))
 	c.flags = flagFor(src, sharedSrc, privateSrc) | flagFor(dst, sharedDst, privateDst)
+	own := &c.views[c.me]
 	if c.number >= stageCount {
 		c.flags |= heapStage
-		c.stage, c.stageAddress, err = c.heap.Alloc(2 * c.half)
+		own.stage, c.stageAddress, err = c.heap.Alloc(2 * c.half)
 		c.stageInHeap, at.stage = err == nil, c.stageAddress
 	} else {
-		c.stage = c.stageAt(c.me, c.number)
+		own.stage = c.stageAt(c.me, c.number)
 	}
-	c.views[c.me].stage = c.stage
 	return err
 }
 

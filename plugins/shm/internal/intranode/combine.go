@@ -62,7 +62,7 @@ func (c *Call) reduceWhole(k reduce.Kernel, dst, src Buffer) error {
 		return err
 	}
 	if !src.shared() {
-		move(c.stage, src.Data)
+		move(c.views[c.me].stage, src.Data)
 	}
 	if err := c.barrier(); err != nil {
 		return err

@@ -109,7 +109,7 @@ func outgrowsCaches(dst Buffer) bool { return len(dst.Data) > 2*uncachedFrom }
 
 // place is Copy for a piece of a result, which it may write past the caches.
 func (c *Call) place(to, from []byte, uncached bool) {
-	if uncached && len(to) > 0 && !same(to, from) {
+	if uncached && !same(to, from) {
 		c.copier.Copy(to, from)
 	} else {
 		Copy(to, from)
