@@ -44,6 +44,11 @@ func lentShare(owner int, seq uint64) []byte {
 
 // lentOperations take a rank of two, and give the operation's result and what that should be.
 var lentOperations = map[string]func(r *testRank, seq uint64) (got, want []byte, err error){
+	"allgather": func(r *testRank, seq uint64) (got, want []byte, err error) {
+		op := &backend.Op{Kind: backend.AllGather, Type: backend.Uint8, Seq: seq, Count: lentSize,
+			Src: r.buffer(lentShare(r.rank(), seq), false, 0), Dst: r.buffer(make([]byte, 2*lentSize), false, 0)}
+		return op.Dst.Host, append(lentShare(0, seq), lentShare(1, seq)...), r.submit(op)
+	},
 	"gather": func(r *testRank, seq uint64) (got, want []byte, err error) {
 		op := &backend.Op{Kind: backend.Gather, Type: backend.Uint8, Seq: seq, Count: lentSize, Root: int(seq % 2),
 			Src: r.buffer(lentShare(r.rank(), seq), false, 0)}
@@ -56,6 +61,16 @@ var lentOperations = map[string]func(r *testRank, seq uint64) (got, want []byte,
 		op := &backend.Op{Kind: backend.Broadcast, Type: backend.Uint8, Seq: seq, Count: lentSize, Root: int(seq % 2),
 			Dst: r.buffer(lentShare(r.rank(), seq), false, 0)}
 		return op.Dst.Host, lentShare(op.Root, seq), r.submit(op)
+	},
+	"reduce-scatter in place": func(r *testRank, seq uint64) (got, want []byte, err error) {
+		both := r.buffer(append(lentShare(1, seq), lentShare(2, seq)...), false, 0)
+		op := &backend.Op{Kind: backend.ReduceScatter, Type: backend.Uint8, Reduction: backend.Sum, Seq: seq,
+			Count: lentSize, Src: both, Dst: both.Slice(r.rank()*lentSize, lentSize)}
+		want = lentShare(r.rank()+1, seq)
+		for i := range want {
+			want[i] *= 2
+		}
+		return op.Dst.Host, want, r.submit(op)
 	},
 	"exchange": func(r *testRank, seq uint64) (got, want []byte, err error) {
 		into, peer := r.buffer(make([]byte, lentSize), false, 0), 1-r.rank()
